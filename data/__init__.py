@@ -1,0 +1,1 @@
+"""Getting observations: readers, validation, simulators and the bundled example."""

@@ -1,0 +1,1 @@
+"""Sampling, prediction, checks and storage."""

@@ -1,0 +1,1 @@
+"""PyMC graphs, priors and the maths that prediction shares with them."""

@@ -1,0 +1,75 @@
+"""Which of a table's first rows is its header."""
+
+import re
+from collections.abc import Collection, Sequence
+from statistics import median_high
+
+from forerun.data.tables.names import column_key
+
+#: How many rows that are not empty are searched.
+SAMPLE_ROWS = 200
+
+type Row = Sequence[str]
+
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,\s']*(?:[eE][-+]?[0-9]+)?")
+
+
+def find_header(rows: Sequence[Row], expect: Collection[str]) -> int:
+    """The position of the header among trimmed rows, none of them empty."""
+    by_shape = _first_full_row(rows)
+    others = [position for position, row in enumerate(rows) if expect and not _numbers(row)]
+    return max([by_shape, *others], key=lambda position: count_expected(rows[position], expect))
+
+
+def count_expected(row: Row, expect: Collection[str]) -> int:
+    """How many of the expected names the row holds."""
+    return len(set(map(column_key, expect)) & set(map(column_key, uncommented(row))))
+
+
+def has_names(row: Row) -> bool:
+    """Whether the row could be a header at all: not every cell is a number."""
+    return _numbers(row) < _filled(row)
+
+
+def extent(row: Row) -> int:
+    """The row's length without the empty cells at its end."""
+    return next((length for length in range(len(row), 0, -1) if row[length - 1]), 0)
+
+
+def uncommented(row: Row) -> list[str]:
+    """A header without the "# " that NumPy puts before it. "# of machines" is a name."""
+    return [re.sub(r"^# +(?!of\b)", "", row[0]), *row[1:]]
+
+
+def _first_full_row(rows: Sequence[Row]) -> int:
+    """Titles and comments are narrower or emptier than the data, for which the last rows stand."""
+    data = rows[len(rows) // 2 :][-9:]
+    width = median_high(map(extent, data))
+    filled = median_high(map(_filled, data))
+    for position, row in enumerate(rows):
+        if _is_comment(row, rows[position + 1 : position + 2], width):
+            continue
+        if extent(row) >= width and 2 * _filled(row) >= filled:
+            # R leaves its row names out of the header, which makes the first full row data.
+            above = rows[position - 1]
+            short_header = position > 0 and 2 * extent(above) > width and not _numbers(above)
+            return position - 1 if short_header and _numbers(row) else position
+    return 0
+
+
+def _is_comment(row: Row, following: Sequence[Row], width: int) -> bool:
+    """A header can start with "#" too, but then it is as wide as the data that follows it."""
+    if not row[0].startswith("#") or not following:
+        return False
+    (below,) = following
+    if extent(row) != width or below[0].startswith("# "):
+        return True
+    return row[0] != "#" and not _numbers(below)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _numbers(row: Row) -> int:
+    return sum(_NUMBER.fullmatch(cell) is not None for cell in row)

@@ -1,0 +1,68 @@
+"""The way in: recognise a source and hand it to its reader."""
+
+import os
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.errors import InputError
+from forerun.data.tables.cells import is_blank, is_numeric
+from forerun.data.tables.delimited import read_delimited
+from forerun.data.tables.files import ACCEPTED, load
+from forerun.data.tables.grid import tidy
+from forerun.data.tables.names import counted
+from forerun.data.tables.numerals import Convention, Numerals
+from forerun.data.tables.parquet import read_parquet
+from forerun.data.tables.table import Table, check_distinct
+from forerun.data.tables.workbook import read_workbook
+
+type Source = str | os.PathLike[str] | pd.DataFrame
+
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook",
+    b"\x28\xb5\x2f\xfd": "a Zstandard archive",
+    b"\xfd7zXZ": "an xz archive",
+    b"\x89HDF": "an HDF5 or netCDF file, such as a saved fit",
+    b"%PDF-": "a PDF document",
+}
+
+
+def read_table(source: Source, *, expect: Collection[str] = (), name: str | None = None) -> Table:
+    """Read a DataFrame, or a CSV, TSV, Parquet or xlsx file, recognised by its content.
+
+    `expect` holds the column names that the caller hopes for. It only helps to find the header
+    and the sheet: use `Table.require` to insist. `name` is what messages call the table.
+    Raises `InputError` for anything that cannot be read.
+    """
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source, name or "the DataFrame")
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"{name or 'the table'}: found {type(source).__name__}, expected a path or a DataFrame"
+        )
+
+    name = name or os.fspath(source)
+    content = load(source, name)
+    if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or content[4:5] == b"\x15"):
+        return tidy(read_parquet(content, name))
+    if content.startswith(b"PK\x03\x04"):
+        return tidy(read_workbook(content, name, expect))
+    for signature, kind in _OTHER_FORMATS.items():
+        if content.startswith(signature):
+            raise InputError(f"{name}: found {kind}, {ACCEPTED}")
+    return tidy(read_delimited(content, name, expect))
+
+
+def _from_frame(frame: pd.DataFrame, name: str) -> Table:
+    check_distinct(frame.columns, name)
+    empty = np.ones(len(frame), dtype=bool)
+    for _, column in frame.items():
+        if empty.any():
+            empty &= is_blank(column)
+    if empty.all():
+        raise InputError(f"{name}: found no rows")
+    notes = (f"skipped {counted(int(empty.sum()), 'empty row')}",) if empty.any() else ()
+    frame = frame.loc[~empty]
+    written = (Numerals.of(column) for _, column in frame.items() if not is_numeric(column))
+    return Table(name, frame, notes, f"{name}, row", frame.index, Convention.of(written, "."))

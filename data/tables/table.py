@@ -1,0 +1,153 @@
+"""A table that has been read, and checked access to its columns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forerun.data.errors import InputError
+from forerun.data.tables.cells import as_text, is_blank, is_numeric, spell, stored_numbers
+from forerun.data.tables.names import column_key, nearest_name, quoted
+from forerun.data.tables.numerals import UNAMBIGUOUS, Convention, Numerals
+
+_FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_COLUMNS_LISTED = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows under the user's own headers, which remember where in the file they came from.
+
+    Every `column` argument is matched through `column_key`, and `position` counts rows from 0.
+    """
+
+    name: str
+    frame: pd.DataFrame = field(repr=False)
+    #: What was skipped or assumed.
+    notes: tuple[str, ...]
+    _row_prefix: str = field(repr=False)
+    _row_labels: pd.Index = field(repr=False)
+    _convention: Convention = field(repr=False)
+
+    def find(self, column: str) -> str | None:
+        """The frame's label for a column, or None if it has no such column."""
+        return self._labels.get(column_key(column))
+
+    def require(self, *columns: str) -> None:
+        """Raise an error that names all of these columns that are missing."""
+        missing = [column for column in columns if column_key(column) not in self._labels]
+        if not missing:
+            return
+        wanted = set(map(column_key, columns))
+        spare = [label for key, label in self._labels.items() if key not in wanted]
+        found = [quoted(label) for label in self.frame.columns]
+        if len(found) > _COLUMNS_LISTED:
+            found[_COLUMNS_LISTED:] = [f"and {len(found) - _COLUMNS_LISTED} more"]
+        hints = [
+            f". Is {quoted(near)} meant to be {quoted(column)}?"
+            for column in missing
+            if (near := nearest_name(column, spare))
+        ]
+        raise InputError(
+            f"{self.name}: missing column{'s' if len(missing) > 1 else ''} "
+            f"{', '.join(map(quoted, missing))}; found {', '.join(found)}"
+            + "".join(hints).replace("?. ", "? ")
+        )
+
+    def numbers(
+        self,
+        column: str,
+        *,
+        minimum: float | None = None,
+        whole: bool = False,
+        blank: bool = False,
+        rows: NDArray[np.bool_] | None = None,
+    ) -> NDArray[np.float64]:
+        """A column as finite numbers, with NaN for blanks if `blank` allows them.
+
+        Only `rows` are checked. The others come back as their number, or as NaN.
+        """
+        cells = self._cells(column)
+        values, ambiguous = self._read_numbers(cells)
+        good = ~np.isnan(values)
+        if blank and not good.all():
+            good |= is_blank(cells)
+        if minimum is not None:
+            good &= ~(values < minimum)
+        if whole:
+            good &= ~(np.floor(values) < values)
+        if rows is not None:
+            good |= ~rows
+        if good.all():
+            return values
+
+        position = int(good.argmin())
+        accepted = "a whole number" if whole else "a number"
+        accepted += "" if minimum is None else f" of at least {spell(minimum)}"
+        accepted += ", or a blank" if blank else ""
+        raise self.reject(position, column, UNAMBIGUOUS if ambiguous[position] else accepted)
+
+    def flags(self, column: str) -> NDArray[np.float64]:
+        """A yes-or-no column as 1 and 0, with NaN for blanks."""
+        cells = self._cells(column)
+        values, _ = self._read_numbers(cells)
+        if not is_numeric(cells):
+            words = as_text(cells).str.lower().map(_FLAG_WORDS).to_numpy(dtype=np.float64)
+            values = np.where(np.isnan(words), values, words)
+        good = np.isin(values, (0, 1)) | is_blank(cells)
+        if not good.all():
+            raise self.reject(int(good.argmin()), column, "1 or 0, true or false, or yes or no")
+        return values
+
+    def text(self, column: str, *, blank: bool = False) -> NDArray[np.object_]:
+        """A column as trimmed strings, with "" for blanks if `blank` allows them."""
+        text = as_text(self._cells(column)).str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)
+        empty = (text == "").to_numpy()
+        if empty.any() and not blank:
+            raise self.reject(int(empty.argmax()), column, "a value")
+        return text.to_numpy(dtype=object)
+
+    def place(self, position: int) -> str:
+        """Where the user will find a row, such as "trace.csv, line 12"."""
+        (label,) = self._row_labels[[position]].tolist()
+        return f"{self._row_prefix} {label}"
+
+    def reject(self, position: int, column: str, accepted: str) -> InputError:
+        """The error for one cell, for the caller to raise."""
+        cells = self._cells(column)
+        text = as_text(cells.iloc[[position]]).iloc[0]
+        return InputError(
+            f"{self.place(position)}, column {quoted(cells.name)}: "
+            f"found {quoted(text) if text else 'a blank'}, expected {accepted}"
+        )
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        return {column_key(label): label for label in self.frame.columns}
+
+    def _cells(self, column: str) -> pd.Series:
+        self.require(column)
+        return self.frame[self._labels[column_key(column)]]
+
+    def _read_numbers(self, cells: pd.Series) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        if is_numeric(cells):
+            values, ambiguous = stored_numbers(cells), np.zeros(len(cells), dtype=bool)
+        else:
+            values, ambiguous = Numerals.of(cells).read(self._convention)
+        return np.where(np.isfinite(values), values, np.nan), ambiguous
+
+
+def check_distinct(labels: Iterable[object], place: str) -> None:
+    """Refuse two columns that `column_key` cannot tell apart."""
+    seen: dict[str, object] = {}
+    for label in labels:
+        key = column_key(label)
+        if key in seen:
+            raise InputError(
+                f"{place}: columns {quoted(seen[key])} and {quoted(label)} have the same name; "
+                "rename or delete one of them"
+            )
+        seen[key] = label

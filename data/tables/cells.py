@@ -5,12 +5,15 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 _SPACES = " \t\n\r\v\f\u00a0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u2060\u3000\ufeff"
-_BLANKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null")
+_BLANK = "(?i)na|n/a|#n/a|<na>|nan|null"
+_UNIFORM = ("integer", "floating", "string", "boolean")
 # Excel's two ways to say "this is text". A cell in a pair of apostrophes is a quotation.
 _TEXT_MARK = r"""^(?:="(.*)"|'([^']*))$"""
 
@@ -25,7 +28,7 @@ def trim(cell: str) -> str:
 
 def spell(value: object) -> str:
     """Any value as text, with whole numbers written alike whatever their type."""
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**63:
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**63:
         return str(int(value))
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     # Arrow cannot hold the lone surrogates that a Python string can.
@@ -34,24 +37,44 @@ def spell(value: object) -> str:
 
 def as_text(column: pd.Series) -> pd.Series:
     """A column of any type as trimmed text, with "" for every kind of blank."""
-    if isinstance(column.dtype, pd.StringDtype) and column.dtype.storage == "pyarrow":
-        written = column.astype(TEXT)
-    else:
-        written = _spell_all(column)
-    codes, distinct = written.fillna("").factorize()
-    text = pd.Series(distinct).str.strip(_SPACES)
-    if text.str.startswith(("=", "'")).any():
-        text = text.str.replace(_TEXT_MARK, r"\1\2", regex=True).str.strip(_SPACES)
-    text = text.mask(text.str.lower().isin(_BLANKS), "")
+    codes, text = distinct_text(column)
     return text.take(codes).set_axis(column.index)
 
 
-def _spell_all(column: pd.Series) -> pd.Series:
-    if pd.api.types.infer_dtype(column) in ("integer", "floating", "string", "boolean"):
-        codes, distinct = column.factorize()
-        # A missing value has the code -1, which takes the blank at the end.
-        return pd.Series([*map(spell, distinct), ""], dtype=TEXT).take(codes)
-    return pd.Series([spell(value) for value in column], dtype=TEXT).mask(column.isna().to_numpy())
+def distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
+    """The same as `as_text`, as each row's position in a list of the texts that occur.
+
+    Most columns repeat a few values, so work done on that list is far quicker.
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    if pd.api.types.infer_dtype(column) not in _UNIFORM:
+        # Lists cannot be hashed, and True would be taken for the same value as 1.
+        column = _spell_each(column)
+    codes, distinct = column.factorize(use_na_sentinel=False)
+    text = _spell_each(pd.Series(distinct)).fillna("").str.strip(_SPACES)
+    if not is_ascii(text):
+        text = text.str.normalize("NFC")  # macOS writes accents as separate characters.
+    if matches(text, _TEXT_MARK).any():
+        text = text.str.replace(_TEXT_MARK, r"\1\2", regex=True).str.strip(_SPACES)
+    blank = matches(text, _BLANK)
+    return codes, text.mask(blank, "") if blank.any() else text
+
+
+def _spell_each(values: pd.Series) -> pd.Series:
+    if values.dtype == TEXT:
+        return values
+    return pd.Series([spell(value) for value in values], dtype=TEXT).mask(values.isna().to_numpy())
+
+
+def matches(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
+    """Which texts match in full. Pandas' own method parses the pattern anew on every call."""
+    return np.array(pc.match_substring_regex(pa.array(text.array), f"^(?:{pattern})$"), dtype=bool)
+
+
+def is_ascii(text: pd.Series) -> bool:
+    """Whether every text is plain ASCII."""
+    return bool(pc.all(pc.string_is_ascii(pa.array(text.array))).as_py())
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -61,7 +84,19 @@ def is_numeric(column: pd.Series) -> bool:
 
 def is_blank(column: pd.Series) -> NDArray[np.bool_]:
     """Which cells hold nothing."""
-    return (column.isna() if is_numeric(column) else as_text(column) == "").to_numpy(dtype=bool)
+    if is_numeric(column):
+        return column.isna().to_numpy(dtype=bool)
+    codes, text = distinct_text(column)
+    return matches(text, "")[codes]
+
+
+def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
+    """Which rows are blank in every column."""
+    empty = np.ones(len(frame), dtype=bool)
+    for _, column in frame.items():
+        if empty.any():
+            empty[empty] = is_blank(column[empty])
+    return empty
 
 
 def stored_numbers(column: pd.Series) -> NDArray[np.float64]:

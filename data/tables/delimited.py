@@ -68,6 +68,8 @@ def read_delimited(content: bytes, name: str, expect: Collection[str]) -> Grid:
     """The header and cells of a text file."""
     text, notes = decode(content, name)
     text = text.rstrip("\n") + "\n"
+    if text.startswith("```") and text.endswith("\n```\n"):  # Copied with its Markdown fence.
+        text = text[text.index("\n") : -len("```\n")]
     separators = _SEPARATORS
     if declared := _DECLARATION.match(text):
         separators, text = declared["separator"], "\n" + text[declared.end() :]
@@ -109,7 +111,6 @@ def _find_layout(text: str, name: str, separators: str, expect: Collection[str])
         except InputError as error:
             errors.append(error)
         if rows:
-            limits.check_shape(name, 1, max(extent(row.cells) for row in rows))
             position = find_header([row.cells for row in rows], expect)
             layouts.append(Layout(separator, position, rows[position], rows[position + 1 :]))
     if not layouts:

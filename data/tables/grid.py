@@ -8,14 +8,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forerun.data.errors import InputError
-from forerun.data.tables.cells import as_text, is_blank, is_numeric, spell, trim
+from forerun.data.tables.cells import distinct_text, empty_rows, is_blank, matches, spell, trim
+from forerun.data.tables.dtypes import assign_types
 from forerun.data.tables.header import has_names
 from forerun.data.tables.names import column_key, counted, quoted
-from forerun.data.tables.numerals import UNAMBIGUOUS, Convention, Numerals
 from forerun.data.tables.table import Table, check_distinct
 
 # What pandas and R's readr call a column that had no name when they read it.
 _PLACEHOLDER = re.compile(r"(?:unnamed: ?[0-9]+(?:\.[0-9]+)?|\.\.\.[0-9]+)?", re.IGNORECASE)
+_UNIT = r"(?:|[-–#%$€]|\[.*\]|\(.*\)|[mµμun]?s|sec|seconds|min|h|(?:[kmgt]i?)?b|bytes|count)"
 
 
 @dataclass(frozen=True)
@@ -43,23 +44,40 @@ def tidy(grid: Grid) -> Table:
         )
     check_distinct(names.values(), grid.header_place)
 
-    blank = np.column_stack([is_blank(column) for _, column in grid.cells.items()])
-    empty = blank[:, list(names)].all(axis=1)
+    empty = empty_rows(grid.cells[list(names)])
     repeated = _repeated_headers(grid, names)
-    keep = ~(empty | repeated)
+    units = _units_row(grid.cells[list(names)]) & ~repeated
+    keep = ~(empty | repeated | units)
     if not keep.any():
         raise InputError(f"{grid.header_place}: found a header, but no rows under it")
 
-    notes = [*grid.notes, *_unnamed_columns(grid, names, blank[keep])]
-    for rows, noun in ((empty, "empty row"), (repeated, "repeated header row")):
+    notes = [*grid.notes, *_unnamed_columns(grid, names, keep)]
+    for rows, noun in (
+        (units, "units row"),
+        (empty, "empty row"),
+        (repeated, "repeated header row"),
+    ):
         if rows.any():
             notes.append(f"skipped {counted(int(rows.sum()), noun)}")
 
     cells = grid.cells.loc[keep, list(names)].rename(columns=names)
-    frame, convention = _typed_frame(cells, grid)
+    frame, convention = assign_types(cells, grid.usual_decimal, grid.row_prefix)
     if "," in convention.seen.decimal:
         notes.append("read commas in numbers as decimal marks")
+    frame = frame.reset_index(drop=True)
     return Table(grid.name, frame, tuple(notes), grid.row_prefix, cells.index, convention)
+
+
+def _units_row(cells: pd.DataFrame) -> NDArray[np.bool_]:
+    """The first row, if it holds only units and stands above numbers."""
+    units = np.zeros(len(cells), dtype=bool)
+    if len(cells) > 1:
+        first, second = ([trim(spell(cell)) for cell in row] for row in cells.head(2).to_numpy())
+        units[0] = all(re.fullmatch(_UNIT, cell.lower()) for cell in first) and any(
+            unit and re.fullmatch("[-0-9.,]*[0-9]", below)
+            for unit, below in zip(first, second, strict=True)
+        )
+    return units
 
 
 def _repeated_headers(grid: Grid, names: dict[int, str]) -> NDArray[np.bool_]:
@@ -67,16 +85,17 @@ def _repeated_headers(grid: Grid, names: dict[int, str]) -> NDArray[np.bool_]:
     keys = [column_key(name) for name in names.values()]
     cells = grid.cells[list(names)]
     repeated = np.zeros(len(cells), dtype=bool)
-    if any(is_numeric(column) for _, column in cells.items()):
-        return repeated
     # Whatever its order, a header has one of the names in each of its first columns.
     suspect = np.ones(len(cells), dtype=bool)
     for _, column in cells.iloc[:, :2].items():
-        codes, distinct = as_text(column).factorize()
-        wordy = np.flatnonzero(~distinct.str.fullmatch("[-0-9.,]*"))
-        suspect &= np.isin(codes, [code for code in wordy if column_key(distinct[code]) in keys])
+        codes, text = distinct_text(column)
+        is_name = ~matches(text, "[-0-9.,]*")
+        is_name[is_name] = [column_key(word) in keys for word in text[is_name].tolist()]
+        suspect &= is_name[codes]
+        if not suspect.any():
+            return repeated
     rows = cells[suspect].itertuples(index=False)
-    for position, row in zip(np.flatnonzero(suspect), rows, strict=True):
+    for position, row in zip(np.flatnonzero(suspect).tolist(), rows, strict=True):
         found = [column_key(trim(spell(cell))) for cell in row]
         repeated[position] = found == keys
         if found != keys and sorted(found) == sorted(keys):
@@ -87,15 +106,15 @@ def _repeated_headers(grid: Grid, names: dict[int, str]) -> NDArray[np.bool_]:
     return repeated
 
 
-def _unnamed_columns(grid: Grid, names: dict[int, str], blank: NDArray[np.bool_]) -> list[str]:
+def _unnamed_columns(grid: Grid, names: dict[int, str], rows: NDArray[np.bool_]) -> list[str]:
     """Notes on the columns without a name. One that looks like data is an error."""
     notes = []
     for position, label in enumerate(grid.header):
-        if position in names or blank[:, position].all():
+        if position in names or (blank := is_blank(grid.cells[position])[rows]).all():
             continue
         if position < min(names) or label.lower().startswith("unnamed: 0"):
             notes.append("skipped a saved index column")
-        elif blank[:, position].mean() >= 0.5:
+        elif blank.mean() >= 0.5:
             notes.append(f"skipped column {position + 1}, which has no name and few values")
         else:
             raise InputError(
@@ -103,52 +122,3 @@ def _unnamed_columns(grid: Grid, names: dict[int, str], blank: NDArray[np.bool_]
                 "name it or delete it"
             )
     return notes
-
-
-def _typed_frame(cells: pd.DataFrame, grid: Grid) -> tuple[pd.DataFrame, Convention]:
-    written = {name: Numerals.of(cells[name]) for name in cells if not is_numeric(cells[name])}
-    convention = Convention.of(written.values(), grid.usual_decimal)
-    columns = {}
-    for name, column in cells.items():
-        if name not in written:
-            columns[name] = _widened(column)
-        elif written[name].all_numbers:
-            columns[name] = _parsed(column, written[name], convention, grid.row_prefix)
-        else:
-            columns[name] = _words(column)
-    return pd.DataFrame(columns).reset_index(drop=True), convention
-
-
-def _widened(column: pd.Series) -> pd.Series:
-    """Stored numbers of any width as int64 or float64."""
-    if column.dtype.kind == "f":
-        return column.astype(np.float64)
-    if column.hasnans:
-        exact = column.dropna().between(-(2**53), 2**53).all()
-        return column.astype(np.float64) if exact else _words(column)
-    return column.astype(np.int64) if column.max() < 2**63 else _words(column)
-
-
-def _parsed(column: pd.Series, numerals: Numerals, convention: Convention, rows: str) -> pd.Series:
-    """A column of numerals as numbers, unless that would lose digits of an identifier."""
-    values, ambiguous = numerals.read(convention)
-    if ambiguous.any():
-        position = int(ambiguous.argmax())
-        raise InputError(
-            f"{rows} {column.index[position]}, column {quoted(column.name)}: "
-            f"found {quoted(column.iloc[position])}, expected {UNAMBIGUOUS}"
-        )
-    if np.isinf(values).any():
-        return _words(column)
-    plain = numerals.plain(convention)
-    if np.isnan(numerals.stored).all() and plain.dropna().str.fullmatch("-?[0-9]+").all():
-        if (np.abs(values) >= 2**63).any():
-            return _words(column)
-        integers = plain.astype("int64[pyarrow]").take(numerals.codes)
-        return _widened(integers.set_axis(column.index))
-    return pd.Series(values, index=column.index)
-
-
-def _words(column: pd.Series) -> pd.Series:
-    text = as_text(column)
-    return text.mask(text == "")

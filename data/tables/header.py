@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from statistics import median_high
+from statistics import median_low
 
 from forerun.data.tables.names import column_key
 
@@ -43,18 +43,25 @@ def uncommented(row: Row) -> list[str]:
 
 def _first_full_row(rows: Sequence[Row]) -> int:
     """Titles and comments are narrower or emptier than the data, for which the last rows stand."""
-    data = rows[len(rows) // 2 :][-9:]
-    width = median_high(map(extent, data))
-    filled = median_high(map(_filled, data))
+    data = rows[-9:] if len(rows) > 20 else rows[-3:]
+    width = median_low(map(extent, data))
+    filled = median_low(map(_filled, data))
     for position, row in enumerate(rows):
         if _is_comment(row, rows[position + 1 : position + 2], width):
             continue
         if extent(row) >= width and 2 * _filled(row) >= filled:
-            # R leaves its row names out of the header, which makes the first full row data.
-            above = rows[position - 1]
-            short_header = position > 0 and 2 * extent(above) > width and not _numbers(above)
-            return position - 1 if short_header and _numbers(row) else position
+            return _names_above(rows, position, width) if _numbers(row) else position
     return 0
+
+
+def _names_above(rows: Sequence[Row], position: int, width: int) -> int:
+    """The first full row is data if the header is short, as it is when R writes row names."""
+    for above in reversed(range(position)):
+        if 2 * extent(rows[above]) <= width:
+            break
+        if not _numbers(rows[above]):
+            return above
+    return position
 
 
 def _is_comment(row: Row, following: Sequence[Row], width: int) -> bool:

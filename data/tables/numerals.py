@@ -6,13 +6,14 @@ are settled by how the other numbers in the column, and then in the table, are w
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forerun.data.tables.cells import as_text, stored_numbers
+from forerun.data.tables.cells import distinct_text, is_ascii, matches, stored_numbers
 
 UNAMBIGUOUS = (
     "a number that can be read in one way only (this mark could separate decimals or thousands): "
@@ -21,6 +22,7 @@ UNAMBIGUOUS = (
 
 _OTHER = {".": ",", ",": "."}
 _GAPS = " '\u2019\u00a0\u2009\u202f"
+_TO_ASCII = str.maketrans("−–－＋．，０１２３４５６７８９", "---+.,0123456789")
 _ADDRESS = r"(?:(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])\.){3}(?:25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"
 
 
@@ -28,8 +30,7 @@ def _pattern(decimal: str) -> str:
     """Every numeral whose decimal mark, if it has one, is `decimal`."""
     group = _OTHER[decimal]
     thousands = rf"[1-9][0-9]{{0,2}}(?:[{group}{_GAPS}][0-9]{{3}})+"
-    lakhs = rf"[1-9][0-9]?(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}}" if group == "," else "[0-9]"
-    whole = f"(?:[0-9]+|{thousands}|{lakhs})"
+    whole = f"(?:[0-9]+|{thousands})"
     return f"-?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 
@@ -91,14 +92,17 @@ class Numerals:
     def of(cls, column: pd.Series) -> Self:
         """Sort the cells of a column of any type."""
         stored = stored_numbers(column)
-        codes, distinct = as_text(column.where(np.isnan(stored))).factorize()
-        text = pd.Series(distinct).str.replace("^[\u2212\u2013]", "-", regex=True)
-        text = text.str.replace("\u2212", "-").str.replace(r"^\+([0-9.,])", r"\1", regex=True)
+        codes, text = distinct_text(column.where(np.isnan(stored)))
+        if not is_ascii(text):
+            text = text.str.translate(_TO_ASCII)
+        if matches(text, "[+].*").any():
+            text = text.str.replace(r"^\+([0-9.,])", r"\1", regex=True)
 
+        fits = {mark: matches(text, _pattern(mark)) for mark in _OTHER}
         # A column of hosts such as 192.168.100.101 is not one of thousands.
-        addresses = (_matches(text, _ADDRESS) | (text == "")).all()
-        fits = {mark: _matches(text, _pattern(mark)) & ~addresses for mark in _OTHER}
-        has = {mark: text.str.contains(mark, regex=False).to_numpy() for mark in _OTHER}
+        if not fits["."].any() and matches(text, f"{_ADDRESS}|").all():
+            fits[","] = fits["."]
+        has = {mark: matches(text, f".*[{mark}].*") for mark in _OTHER}
         only = {mark: fits[mark] & ~fits[other] for mark, other in _OTHER.items()}
         evidence = Evidence(
             decimal=frozenset(mark for mark in _OTHER if (only[mark] & has[mark]).any()),
@@ -114,11 +118,11 @@ class Numerals:
     @property
     def all_numbers(self) -> bool:
         """Whether every cell is a number or blank. Codes such as 007 do not count as numbers."""
-        return not self._words.any() and not _matches(self.text, "0[0-9]+").any()
+        return not self._words.any() and not matches(self.text, "0[0-9]+").any()
 
-    @property
+    @cached_property
     def _words(self) -> NDArray[np.bool_]:
-        return ~(self.fits["."] | self.fits[","] | (self.text == "").to_numpy())
+        return ~(self.fits["."] | self.fits[","] | matches(self.text, ""))
 
     def plain(self, convention: Convention) -> pd.Series:
         """Each distinct numeral as Python writes it, and missing if it is not surely a number."""
@@ -126,14 +130,17 @@ class Numerals:
         for mark, cells in self.doubtful.items():
             if cells.any():
                 # Next to an ungrouped 4608, the mark in 12,546 does not group thousands.
-                ungrouped = _matches(self.text, "-?[1-9][0-9]{3,}").any()
+                ungrouped = matches(self.text, "-?[1-9][0-9]{3,}").any()
                 evidence = self.evidence
                 if ungrouped and evidence == Evidence():
                     evidence = Evidence(decimal=frozenset(mark))
                 decimal = convention.decimal_mark(mark, evidence)
                 for reading in _OTHER:
                     use[reading][cells] = reading == decimal
-        text = self.text.str.replace(f"[{_GAPS}]", "", regex=True)
+        text = self.text
+        if not matches(text, f".*[,{_GAPS}].*").any() and not (use[","] & ~use["."]).any():
+            return text.where(use["."])
+        text = text.str.replace(f"[{_GAPS}]", "", regex=True)
         with_comma = text.str.replace(".", "").str.replace(",", ".")
         return text.str.replace(",", "").where(use["."], with_comma.where(use[","]))
 
@@ -144,7 +151,3 @@ class Numerals:
         ambiguous = (self.doubtful["."] | self.doubtful[","]) & np.isnan(values)
         numbers = np.where(np.isnan(self.stored), values[self.codes], self.stored)
         return numbers, ambiguous[self.codes]
-
-
-def _matches(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
-    return text.str.fullmatch(f"(?:{pattern})").to_numpy(dtype=bool)

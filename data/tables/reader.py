@@ -3,11 +3,10 @@
 import os
 from collections.abc import Collection
 
-import numpy as np
 import pandas as pd
 
 from forerun.data.errors import InputError
-from forerun.data.tables.cells import is_blank, is_numeric
+from forerun.data.tables.cells import empty_rows, is_numeric
 from forerun.data.tables.delimited import read_delimited
 from forerun.data.tables.files import ACCEPTED, load
 from forerun.data.tables.grid import tidy
@@ -56,10 +55,7 @@ def read_table(source: Source, *, expect: Collection[str] = (), name: str | None
 
 def _from_frame(frame: pd.DataFrame, name: str) -> Table:
     check_distinct(frame.columns, name)
-    empty = np.ones(len(frame), dtype=bool)
-    for _, column in frame.items():
-        if empty.any():
-            empty &= is_blank(column)
+    empty = empty_rows(frame)
     if empty.all():
         raise InputError(f"{name}: found no rows")
     notes = (f"skipped {counted(int(empty.sum()), 'empty row')}",) if empty.any() else ()

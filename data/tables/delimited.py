@@ -70,6 +70,7 @@ def read_delimited(content: bytes, name: str, expect: Collection[str]) -> Grid:
     text = text.rstrip("\n") + "\n"
     if text.startswith("```") and text.endswith("\n```\n"):  # Copied with its Markdown fence.
         text = text[text.index("\n") : -len("```\n")]
+    limits.check_shape(name, text.count("\n"), 1)
     separators = _SEPARATORS
     if declared := _DECLARATION.match(text):
         separators, text = declared["separator"], "\n" + text[declared.end() :]
@@ -160,7 +161,7 @@ def _has_row_names(layout: Layout, body: str) -> bool:
 
 def split_quickly(body: str, separator: str, width: int, first_line: int) -> pd.DataFrame | None:
     """The cells of a text in which every line is one full row, or None for any other text."""
-    if ' "' in body or not separator.isascii():
+    if ' "' in body or "\n# " in f"\n{body}" or not separator.isascii():
         return None
     names = [str(position) for position in range(width)]
     try:
@@ -190,12 +191,12 @@ def split_carefully(
     rows, lines, comments = [], [], 0
     for record in _records(body, separator, first_line, name):
         cells = record.cells
+        if cells[0].startswith("#" if len(cells) == 1 < needed else "# "):
+            comments += 1
+            continue
         if len(cells) != width:
-            spills = any(map(trim, cells[width:]))
+            spills = bool(trim("".join(cells[width:])))
             if spills or (len(cells) < needed and any(map(trim, cells))):
-                if cells[0].startswith("#" if len(cells) == 1 else "# "):
-                    comments += 1
-                    continue
                 advice = f"put cells that contain {separator!r} in quotes"
                 raise InputError(
                     f"{name}, line {record.first_line}: found {counted(len(cells), 'cell')}, "
@@ -203,6 +204,6 @@ def split_carefully(
                     + (advice if spills else "complete the row or delete it")
                 )
             cells = cells[:width] + [""] * (width - len(cells))
-        rows.append(cells)
+        rows.append(tuple(cells))  # Unlike lists, these do not burden the garbage collector.
         lines.append(record.first_line)
     return pd.DataFrame(rows, index=lines, columns=range(width), dtype=TEXT), comments

@@ -47,7 +47,8 @@ def _first_full_row(rows: Sequence[Row]) -> int:
     width = median_low(map(extent, data))
     filled = median_low(map(_filled, data))
     for position, row in enumerate(rows):
-        if _is_comment(row, rows[position + 1 : position + 2], width):
+        below = rows[position + 1] if position + 1 < len(rows) else None
+        if below and (_is_comment(row, below, width) or _is_padded_title(row, below)):
             continue
         if extent(row) >= width and 2 * _filled(row) >= filled:
             return _names_above(rows, position, width) if _numbers(row) else position
@@ -64,14 +65,18 @@ def _names_above(rows: Sequence[Row], position: int, width: int) -> int:
     return position
 
 
-def _is_comment(row: Row, following: Sequence[Row], width: int) -> bool:
+def _is_comment(row: Row, below: Row, width: int) -> bool:
     """A header can start with "#" too, but then it is as wide as the data that follows it."""
-    if not row[0].startswith("#") or not following:
+    if not row[0].startswith("#"):
         return False
-    (below,) = following
     if extent(row) != width or below[0].startswith("# "):
         return True
     return row[0] != "#" and not _numbers(below)
+
+
+def _is_padded_title(row: Row, below: Row) -> bool:
+    """A lone first cell above a row of names is a title, however sparse the data may be."""
+    return extent(row) == 1 < _filled(below) <= len(row) and not _numbers(below)
 
 
 def _filled(row: Row) -> int:

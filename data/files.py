@@ -1,0 +1,47 @@
+"""Writing files so that a failure never damages what was there."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+from forerun.data.errors import InputError
+
+type Location = str | os.PathLike[str]
+
+
+def check_writable(path: Location, *, inputs: Iterable[Location] = ()) -> None:
+    """Refuse, before any long work, a path that cannot be written or that is an input."""
+    target = Path(path)
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if target.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(
+            f"{path} cannot be written: {folder} is not a folder that you can write in."
+        )
+    if target.exists() and any(Path(i).exists() and target.samefile(i) for i in inputs):
+        raise InputError(f"{path} is also an input, and would be lost. Name another file to write.")
+
+
+def write_atomically(path: Location, content: bytes | memoryview) -> None:
+    """Write under a temporary name, then rename."""
+    check_writable(path)
+    target = Path(path).resolve()
+    temporary = target.with_name(f".forerun-{secrets.token_hex(6)}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists() and not target.is_file():  # a pipe or a device must stay one
+            target.write_bytes(content)
+            return
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            temporary.chmod(target.stat().st_mode)
+        temporary.replace(target)
+    except OSError as error:
+        raise InputError(f"{path} could not be written: {error.strerror}.") from error
+    finally:
+        temporary.unlink(missing_ok=True)

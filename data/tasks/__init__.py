@@ -1,0 +1,1 @@
+"""Benchmark traces and job settings of tiled matrix products."""

@@ -1,0 +1,208 @@
+"""A simulated cluster with known parameters, run event by event."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Bools, Floats
+from forerun.data.tables import Source, read_table
+from forerun.data.tasks.jobs import Job, Stage, read_jobs
+from forerun.data.tasks.parts import PARTS, Part
+from forerun.data.tasks.trace import BLOCK, CLUSTER, ELEMENT_BYTES, SETTINGS
+
+RATE = {
+    "local_read": 1e-9,
+    "remote_read": 3e-8,
+    "write": 4e-8,
+    "lone_write": 1e-9,
+    "compute": 2e-10,
+    "init": 0.02,
+}
+SHAPE = {"local_read": 6, "remote_read": 5, "write": 6, "lone_write": 6, "compute": 40, "init": 8}
+CONTENTION = {
+    "local_read": 0.1,
+    "remote_read": 1,
+    "write": 1.5,
+    "lone_write": 0.1,
+    "compute": 0.1,
+    "init": 0.3,
+}
+SHAPES = [(2, 2, 2), (2, 3, 6), (3, 9, 3), (6, 2, 3), (1, 6, 3), (3, 3, 3), (6, 1, 2)]  # in tiles
+WAVES = 3
+PHASE_OF = ("read", "read", "write", "write", "compute", "task")
+
+
+@dataclass(frozen=True)
+class SimulatedCluster:
+    """Traces and job times whose truth is known. All of it is simulated.
+
+    `rate`, `shape` and `contention` change the defaults of the parts that they name.
+    `rate` is for no load, and for writes it holds at the knot. The slopes are those of the log
+    write rate in log machines, on each side of the knot. Compute's log rate also varies
+    as one draw from a GP with this `r` and `amplitude`, which `surface_seed` picks.
+    """
+
+    replication: int = 3
+    tile: int = 256
+    rate: Mapping[str, float] = field(default_factory=dict)
+    shape: Mapping[str, float] = field(default_factory=dict)
+    contention: Mapping[str, float] = field(default_factory=dict)
+    knot: int | None = None  # one more than `replication`, unless given
+    write_slopes: tuple[float, float] = (0.6, 0.05)
+    streamed: float = 0.2
+    r: tuple[float, float, float, float] = (0.3, 0.3, 0.3, 0.3)
+    amplitude: float = 0.1
+    surface_seed: int = 0
+    run_sd: float = 0.02
+    miss: float = 0.002
+
+    def design(self, runs: int = 28) -> pd.DataFrame:
+        """Settings for this many benchmark runs, spread over 1–8 machines and 1–2 slots."""
+        machines = itertools.cycle([8, 2, 4, 6, 3, 5, 1])
+        rows = [
+            (
+                next(machines),
+                1 + run % 2,
+                self.replication,
+                self.tile,
+                *np.multiply(SHAPES[(run + run // 7) % 7], self.tile),
+            )
+            for run in range(runs)
+        ]
+        return pd.DataFrame(rows, columns=list(SETTINGS))
+
+    def trace(self, design: pd.DataFrame | None = None, *, seed: int | None = None) -> pd.DataFrame:
+        """A trace with three waves of tasks for each row of the design."""
+        rng, tables = np.random.default_rng(seed), []
+        design = self.design() if design is None else design
+        listed = design.assign(
+            **{k: getattr(self, k) for k in ("replication", "tile") if k not in design}
+        )
+        for run, own in enumerate(listed[list(SETTINGS)].to_dict("records"), start=1):
+            tasks = WAVES * own["machines"] * own["slots"]
+            job = Job(
+                own["rows"] * tasks, own["inner"], own["cols"], tasks, 1, 1,
+                own["machines"], own["slots"], own["replication"], own["tile"],
+            )  # fmt: skip
+            events = pd.DataFrame(self._run(job, job.products(), self._run_noise(rng), rng))
+            tables.append(pd.DataFrame({"run": run, **own, **events}))  # type: ignore[dict-item]
+        return pd.concat(tables, ignore_index=True)
+
+    def time_jobs(self, jobs: Source, *, sum_stage: bool = True, seed: int | None = None) -> Floats:
+        """The seconds that one run of each job takes."""
+        rng, table = np.random.default_rng(seed), read_table(jobs)
+        defaults = {k: np.full(len(table.frame), getattr(self, k)) for k in ("replication", "tile")}
+        seconds = []
+        for values in read_jobs(table, defaults).to_dict("records"):
+            job, noise = Job(**values), self._run_noise(rng)  # type: ignore[misc]
+            runs = (self._run(job, stage, noise, rng) for stage in job.stages(sum_stage))
+            seconds.append(
+                sum(
+                    max(e["start"] + e["seconds"] for e in run if e["phase"] == "task")
+                    for run in runs
+                )
+            )
+        return np.array(seconds)
+
+    def _log_rates(self, settings: Mapping[str, float]) -> Floats:
+        """Each part's log rate at no load, when not streamed (row 0) and when streamed."""
+        log_rate = np.log(_by_part(RATE, self.rate))
+        past_knot = np.log(settings["machines"] / (self.knot or self.replication + 1))
+        log_rate[Part.write] += past_knot * self.write_slopes[int(past_knot > 0)]
+        frequencies, phases = self._waves
+        inputs = np.log([settings[name] for name in (*BLOCK, "slots")])
+        log_rate[Part.compute] += (
+            self.amplitude * np.cos(frequencies @ inputs + phases).sum() / np.sqrt(len(phases) / 2)
+        )
+        return np.stack([log_rate, log_rate + self.streamed])
+
+    @cached_property
+    def _waves(self) -> tuple[Floats, Floats]:
+        """Random Fourier features, whose sum is a draw from the GP."""
+        rng = np.random.default_rng(self.surface_seed)
+        return rng.normal(0, np.sqrt(2 * np.array(self.r)), (500, 4)), rng.uniform(
+            0, 2 * np.pi, 500
+        )
+
+    def _run_noise(self, rng: np.random.Generator) -> Floats:
+        return rng.normal(0, self.run_sd, len(Part))
+
+    def _localities(self, share: float, reads: int, rng: np.random.Generator) -> Bools:
+        return rng.random(reads) < share * (1 - self.miss)
+
+    def _event_noise(self, parts: np.ndarray, rng: np.random.Generator) -> Floats:
+        """Factors with mean 1 for the events of one task."""
+        shape = _by_part(SHAPE, self.shape)[parts]
+        return rng.gamma(shape) / shape
+
+    def _task(
+        self, job: Job, stage: Stage, shape: int, log_rates: Floats, rng: np.random.Generator
+    ) -> Iterator[tuple[int, int, float, float]]:
+        """A task's events in order: part, streamed, bytes, and seconds at no load."""
+        totals = [stage.loaded[shape], stage.streamed[shape], stage.written[shape]]
+        loaded, streamed, written = counts = np.ceil(totals).astype(int)
+        size = np.repeat(
+            ELEMENT_BYTES * job.tile**2 * np.divide(totals, np.maximum(counts, 1)), counts
+        )
+        reads = loaded + streamed
+        local = self._localities(min(1, job.replication / job.machines), reads, rng)
+        write = Part.write if job.machines > 1 else Part.lone_write
+        parts = np.concatenate(
+            [np.where(local, 0, 1), [Part.compute, Part.init], [write] * written]
+        ).astype(int)
+        volume = np.insert(size, reads, [stage.multiply_adds[shape], 1])
+        is_streamed = np.repeat([0, 1, 0], [loaded, streamed, 2 + written])
+        seconds = volume * np.exp(log_rates[is_streamed, parts]) * self._event_noise(parts, rng)
+        return zip(
+            parts.tolist(), is_streamed.tolist(), volume.tolist(), seconds.tolist(), strict=True
+        )
+
+    def _run(
+        self, job: Job, stage: Stage, noise: Floats, rng: np.random.Generator
+    ) -> list[dict[str, Any]]:
+        """Each free slot takes the next task, and an event's speed is set by the load as it begins."""
+        log_rates = [
+            noise + self._log_rates(
+                {name: getattr(job, name) for name in (*CLUSTER, "tile")}
+                | dict(zip(BLOCK, block, strict=True))
+                | {"reads": stage.loaded[i] + stage.streamed[i], "writes": stage.written[i]}
+            )
+            for i, block in enumerate(stage.blocks)
+        ]  # fmt: skip
+        contention = _by_part(CONTENTION, self.contention).tolist()
+        waiting = (
+            (task, self._task(job, stage, s, log_rates[s], rng))
+            for task, s in enumerate(stage.shape_of_task)
+        )
+        slots = range(job.machines * job.slots)
+        running = [(0.0, slot, 0.0, *task) for slot, task in zip(slots, waiting, strict=False)]
+        rows: list[dict[str, Any]] = []
+        while running:
+            now, slot, began, task, events = running[0]
+            row: dict[str, Any] = {"task": task, "host": slot % job.machines}
+            if event := next(events, None):
+                part, streamed, volume, seconds = event
+                seconds *= 1 + contention[part] * (len(running) - 1) / job.machines
+                heapq.heapreplace(running, (now + seconds, slot, began, task, events))
+                row |= {"phase": PHASE_OF[part], "seconds": seconds}
+                if part < Part.compute:
+                    row |= {"bytes": volume, "start": now}
+                if part <= Part.remote_read:
+                    row |= {"streamed": streamed, "local": 1 - part}
+                rows += [row] * (part != Part.init)
+                continue
+            rows.append(row | {"phase": "task", "seconds": now - began, "start": began})
+            heapq.heappop(running)
+            if following := next(waiting, None):
+                heapq.heappush(running, (now, slot, now, *following))
+        return rows
+
+
+def _by_part(defaults: Mapping[str, float], changes: Mapping[str, float]) -> Floats:
+    return np.array([changes.get(part, defaults[part]) for part in PARTS], dtype=float)

@@ -1,0 +1,22 @@
+"""`forerun inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import forerun
+from forerun.cli import options
+from forerun.cli.output import Format, show_facts
+from forerun.families import NAMES
+
+
+def inspect(
+    file: Annotated[Path, Argument(metavar="FILE")],
+    kind: Annotated[
+        str, Option("--as", metavar="|".join(NAMES), help="What to read it as.")
+    ] = "tasks",
+    form: options.Form = Format.table,
+) -> None:
+    """Show what is read from a file: counts, columns, and what is skipped and why."""
+    show_facts(forerun.inspect(file, kind=kind), form)

@@ -1,0 +1,64 @@
+"""The `forerun` program: its commands, and how errors and warnings reach the user."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+from typer import Exit, Option, Typer
+
+from forerun.cli import demo, fit, inspect, predict
+from forerun.cli.output import tell
+from forerun.data.errors import ForerunWarning, InputError
+
+BAD_INPUT = 2
+
+app = Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command()(inspect.inspect)
+app.add_typer(fit.app, name="fit")
+app.command()(predict.predict)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"forerun {version('forerun')}")
+        raise Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Forecast how long a parallel job will take and what it will cost, with intervals that hold."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        if not sys.warnoptions:
+            warnings.simplefilter("ignore")  # the libraries' warnings are not for our users
+        warnings.simplefilter("default", ForerunWarning)
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="forerun")
+        except InputError as error:
+            tell(f"Error: {error}")
+            sys.exit(BAD_INPUT)
+        except MemoryError:
+            tell("Error: there is not enough memory for this. Try a smaller input or fewer draws.")
+            sys.exit(BAD_INPUT)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    tell(f"Warning: {message}")

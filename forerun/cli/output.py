@@ -1,0 +1,84 @@
+"""Results on standard output, and messages on standard error."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Collection, Mapping
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def tell(message: str) -> None:
+    print(_printable(message), file=sys.stderr)
+
+
+def show_text(text: str) -> None:
+    print(_printable(text))
+
+
+def show_table(frame: "pd.DataFrame", form: Format, *, rounded: Collection[str] = ()) -> None:
+    """Only the `rounded` columns of the form for people lose any digits."""
+    from forerun.data.csv_text import to_csv
+
+    if form is Format.csv:
+        sys.stdout.write(to_csv(frame))
+    elif form is Format.json:
+        show_json(frame.to_dict("records"))
+    else:
+        columns = []
+        for name, values in frame.items():
+            cells = [str(name), *(_cell(value, name in rounded) for value in values)]
+            align = str.rjust if values.dtype.kind in "iuf" else str.ljust
+            width = max(map(len, cells))
+            columns.append([align(cell, width) for cell in cells])
+        show_text("\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
+
+
+def show_facts(facts: Mapping[str, Any], form: Format) -> None:
+    """Named values, some of which are lists."""
+    import pandas as pd
+
+    if form is Format.json:
+        return show_json(facts)
+    rows = [(name, _cell(value, False)) for name, value in facts.items() if name != "notes"]
+    rows += [("note", note) for note in facts.get("notes", ())]
+    return show_table(pd.DataFrame(rows, columns=["item", "value"]), form)
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(_plain(value), indent=2, default=str, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(value: Any, rounded: bool) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(_cell(item, rounded) for item in value) or "none"
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and rounded:
+        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:#.4g}" if value else "0"
+    return f"{value:.12g}" if isinstance(value, float) else str(value).replace("\n", " ")
+
+
+def _printable(text: str) -> str:
+    """A user's text must not be able to drive the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

@@ -1,0 +1,30 @@
+"""The model families. Each is a module here with a `FAMILY`, and a line in `NAMES`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from forerun.data.errors import InputError
+
+if TYPE_CHECKING:
+    from forerun.data.tables import Source
+    from forerun.inference.forecast import Forecaster
+
+NAMES = ("tasks",)
+
+
+@dataclass(frozen=True)
+class Family:
+    """What the shared commands need of a model family."""
+
+    inspect: Callable[["Source"], dict[str, Any]]
+    forecaster: Callable[..., "Forecaster"]  # from a record, a seed and `options`
+    options: tuple[str, ...] = ()
+
+
+def family(name: str) -> Family:
+    if name not in NAMES:
+        raise InputError(f"Unknown model family {name!r}. This forerun has {', '.join(NAMES)}.")
+    found: Family = import_module(f"{__name__}.{name}").FAMILY
+    return found

@@ -1,0 +1,96 @@
+"""Task fits: from a benchmark trace to the time of a tiled matrix product."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from forerun.data.errors import InputError
+from forerun.data.tables import Source
+from forerun.data.tasks.overview import overview
+from forerun.data.tasks.parts import split_into_parts
+from forerun.data.tasks.trace import Sources, read_trace
+from forerun.families import Family
+from forerun.fit import Fit, attach_finisher, finish
+from forerun.inference.sampling import CHAINS, DRAWS, TUNE, Sampler, sample
+from forerun.inference.seeds import choose_seed
+from forerun.inference.tasks.gaps import gaps
+from forerun.models.priors import as_priors
+from forerun.models.tasks.priors import TaskPriors
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from forerun.inference.forecast import Forecaster
+    from forerun.inference.record import Record
+
+type Priors = TaskPriors | Mapping[str, Any] | None
+
+
+def fit_tasks(
+    trace: Sources,
+    *,
+    priors: Priors = None,
+    seed: int | None = None,
+    draws: int = DRAWS,
+    tune: int = TUNE,
+    chains: int = CHAINS,
+    progress: bool = True,
+) -> Fit:
+    """Fit the joint task model to a trace: a path, a DataFrame, or a list of them.
+
+    A trace with several machine types gets a model for each. `priors` is a `TaskPriors`,
+    or a dict of the fields to change. Progress is shown only on a terminal.
+    """
+    sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
+    priors, read = as_priors(TaskPriors, priors), read_trace(trace)
+
+    from forerun.inference.tasks.fitting import task_record
+    from forerun.models.tasks.graph import task_graph
+    from forerun.models.tasks.observations import observe
+
+    observed = {name: observe(own, priors) for name, own in read.by_machine_type().items()}
+    return finish(
+        task_record(
+            read,
+            observed,
+            lambda own: sample(task_graph(own), sampler, seed, progress=progress),
+            asdict(sampler),
+            seed,
+        )
+    )
+
+
+def task_model(trace: Sources, *, priors: Priors = None) -> "pm.Model":
+    """The PyMC model of one machine type's trace. `from_draws` turns its draws into a `Fit`."""
+    from forerun.inference.tasks.fitting import task_record
+    from forerun.models.tasks.graph import task_graph
+    from forerun.models.tasks.observations import observe
+
+    read = read_trace(trace)
+    name, *others = read.by_machine_type()
+    if others:
+        raise InputError(
+            f"The trace has several machine types ({name}, {', '.join(others)}), and each has a "
+            "model of its own. Pass the rows of one."
+        )
+    observed = observe(read, as_priors(TaskPriors, priors))
+    return attach_finisher(
+        task_graph(observed),
+        lambda draws, settings, seed: task_record(
+            read, {name: observed}, lambda _: draws, settings, seed
+        ),
+    )
+
+
+def _inspect(source: Source) -> dict[str, Any]:
+    trace = read_trace(source)
+    return {**overview(trace), "notes": [*trace.notes, *gaps(split_into_parts(trace))]}
+
+
+def _forecaster(record: "Record", seed: int, **options: Any) -> "Forecaster":
+    from forerun.inference.tasks.forecaster import TaskForecaster
+
+    return TaskForecaster(record, seed, **options)
+
+
+FAMILY = Family(inspect=_inspect, forecaster=_forecaster, options=("sum_stage",))

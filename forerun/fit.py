@@ -1,0 +1,136 @@
+"""The fit that users hold. Its methods hand over to the layers below."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forerun.data.errors import InputError, warn
+from forerun.data.files import Location
+from forerun.data.settings import check_names, settings_grid
+from forerun.data.tables import Source, Table, read_table
+from forerun.families import family
+from forerun.inference import storage
+from forerun.inference.forecast import Forecaster, forecast, forecast_draws
+from forerun.inference.record import Record
+from forerun.inference.seeds import choose_seed
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+# A table, or a value or list of values for each setting, which stands for every combination.
+type Settings = Source | Mapping[str, Any]
+type Finisher = Callable[[xr.DataTree, Mapping[str, Any], int], Record]
+
+
+class Fit:
+    """A fitted model, from a `fit_*` function, `from_draws` or `load`."""
+
+    def __init__(self, record: Record):
+        self._record = record
+
+    def __repr__(self) -> str:
+        return (
+            f"<forerun.Fit: {self.family} from {', '.join(self._record.sources)}, seed {self.seed}>"
+        )
+
+    @property
+    def family(self) -> str:
+        return self._record.family
+
+    @property
+    def seed(self) -> int:
+        return self._record.seed
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was skipped or assumed, and what the data could not teach."""
+        return self._record.notes
+
+    @property
+    def trace(self) -> xr.DataTree:
+        """The draws, as a tree that ArviZ takes."""
+        return self._record.tree()
+
+    def predict(
+        self, table: Settings, level: float = 0.9, *, seed: int | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """The table with `mean`, `median`, `lower` and `upper`: the seconds of one new run.
+
+        The interval is equal-tailed. `seed` defaults to the fit's own. A task fit takes the
+        option `sum_stage=False`, which leaves out the adding up of partial products.
+        """
+        forecaster = self._forecaster(seed, options)
+        return forecast(forecaster, _as_table(table, forecaster), level)
+
+    def predict_draws(
+        self, table: Settings, *, seed: int | None = None, **options: Any
+    ) -> xr.DataArray:
+        """The draws behind `predict`, with dimensions `row` and `sample`."""
+        forecaster = self._forecaster(seed, options)
+        return forecast_draws(forecaster, _as_table(table, forecaster))
+
+    def summary(self) -> pd.DataFrame:
+        """Each variable's worst R-hat and effective draws, and the number of divergences."""
+        from forerun.inference.convergence import summary
+
+        return summary(self._record)
+
+    def save(self, path: Location) -> None:
+        """Write one netCDF file. A failure leaves any file already there as it was."""
+        storage.save(self._record, path)
+
+    def _forecaster(self, seed: int | None, options: Mapping[str, Any]) -> Forecaster:
+        kind = family(self.family)
+        for name in options.keys() - set(kind.options):
+            raise InputError(f"The option {name!r} does not apply to a {self.family} fit.")
+        seed = self.seed if seed is None else choose_seed(seed)
+        try:
+            return kind.forecaster(self._record, seed, **options)
+        except KeyError as error:
+            raise storage.damaged("The file of this fit", error) from error
+
+
+def load(path: Location) -> Fit:
+    """Open a fit that `Fit.save` or `forerun fit` wrote."""
+    record = storage.load(path)
+    family(record.family)
+    return Fit(record)
+
+
+def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None) -> Fit:
+    """The `Fit` for draws that you made yourself, from a model that a forerun builder returned."""
+    finisher: Finisher | None = getattr(model, "forerun_finisher", None)
+    if finisher is None:
+        raise InputError(
+            "The model must be one that a forerun builder, such as task_model, returned."
+        )
+    posterior = draws.children.get("posterior") if isinstance(draws, xr.DataTree) else None
+    needed = [variable.name for variable in model.free_RVs + model.deterministics]
+    if posterior is None or any(name not in posterior for name in needed):
+        raise InputError(f"The draws need a 'posterior' group with {', '.join(needed)}.")
+    sizes = {"draws": posterior.sizes["draw"], "chains": posterior.sizes["chain"]}
+    return finish(finisher(draws, sizes, choose_seed(seed)))
+
+
+def attach_finisher(model: "pm.Model", finisher: Finisher) -> "pm.Model":
+    """Leave with a model the way back from its draws, for `from_draws`."""
+    model.forerun_finisher = finisher
+    return model
+
+
+def finish(record: Record) -> Fit:
+    """The last step of every way of fitting."""
+    for note in record.notes:
+        warn(note)
+    return Fit(record)
+
+
+def _as_table(table: Settings, forecaster: Forecaster) -> Table:
+    if isinstance(table, Mapping):
+        check_names(table, forecaster.names)
+        listed = {name: [v] if np.isscalar(v) else list(v) for name, v in table.items()}
+        return read_table(settings_grid(listed), name="the settings")
+    return read_table(table, expect=forecaster.names)

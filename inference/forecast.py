@@ -1,0 +1,105 @@
+"""Time forecasts from any model family that can draw them."""
+
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forerun.data.arrays import Floats
+from forerun.data.errors import InputError, warn
+from forerun.data.tables import Table
+from forerun.inference.parallel import batches
+
+BATCH_ROWS = 1_000
+
+
+class Forecaster(Protocol):
+    """All that forecasting and planning ask of a fit."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The settings that it knows."""
+
+    @property
+    def size(self) -> int:
+        """The most draws that it can give."""
+
+    def settings(self, table: Table) -> pd.DataFrame:
+        """Checked settings with defaults filled in, one row for each of the table's."""
+
+    def outside(self, settings: pd.DataFrame) -> pd.DataFrame:
+        """For each row and each setting, how it lies outside what was measured, or ""."""
+
+    def draws(self, settings: pd.DataFrame, count: int) -> Floats:
+        """The seconds of one new run, as row × draw. Rows share their posterior draws.
+
+        A row that is very costly to simulate may end in NaN.
+        """
+
+
+def forecast(forecaster: Forecaster, table: Table, level: float) -> pd.DataFrame:
+    check_level(level)
+    settings = _checked_settings(forecaster, table)
+    summaries = [
+        summarise(forecaster.draws(settings.iloc[rows], forecaster.size), level)
+        for rows in batches(len(settings), BATCH_ROWS)
+    ]
+    return beside(table.frame, pd.concat(summaries))
+
+
+def forecast_draws(forecaster: Forecaster, table: Table) -> xr.DataArray:
+    draws = forecaster.draws(_checked_settings(forecaster, table), forecaster.size)
+    rows = table.frame.index.to_flat_index()
+    return xr.DataArray(
+        draws, dims=("row", "sample"), coords={"row": ("row", rows)}, name="seconds"
+    )
+
+
+def summarise(draws: Floats, level: float) -> pd.DataFrame:
+    tail = (1 - level) / 2
+    median, lower, upper = np.nanquantile(draws, [0.5, tail, 1 - tail], axis=1)
+    return pd.DataFrame(
+        {"mean": np.nanmean(draws, axis=1), "median": median, "lower": lower, "upper": upper}
+    )
+
+
+def beside(frame: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """The user's columns and then the results. A column in a result's way is renamed, not lost."""
+    for name in frame.columns.intersection(results.columns):
+        moved = f"input_{name}"
+        while moved in frame.columns:
+            moved = f"input_{moved}"
+        warn(f"The input's column {name!r} is returned as {moved!r}.")
+        frame = frame.rename(columns={name: moved})
+    return frame.assign(**{str(name): results[name].to_numpy() for name in results})
+
+
+def check_level(level: float, name: str = "level") -> None:
+    if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
+        raise InputError(
+            f"{name}: found {level!r}, expected a number between 0 and 1, such as 0.9."
+        )
+
+
+def _checked_settings(forecaster: Forecaster, table: Table) -> pd.DataFrame:
+    settings = forecaster.settings(table)
+    outside = forecaster.outside(settings)
+    for name in outside:
+        rows = np.flatnonzero(outside[name] != "")
+        if len(rows):
+            others = f", and in {len(rows) - 1} more" if len(rows) > 1 else ""
+            where = f" ({table.place(rows[0])}{others})" if len(settings) > 1 else ""
+            warn(f"{outside[name].iloc[rows[0]]}{where}. The interval is wider for it.")
+    return settings
+
+
+def outside_range(
+    name: str, values: "pd.Series[float]", measured: "pd.Series[float]"
+) -> "pd.Series[str]":
+    low, high = measured.min(), measured.max()
+    span = f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}"
+    words = values[(values < low) | (values > high)].map(
+        lambda value: f"{name}={value:.10g} is outside the measured range ({span})"
+    )
+    return words.astype(object).reindex(values.index, fill_value="")

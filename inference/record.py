@@ -1,0 +1,43 @@
+"""The frozen record of a fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import xarray as xr
+
+LIBRARIES = ("forerun", "pymc", "pytensor", "nutpie", "arviz", "numpy", "pandas", "xarray", "numba")
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
+
+
+@dataclass(frozen=True)
+class Record:
+    """Everything that a fit file holds.
+
+    `traces` has an ArviZ tree for each model: one for each machine type, or one named "".
+    `settings` says how it was fitted, in values that JSON can hold.
+    `notes` say what was skipped, assumed or could not be learned.
+    """
+
+    family: str
+    traces: Mapping[str, xr.DataTree]
+    settings: Mapping[str, Any]
+    seed: int
+    sources: tuple[str, ...]
+    notes: tuple[str, ...]
+    versions: Mapping[str, str] = field(default_factory=library_versions)
+
+    def tree(self) -> xr.DataTree:
+        """One tree for ArviZ. Several models become subtrees, beside their stacked posteriors."""
+        if len(self.traces) == 1:
+            return next(iter(self.traces.values()))
+        posteriors = [trace["posterior"].to_dataset() for trace in self.traces.values()]
+        stacked = xr.concat(posteriors, xr.DataArray(list(self.traces), dims="machine_type"))
+        subtrees = {f"model_{i}": trace for i, trace in enumerate(self.traces.values())}
+        return xr.DataTree.from_dict(
+            {"posterior": stacked.transpose("chain", "draw", ...), **subtrees}
+        )

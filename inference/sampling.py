@@ -1,0 +1,65 @@
+"""NUTS through nutpie."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from forerun.inference.seeds import check_whole
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+DRAWS = 1000
+TUNE = 500
+CHAINS = 4
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """How long to sample. `draws` and `tune` are for each chain."""
+
+    draws: int = DRAWS
+    tune: int = TUNE
+    chains: int = CHAINS
+
+    def __post_init__(self) -> None:
+        for name, most in [("draws", 20_000), ("tune", 100_000), ("chains", 16)]:
+            object.__setattr__(self, name, check_whole(name, getattr(self, name), 1, most))
+
+
+def sample(
+    model: "pm.Model", sampler: Sampler, seed: int, *, progress: bool = False, **options: Any
+) -> "xr.DataTree":
+    """Draw from a model whose data are all in `pm.Data`. `options` go to nutpie."""
+    import nutpie
+    from threadpoolctl import threadpool_limits
+
+    from forerun.inference.compiling import for_nutpie
+    from forerun.inference.progress import progress_bar
+
+    with progress_bar(progress) as bar, threadpool_limits(1):
+        step = bar.add_task("Compiling the model (slow only the first time)", total=None)
+        compiled = for_nutpie(model)
+        total = sampler.chains * (sampler.tune + sampler.draws)
+        bar.update(step, description=f"Sampling {sampler.chains} chains", total=total)
+        # In the foreground nutpie would swallow Ctrl-C and hand back half a posterior.
+        running = nutpie.sample(
+            compiled,
+            draws=sampler.draws,
+            tune=sampler.tune,
+            chains=sampler.chains,
+            seed=seed,
+            save_warmup=False,
+            blocking=False,
+            progress_bar=False,
+            progress_callback=lambda chains: bar.update(
+                step, completed=sum(chain.finished_draws for chain in chains)
+            ),
+            **options,
+        )
+        try:
+            draws: xr.DataTree = running.wait()
+        except BaseException:
+            running.cancel()
+            raise
+    return draws

@@ -1,0 +1,28 @@
+"""Seeds: checked, recorded, and split into independent streams."""
+
+import secrets
+import zlib
+from numbers import Integral
+
+import numpy as np
+
+from forerun.data.errors import InputError
+
+
+def check_whole(name: str, value: object, minimum: int, maximum: int) -> int:
+    if not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
+        raise InputError(
+            f"{name}: found {value!r}, expected a whole number from {minimum} to {maximum:,}."
+        )
+    return int(value)
+
+
+def choose_seed(seed: int | None) -> int:
+    """The user's seed, or a fresh one that can be recorded."""
+    return secrets.randbits(31) if seed is None else check_whole("seed", seed, 0, 2**63 - 1)
+
+
+def stream(seed: int, *names: str | int) -> np.random.Generator:
+    """The generator for one named purpose. Other purposes never disturb it."""
+    key = [zlib.crc32(name.encode()) if isinstance(name, str) else name for name in names]
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))

@@ -1,0 +1,39 @@
+"""A task posterior as plain arrays, with one row for each draw, chain after chain."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from forerun.data.arrays import Floats
+from forerun.models.tasks import terms
+
+
+class Draws(NamedTuple):
+    """The draws of `likelihood.Parameters`, but for the noise."""
+
+    shape: Floats
+    contention: Floats
+    run_sd: Floats
+    setting_sd: Floats
+    amplitude: Floats
+    r: Floats
+    miss: Floats
+    slope: Floats
+
+
+def flatten(array: xr.DataArray) -> Floats:
+    values = array.transpose("chain", "draw", ...).to_numpy()
+    return values.reshape(-1, *values.shape[2:]).astype(float)
+
+
+def parameters(posterior: xr.Dataset) -> Draws:
+    """From the sampler's own draws, or from a fit's, where slopes are among the coefficients."""
+    if "slope" not in posterior:
+        slopes = posterior["coefficient"].sel(term=[term.name for term in terms.SLOPES])
+        posterior = posterior.assign(slope=slopes.rename(term="slope_term"))
+    return Draws(*(np.atleast_2d(flatten(posterior[name]).T).T for name in Draws._fields))
+
+
+def select(draws: Draws, rows: Any) -> Draws:
+    return Draws(*(values[rows] for values in draws))

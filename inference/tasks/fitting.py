@@ -1,0 +1,44 @@
+"""Fitting the joint model to a trace."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import xarray as xr
+
+from forerun.data.tasks.trace import Trace
+from forerun.inference.record import Record
+from forerun.inference.seeds import stream
+from forerun.inference.tasks.assemble import assemble
+from forerun.inference.tasks.gaps import gaps
+from forerun.models.tasks.observations import Observations
+
+FAMILY = "tasks"
+
+
+def task_record(
+    trace: Trace,
+    observed: Mapping[str, Observations],
+    draw: Callable[[Observations], xr.DataTree],
+    settings: Mapping[str, Any],
+    seed: int,
+) -> Record:
+    """The record of each machine type's model, with NUTS draws from `draw`."""
+    notes = [
+        f"{name}: {note}" if len(observed) > 1 else note
+        for name, own in observed.items()
+        for note in gaps(own.events)
+    ]
+    return Record(
+        family=FAMILY,
+        traces={
+            name: assemble(own, draw(own), stream(seed, name)) for name, own in observed.items()
+        },
+        settings={
+            **settings,
+            "priors": {name: asdict(own.priors) for name, own in observed.items()},
+        },
+        seed=seed,
+        sources=trace.sources,
+        notes=(*trace.notes, *notes),
+    )

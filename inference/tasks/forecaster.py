@@ -1,0 +1,75 @@
+"""A task fit as a source of job times."""
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Floats
+from forerun.data.errors import InputError
+from forerun.data.tables import Table
+from forerun.data.tasks import jobs
+from forerun.data.tasks.trace import BLOCK, CLUSTER
+from forerun.inference.forecast import outside_range
+from forerun.inference.record import Record
+from forerun.inference.tasks.job_time import job_times
+from forerun.inference.tasks.rates import Rates
+
+DEFAULTED = ("replication", "tile")
+# A very large job gets fewer draws, so that simulating it stays a matter of seconds.
+TASK_DRAWS = 200_000_000
+FEWEST_DRAWS = 200
+
+
+class TaskForecaster:
+    """Implements `Forecaster`."""
+
+    def __init__(self, record: Record, seed: int, *, sum_stage: bool = True):
+        self.rates = {name: Rates(trace, seed) for name, trace in record.traces.items()}
+        self.sum_stage = sum_stage
+        self.size = min(rates.size for rates in self.rates.values())
+        self.names = (*jobs.REQUIRED, *DEFAULTED, *["machine_type"] * ("" not in self.rates))
+
+    def settings(self, table: Table) -> pd.DataFrame:
+        machine_type = self._machine_types(table)
+        usual = pd.DataFrame(
+            {name: r.runs[list(DEFAULTED)].mode().iloc[0] for name, r in self.rates.items()}
+        )
+        defaults = {name: usual.loc[name][machine_type].to_numpy(float) for name in DEFAULTED}
+        return jobs.read_jobs(table, defaults).assign(machine_type=machine_type)
+
+    def outside(self, settings: pd.DataFrame) -> pd.DataFrame:
+        found = []
+        for machine_type, own in settings.groupby("machine_type"):
+            runs = self.rates[str(machine_type)].runs
+            words = {
+                name: outside_range(name, own[name], runs[name]) for name in (*CLUSTER, "tile")
+            }
+            for name, side, split in zip(BLOCK, jobs.SIDES, jobs.SPLITS, strict=True):
+                size = np.ceil(own[side] / own[split])
+                words[name] = outside_range(
+                    f"the block's {name} ({side}/{split})", size, runs[name]
+                )  # type: ignore[arg-type]
+            found.append(pd.DataFrame(words))
+        return pd.concat(found).loc[settings.index]
+
+    def draws(self, settings: pd.DataFrame, count: int) -> Floats:
+        seconds = np.full((len(settings), count), np.nan)
+        for row, values in enumerate(settings.to_dict("records")):
+            rates = self.rates[values.pop("machine_type")]
+            job = jobs.Job(**values)  # type: ignore[misc]
+            affordable = min(count, max(FEWEST_DRAWS, TASK_DRAWS // (job.fm * job.fl * job.fn)))
+            seconds[row, :affordable] = job_times(rates, job, affordable, sum_stage=self.sum_stage)
+        return seconds
+
+    def _machine_types(self, table: Table) -> list[str]:
+        known = list(self.rates)
+        if known == [""] or (len(known) == 1 and not table.find("machine_type")):
+            return known * len(table.frame)
+        if not table.find("machine_type"):
+            raise InputError(
+                f"{table.name}: 'machine_type' is missing. This fit has a model for each of "
+                f"{', '.join(known)}."
+            )
+        given = table.text("machine_type")
+        for row in np.flatnonzero(~np.isin(given, known))[:1]:
+            raise table.reject(row, "machine_type", f"one of {', '.join(known)}")
+        return list(given)

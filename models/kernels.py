@@ -1,0 +1,22 @@
+"""Covariance functions, shared by the graphs and by prediction."""
+
+import numpy as np
+
+from forerun.data.arrays import Floats
+
+JITTER = 1e-4
+
+
+def squared_gaps(a: Floats, b: Floats) -> Floats:
+    """Squared differences along each input, between every row of `a` and every row of `b`."""
+    return (a[:, None, :] - b[None, :, :]) ** 2
+
+
+def squared_exponential(a: Floats, b: Floats, r: Floats) -> Floats:
+    """exp(−Σ r_d Δ_d²) between the rows of `a` and `b`, for each row of `r`."""
+    return np.exp(-np.tensordot(r, squared_gaps(a, b), axes=(-1, -1)))
+
+
+def factor(correlation: Floats) -> Floats:
+    """The Cholesky factor of a correlation matrix that may be nearly singular."""
+    return np.linalg.cholesky(correlation + JITTER * np.eye(correlation.shape[-1]))

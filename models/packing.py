@@ -1,0 +1,40 @@
+"""Many arrays as two, and back again inside compiled code.
+
+Compile time grows with the square of the number of `pm.Data` when a user samples a model with
+`pm.sample`, and is paid in every process.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+
+from forerun.data.arrays import Floats, Ints
+
+
+def pack(arrays: Sequence[Any]) -> tuple[Floats, Ints]:
+    """The floats and the integers. The integers begin with each array's start and three sizes."""
+    kinds: dict[bool, list[Any]] = {False: [], True: []}
+    layout, ends = [], {False: 0, True: 4 * len(arrays)}
+    for array in arrays:
+        whole = array.dtype.kind == "i"
+        layout += [ends[whole], *[1] * (3 - array.ndim), *array.shape]
+        ends[whole] += array.size
+        kinds[whole].append(array.ravel())
+    floats = np.concatenate(kinds[False], dtype=float)
+    ints = np.concatenate([layout, *kinds[True]], dtype=np.int32)  # as `pm.Data` would make them
+    floats.flags.writeable = ints.flags.writeable = False
+    return floats, ints  # type: ignore[return-value]
+
+
+@numba.extending.register_jitable(_nrt=True)  # type: ignore[untyped-decorator]
+def view(values: Any, ints: Ints, position: int) -> Any:
+    """The array at this position, with leading axes of length 1 to make it three-dimensional."""
+    start, a, b, c = (
+        ints[4 * position],
+        ints[4 * position + 1],
+        ints[4 * position + 2],
+        ints[4 * position + 3],
+    )
+    return values[start : start + a * b * c].reshape((a, b, c))

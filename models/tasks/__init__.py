@@ -1,0 +1,1 @@
+"""The joint model of the parts of a task."""

@@ -1,0 +1,59 @@
+"""The joint model of a task's parts, as a PyMC graph."""
+
+import pymc as pm
+import pytensor.tensor as pt
+
+from forerun.data.tasks.parts import PARTS
+from forerun.models.density import compiled_density
+from forerun.models.tasks import terms
+from forerun.models.tasks.likelihood import READ_PARTS, Parameters, log_likelihood
+from forerun.models.tasks.observations import Observations
+from forerun.models.tensors import beta, log_normal, shared_values, sized
+
+
+def task_graph(observed: Observations) -> pm.Model:
+    """Reads, writes, compute and initialisation in one model. For each part:
+
+        rate   ~ Gamma(shape, mean = exp(θ_run + slopes · x) · (1 + contention · load))
+        θ_run  = trend(setting) + amplitude · GP(setting) + setting effect + run noise
+        local  ~ Bernoulli(min(1, γ/N) · (1 − miss))
+        knot   ~ Uniform{γ+1, …, 2γ}, where the trend of writes bends
+
+    The compute GP's kernel is exp(−Σ r_d Δ_d²). The trends, GPs and effects are integrated out,
+    and the knot and the locality indicators are summed out. All are drawn back afterwards
+    from their exact conditionals.
+    """
+    priors = observed.priors
+    pairs = ("shape", "contention", "scatter", "misfit_share", "r", "miss")
+    coords = {
+        "part": PARTS,
+        "slope_term": [term.name for term in terms.SLOPES],
+        "compute_input": terms.COMPUTE_INPUTS,
+    }
+    with pm.Model(coords=coords) as model:
+        prior = shared_values(
+            "priors",
+            amplitude=priors.amplitudes(),
+            slope=priors.sds(terms.SLOPES),
+            **{name: getattr(priors, name) for name in pairs},
+        )
+        # Without repeated settings only the sum of the two variances is seen, so sample it apart.
+        scatter = log_normal("scatter", prior, "part")
+        misfit_share = beta("misfit_share", prior, "part")
+        read_noise = pt.zeros(0)
+        if observed.has_unlabelled:
+            model.add_coord("read_effect", range(READ_PARTS * observed.effects_in_part))
+            read_noise = pm.Normal("read_noise", **sized("read_effect"))
+        parameters = Parameters(
+            shape=log_normal("shape", prior, "part"),
+            contention=log_normal("contention", prior, "part"),
+            run_sd=pm.Deterministic("run_sd", scatter * pt.sqrt(1 - misfit_share), dims="part"),
+            setting_sd=pm.Deterministic("setting_sd", scatter * pt.sqrt(misfit_share), dims="part"),
+            amplitude=log_normal("amplitude", prior, "part"),
+            r=log_normal("r", prior, "compute_input"),
+            miss=beta("miss", prior),
+            slope=pm.Normal("slope", 0, prior["slope"], **sized("slope_term")),
+            noise=read_noise,
+        )
+        pm.Potential("events", compiled_density(log_likelihood, list(parameters), observed.data))
+    return model

@@ -1,0 +1,64 @@
+"""The priors of the task model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Floats
+from forerun.data.errors import InputError
+from forerun.data.tasks.parts import PARTS, Part
+from forerun.models.priors import Beta, LogNormal, check_fields
+from forerun.models.tasks.terms import SLOPES, TREND, Term
+
+
+@dataclass(frozen=True)
+class TaskPriors:
+    """Priors for `fit_tasks`. A pair is a log-normal's median and spread, or a Beta's two shapes.
+
+    rate: each part's typical seconds for a byte, a multiply-add (compute) or a task (init).
+        Parts left out take it from the trace.
+    coefficient_sd: standard deviations by term, such as {"write: above_knot": 0.05}.
+    shape: the Gamma shape of single events, which is 1 / (coefficient of variation)².
+    contention: the slow-down for each other busy slot a machine.
+    amplitude, compute_amplitude: the size of the GPs, on the log scale.
+    r: the compute GP's kernel is exp(−Σ r_d Δ_d²), over log inputs.
+    scatter: how far runs lie from the trend and GP, on the log scale.
+    misfit_share: the share of that variance which belongs to the setting and not to the run.
+    miss: the chance that a local copy is passed over.
+    """
+
+    rate: Mapping[str, float] = field(default_factory=dict)
+    coefficient_sd: Mapping[str, float] = field(default_factory=dict)
+    shape: tuple[float, float] = LogNormal(8.0, 1.5)
+    contention: tuple[float, float] = LogNormal(0.3, 1.5)
+    amplitude: tuple[float, float] = LogNormal(0.04, 0.8)
+    compute_amplitude: tuple[float, float] = LogNormal(0.1, 0.8)
+    r: tuple[float, float] = LogNormal(0.3, 1.0)
+    scatter: tuple[float, float] = LogNormal(0.03, 0.8)
+    misfit_share: tuple[float, float] = Beta(3.0, 2.0)
+    miss: tuple[float, float] = Beta(1.5, 100.0)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        for name, known in [("rate", PARTS), ("coefficient_sd", [t.name for t in TREND + SLOPES])]:
+            for key in getattr(self, name).keys() - set(known):
+                raise InputError(f"priors, {name}: found {key!r}, expected one of {list(known)}.")
+
+    def sds(self, terms: tuple[Term, ...]) -> Floats:
+        return np.array([self.coefficient_sd.get(term.name, term.prior_sd) for term in terms])
+
+    def amplitudes(self) -> Floats:
+        """The median and spread (rows) of each part's amplitude (columns)."""
+        pairs = [self.compute_amplitude if p == Part.compute else self.amplitude for p in Part]
+        return np.array(pairs).T
+
+    def scaled_to(self, events: pd.DataFrame) -> "TaskPriors":
+        """These priors with a `rate` for every part, from the events' mean rates."""
+        seen = {Part(part).name: r for part, r in events.groupby("part")["rate"].mean().items()}  # type: ignore[arg-type]
+        # A part that was never seen is expected to cost what its nearest kin does.
+        local = seen.get("local_read") or seen["remote_read"] / 10
+        network = seen.get("remote_read") or seen.get("write") or 10 * local
+        kin = {"local_read": local, "remote_read": network, "write": network, "lone_write": local}
+        return replace(self, rate=kin | seen | dict(self.rate))

@@ -1,0 +1,123 @@
+"""The regressors of each part's log rate, and the inputs of its Gaussian process."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forerun.data.arrays import Floats
+from forerun.data.tasks.parts import Part
+
+# Columns of equal length: the trace's settings, and the tiles that a task `reads` and `writes`.
+type Settings = Mapping[str, Any]
+
+
+class Term(NamedTuple):
+    part: Part
+    feature: str
+    prior_sd: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.part.name}: {self.feature}"
+
+
+def _terms(table: Mapping[Part, Mapping[str, float]]) -> tuple[Term, ...]:
+    return tuple(Term(part, *term) for part, terms in table.items() for term in terms.items())
+
+
+# These depend only on the inputs of the part's GP, so they are integrated out with it.
+TREND = _terms(
+    {
+        Part.local_read: {"level": 1.5, "machines": 0.2, "slots": 0.3},
+        Part.remote_read: {"level": 1.5, "machines": 0.25, "slots": 0.3, "all_local": 1.0},
+        Part.write: {
+            "level": 1.5,
+            "copies": 0.7,
+            "below_knot": 0.5,
+            "above_knot": 0.2,
+            "slots": 0.3,
+        },
+        Part.lone_write: {"level": 1.5, "slots": 0.3},
+        Part.compute: {"level": 1.5, "rows": 0.2, "inner": 0.2, "cols": 0.2, "slots": 0.3},
+        Part.init: {"level": 1.5, "machines": 0.2, "slots": 0.3},
+    }
+)
+# These vary within a cluster or within a run, and NUTS samples them.
+SLOPES = _terms(
+    {
+        Part.local_read: {"streamed": 0.5, "tile": 0.4},
+        Part.remote_read: {"streamed": 0.5, "tile": 0.4, "write_share": 0.2},
+        Part.write: {"tile": 0.4, "write_share": 0.2},
+        Part.lone_write: {"tile": 0.4},
+        Part.compute: {"machines": 0.1, "tile": 0.3},
+        Part.init: {"tiles": 0.2},
+    }
+)
+COMPUTE_INPUTS = ("rows", "inner", "cols", "slots")
+CLUSTER_INPUTS = ("machines", "slots", "replication")
+# The cluster GPs only mop up misfit, which a dozen clusters cannot give a length scale to.
+CLUSTER_R = np.array([2.0, 0.5, 2.0])
+
+
+def knots(replication: int) -> Floats:
+    """Where the write spline may bend."""
+    return np.arange(replication + 1.0, 2 * replication + 1)
+
+
+def load(busy: Any, machines: Any) -> Any:
+    """The other busy slots, for each machine."""
+    return (busy - 1) / machines
+
+
+def local_share(settings: Settings) -> Any:
+    """The chance that a tile has a copy on the machine that reads it."""
+    return np.minimum(1, settings["replication"] / settings["machines"])
+
+
+def with_volumes(settings: Settings) -> dict[str, Any]:
+    """The settings of product tasks, with the tiles that each reads and writes."""
+    rows, inner, cols = (settings[side] / settings["tile"] for side in ("rows", "inner", "cols"))
+    return {**settings, "reads": inner * (rows + cols), "writes": rows * cols}
+
+
+def gp_inputs(part: Part, settings: Settings) -> Floats:
+    names = COMPUTE_INPUTS if part == Part.compute else CLUSTER_INPUTS
+    return np.log(
+        np.stack(np.broadcast_arrays(*(settings[n] for n in names)), axis=-1), dtype=float
+    )
+
+
+def design(
+    terms: tuple[Term, ...], settings: Settings, centre: Settings, knot: Any = 1.0
+) -> Floats:
+    """The terms' regressors along a last axis, measured from the `centre` of the trace."""
+    here, there = _features(settings, knot), _features(centre, knot)
+    there |= {"level": 0, "streamed": 0}
+    columns = [here[term.feature] - there[term.feature] for term in terms]
+    return np.stack(np.broadcast_arrays(*columns), axis=-1)
+
+
+def of_part(terms: tuple[Term, ...]) -> Floats:
+    """Which terms (columns) belong to which part (rows)."""
+    return np.array([[term.part == part for term in terms] for part in Part], dtype=float)
+
+
+def _features(settings: Settings, knot: Any) -> dict[str, Any]:
+    machines, replication = settings["machines"], settings["replication"]
+    copies = np.minimum(machines, replication) - 1
+    sent = settings["writes"] * np.maximum(copies, 1)
+    fetched = settings["reads"] * (1 - local_share(settings))
+    past_knot = np.log(machines / knot)
+    logged = ("machines", "slots", "tile", "rows", "inner", "cols")
+    return {
+        **{name: np.log(settings[name]) for name in logged},
+        "level": 1.0,
+        "streamed": settings.get("streamed", 0.0),
+        "all_local": 1.0 * (machines <= replication),
+        "copies": np.log(np.maximum(copies, 1)),
+        "below_knot": np.minimum(past_knot, 0),
+        "above_knot": np.maximum(past_knot, 0),
+        "write_share": sent / (sent + fetched),
+        "tiles": np.log(settings["reads"] + settings["writes"]),
+    }

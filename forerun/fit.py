@@ -1,6 +1,7 @@
 """The fit that users hold. Its methods hand over to the layers below."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from forerun.data.errors import InputError, warn
 from forerun.data.files import Location
 from forerun.data.settings import check_names, settings_grid
 from forerun.data.tables import Source, Table, read_table
+from forerun.diagnosis import repeat_failure, run_checks, warn_of_problems
 from forerun.families import family
 from forerun.inference import storage
+from forerun.inference.checks.check import Diagnosis
 from forerun.inference.forecast import Forecaster, forecast, forecast_draws
 from forerun.inference.record import Record
 from forerun.inference.seeds import choose_seed
@@ -50,6 +53,11 @@ class Fit:
         return self._record.notes
 
     @property
+    def verdict(self) -> str:
+        """PASS, REVIEW or FAIL, from the quick checks that ran when it was fitted."""
+        return str(Diagnosis(self._record.checks).verdict)
+
+    @property
     def trace(self) -> xr.DataTree:
         """The draws, as a tree that ArviZ takes."""
         return self._record.tree()
@@ -78,6 +86,10 @@ class Fit:
 
         return summary(self._record)
 
+    def diagnose(self) -> Diagnosis:
+        """Run every check."""
+        return Diagnosis(run_checks(self._record, thorough=True))
+
     def save(self, path: Location) -> None:
         """Write one netCDF file. A failure leaves any file already there as it was."""
         storage.save(self._record, path)
@@ -86,6 +98,7 @@ class Fit:
         kind = family(self.family)
         for name in options.keys() - set(kind.options):
             raise InputError(f"The option {name!r} does not apply to a {self.family} fit.")
+        repeat_failure(self._record)
         seed = self.seed if seed is None else choose_seed(seed)
         try:
             return kind.forecaster(self._record, seed, **options)
@@ -123,8 +136,10 @@ def attach_finisher(model: "pm.Model", finisher: Finisher) -> "pm.Model":
 
 def finish(record: Record) -> Fit:
     """The last step of every way of fitting."""
+    record = replace(record, checks=run_checks(record, thorough=False))
     for note in record.notes:
         warn(note)
+    warn_of_problems(record)
     return Fit(record)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import xarray as xr
 
+from forerun.inference.checks.check import Check
+
 LIBRARIES = ("forerun", "pymc", "pytensor", "nutpie", "arviz", "numpy", "pandas", "xarray", "numba")
 
 
@@ -29,6 +31,7 @@ class Record:
     seed: int
     sources: tuple[str, ...]
     notes: tuple[str, ...]
+    checks: tuple[Check, ...] = ()
     versions: Mapping[str, str] = field(default_factory=library_versions)
 
     def tree(self) -> xr.DataTree:

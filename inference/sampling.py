@@ -10,8 +10,18 @@ if TYPE_CHECKING:
     import xarray as xr
 
 DRAWS = 1000
-TUNE = 500
+TUNE = 400
 CHAINS = 4
+# The statistics that a fit keeps, under ArviZ's names, and what nutpie calls them.
+STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "tree_depth": "depth",
+    "reached_max_treedepth": "maxdepth_reached",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "lp": "logp",
+}
 
 
 @dataclass(frozen=True)
@@ -63,3 +73,10 @@ def sample(
             running.cancel()
             raise
     return draws
+
+
+def sample_stats(draws: "xr.DataTree") -> "xr.Dataset":
+    """The statistics worth keeping from nutpie or any other of PyMC's samplers."""
+    given = draws.children.get("sample_stats", draws["posterior"]).to_dataset()
+    names = {old: new for new, theirs in STATS.items() for old in (new, theirs) if old in given}
+    return given[["chain", "draw", *names]].rename(names)

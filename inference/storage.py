@@ -1,6 +1,7 @@
 """The fit file: netCDF with one JSON attribute."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ import xarray as xr
 
 from forerun.data.errors import InputError
 from forerun.data.files import Location, write_atomically
+from forerun.inference.checks.check import Check, Diagnosis, Status
+from forerun.inference.netcdf import read_tree
 from forerun.inference.record import Record
 
 FORMAT_VERSION = 1
@@ -25,6 +28,8 @@ def save(record: Record, path: Location) -> None:
         "seed": record.seed,
         "sources": record.sources,
         "notes": record.notes,
+        "verdict": Diagnosis(record.checks).verdict,
+        "checks": [asdict(check) for check in record.checks],
         "versions": record.versions,
     }
     tree.attrs = {ATTRIBUTE: json.dumps(about)}
@@ -49,7 +54,7 @@ def _encoding(array: xr.DataArray) -> dict[str, Any]:
 def load(path: Location) -> Record:
     _check_signature(path)
     try:
-        tree = xr.load_datatree(path, engine="h5netcdf", decode_times=False, decode_timedelta=False)
+        tree = read_tree(path)
         if ATTRIBUTE not in tree.attrs:
             raise InputError(f"{path} is a netCDF file, but not a fit that forerun saved.")
         about = json.loads(tree.attrs.pop(ATTRIBUTE))
@@ -71,6 +76,7 @@ def load(path: Location) -> Record:
             seed=int(about["seed"]),
             sources=tuple(about["sources"]),
             notes=tuple(about["notes"]),
+            checks=tuple(Check(**c | {"status": Status(c["status"])}) for c in about["checks"]),
             versions=about["versions"],
         )
     except InputError:

@@ -36,4 +36,4 @@ def tasks(
 def save_and_summarise(fit: "Fit", output: Path, form: Format) -> None:
     fit.save(output)
     show_table(fit.summary(), form, rounded=["r_hat"])
-    tell(f"Saved {output} (seed {fit.seed}).")
+    tell(f"Saved {output} (seed {fit.seed}). Quick checks: {fit.verdict}.")

@@ -6,11 +6,9 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from forerun.cli import demo, fit, inspect, predict
-from forerun.cli.output import tell
+from forerun.cli import demo, diagnose, fit, inspect, predict
+from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
-
-BAD_INPUT = 2
 
 app = Typer(
     no_args_is_help=True,
@@ -22,6 +20,7 @@ app.command()(demo.demo)
 app.command()(inspect.inspect)
 app.add_typer(fit.app, name="fit")
 app.command()(predict.predict)
+app.command()(diagnose.diagnose)
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,7 +37,7 @@ def _program(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Forecast how long a parallel job will take and what it will cost, with intervals that hold."""
+    """Forecast how long a parallel job will take and what it will cost."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any
 from forerun.data.errors import InputError
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from forerun.data.tables import Source
+    from forerun.inference.checks.check import Check
     from forerun.inference.forecast import Forecaster
 
 NAMES = ("tasks",)
@@ -20,6 +23,9 @@ class Family:
 
     inspect: Callable[["Source"], dict[str, Any]]
     forecaster: Callable[..., "Forecaster"]  # from a record, a seed and `options`
+    checks: Callable[
+        ["xr.DataTree", int, bool], list["Check"]
+    ]  # from a trace, a seed and `thorough`
     options: tuple[str, ...] = ()
 
 

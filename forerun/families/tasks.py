@@ -19,7 +19,9 @@ from forerun.models.tasks.priors import TaskPriors
 
 if TYPE_CHECKING:
     import pymc as pm
+    import xarray as xr
 
+    from forerun.inference.checks.check import Check
     from forerun.inference.forecast import Forecaster
     from forerun.inference.record import Record
 
@@ -93,4 +95,10 @@ def _forecaster(record: "Record", seed: int, **options: Any) -> "Forecaster":
     return TaskForecaster(record, seed, **options)
 
 
-FAMILY = Family(inspect=_inspect, forecaster=_forecaster, options=("sum_stage",))
+def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
+    from forerun.inference.tasks.checks import task_checks
+
+    return task_checks(trace, seed, thorough)
+
+
+FAMILY = Family(inspect=_inspect, forecaster=_forecaster, checks=_checks, options=("sum_stage",))

@@ -8,9 +8,10 @@ from forerun.data.errors import InputError
 from forerun.data.tables import Table
 from forerun.data.tasks import jobs
 from forerun.data.tasks.trace import BLOCK, CLUSTER
+from forerun.inference import plain_scheduler
 from forerun.inference.forecast import outside_range
 from forerun.inference.record import Record
-from forerun.inference.tasks.job_time import job_times
+from forerun.inference.tasks.job_time import Scheduler, job_times
 from forerun.inference.tasks.rates import Rates
 
 DEFAULTED = ("replication", "tile")
@@ -47,17 +48,21 @@ class TaskForecaster:
                 size = np.ceil(own[side] / own[split])
                 words[name] = outside_range(
                     f"the block's {name} ({side}/{split})", size, runs[name]
-                )  # type: ignore[arg-type]
+                )
             found.append(pd.DataFrame(words))
         return pd.concat(found).loc[settings.index]
 
     def draws(self, settings: pd.DataFrame, count: int) -> Floats:
         seconds = np.full((len(settings), count), np.nan)
+        work = settings[[*jobs.SPLITS, "machines", "slots"]].astype(float).prod(axis="columns")
+        scheduler = _scheduler(count * work.clip(lower=1_000).sum())
         for row, values in enumerate(settings.to_dict("records")):
             rates = self.rates[values.pop("machine_type")]
-            job = jobs.Job(**values)  # type: ignore[misc]
+            job = jobs.Job(**values)  # type: ignore[arg-type]
             affordable = min(count, max(FEWEST_DRAWS, TASK_DRAWS // (job.fm * job.fl * job.fn)))
-            seconds[row, :affordable] = job_times(rates, job, affordable, sum_stage=self.sum_stage)
+            seconds[row, :affordable] = job_times(
+                rates, job, affordable, sum_stage=self.sum_stage, scheduler=scheduler
+            )
         return seconds
 
     def _machine_types(self, table: Table) -> list[str]:
@@ -73,3 +78,11 @@ class TaskForecaster:
         for row in np.flatnonzero(~np.isin(given, known))[:1]:
             raise table.reject(row, "machine_type", f"one of {', '.join(known)}")
         return list(given)
+
+
+def _scheduler(work: float) -> Scheduler:
+    if work <= plain_scheduler.MOST_WORK:
+        return plain_scheduler.finish_times
+    from forerun.inference.scheduler import finish_times
+
+    return finish_times

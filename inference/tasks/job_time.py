@@ -1,5 +1,6 @@
 """From the rates of parts to the times of tasks, and through the scheduler to the job's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,11 @@ from forerun.data.tasks.jobs import Job, Stage
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import BLOCK, CLUSTER, ELEMENT_BYTES
 from forerun.inference.parallel import batches, in_threads
-from forerun.inference.scheduler import finish_times
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.rates import Rates
 from forerun.models.tasks import terms
+
+type Scheduler = Callable[[Floats, int, Floats], Floats]
 
 BATCH_TASKS = 250_000
 STREAMED = [i for i, term in enumerate(terms.SLOPES) if term.feature == "streamed"]
@@ -77,23 +79,28 @@ def task_times(rates: Rates, job: Job, stage: Stage, run_noise: Floats) -> TaskT
 
     total = mean @ np.bincount(stage.shape_of_task, minlength=len(stage.blocks))
     sensitivity = (total * p.contention[:count] / slowdown).sum(axis=1) / total.sum(axis=1)
+    variance *= rates.task_spread[:count, None] ** 2
     return TaskTimes(mean, variance, rates.load_measured * sensitivity / job.machines)
 
 
-def job_times(rates: Rates, job: Job, count: int, *, sum_stage: bool) -> Floats:
+def job_times(
+    rates: Rates, job: Job, count: int, *, sum_stage: bool, scheduler: Scheduler
+) -> Floats:
     """The time of one new run of the job, for each of the first `count` posterior draws."""
     run_noise = stream(rates.seed, "run").standard_normal((count, len(Part)))
     total = np.zeros(count)
     for number, stage in enumerate(job.stages(sum_stage)):
         times = task_times(rates, job, stage, run_noise)
-        total += _schedule(times, stage, job.machines * job.slots, rates.seed, number)
+        total += _schedule(scheduler, times, stage, job.machines * job.slots, (rates.seed, number))
     return total
 
 
-def _schedule(times: TaskTimes, stage: Stage, slots: int, seed: int, number: int) -> Floats:
+def _schedule(
+    scheduler: Scheduler, times: TaskTimes, stage: Stage, slots: int, key: tuple[int, int]
+) -> Floats:
     def finish(draws: slice) -> Floats:
-        seconds = times.draw(draws, stage, stream(seed, "tasks", number, draws.start))
-        return finish_times(seconds, slots, times.relief[draws])
+        seconds = times.draw(draws, stage, stream(*key, draws.start))
+        return scheduler(seconds, slots, times.relief[draws])
 
     size = BATCH_TASKS // len(stage.shape_of_task)
     return np.concatenate(in_threads(finish, batches(len(times.relief), size)))

@@ -3,7 +3,6 @@
 from functools import cached_property, lru_cache
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats
@@ -11,6 +10,7 @@ from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import SETTINGS
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.draws import flatten, parameters, select
+from forerun.inference.tasks.stored_events import stored_runs
 from forerun.models import kernels
 from forerun.models.tasks import terms
 
@@ -28,7 +28,7 @@ class Rates:
         posterior = trace["posterior"].to_dataset().sel(draw=effects["draw"])
         self.seed = seed
         self.size = effects.sizes["chain"] * effects.sizes["draw"]
-        order = stream(seed, "order").permutation(self.size)
+        self.order = order = stream(seed, "order").permutation(self.size)
 
         def draws(array: xr.DataArray) -> Floats:
             return flatten(array)[order]
@@ -38,11 +38,12 @@ class Rates:
 
         self.p = select(parameters(posterior), order)
         self.trend, self.knot = coefficients(terms.TREND), draws(posterior["knot"])
+        self.task_spread = draws(posterior["task_spread"])
         self.surface = draws(effects["surface"])
         self.setting_effect = draws(effects["setting_effect"])
         self.run_rate = draws(effects["run_rate"])
         self.nodes: Floats = constants["nodes"].to_numpy()
-        self.runs = pd.DataFrame(constants["run_settings"].to_numpy(), columns=list(SETTINGS))
+        self.runs = stored_runs(trace)
         self.centre = terms.with_volumes(
             dict(zip(SETTINGS, constants["centre"].to_numpy(), strict=True))
         )
@@ -83,12 +84,8 @@ class Rates:
     def regression(self, settings: terms.Settings, count: int) -> Floats:
         """The trend and slopes alone, as draw × part × row."""
         slopes = terms.design(terms.SLOPES, settings, self.centre)
-        total = _by_part(self.p.slope[:count], slopes, terms.SLOPES)
-        for knot in np.unique(self.knot[:count]):
-            chosen = np.flatnonzero(self.knot[:count] == knot)
-            trend = terms.design(terms.TREND, settings, self.centre, knot)
-            total[chosen] += _by_part(self.trend[chosen], trend, terms.TREND)
-        return total
+        trend = terms.trend_by_part(self.trend[:count], self.knot[:count], settings, self.centre)
+        return trend + terms.sum_by_part(self.p.slope[:count], slopes, terms.SLOPES)
 
     def _named_noise(self, count: int, *name: str | int) -> Floats:
         return stream(self.seed, *name).standard_normal((count, len(Part)))
@@ -121,11 +118,3 @@ class Rates:
             self._inverse_factors[p == Part.compute] @ self.surface[:, p, :, None] for p in Part
         ]
         return np.stack(by_part, axis=1)[..., 0]
-
-
-def _by_part(coefficients: Floats, design: Floats, listed: tuple[terms.Term, ...]) -> Floats:
-    """Each part's sum over its own terms, as draw × part × row."""
-    owned = terms.of_part(listed)[:, None, :] * design
-    return (coefficients @ owned.reshape(-1, len(listed)).T).reshape(
-        len(coefficients), len(Part), -1
-    )

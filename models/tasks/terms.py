@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
 
 # Columns of equal length: the trace's settings, and the tiles that a task `reads` and `writes`.
-type Settings = Mapping[str, Any]
+type Settings = Mapping[str, Any] | pd.DataFrame
 
 
 class Term(NamedTuple):
@@ -47,13 +48,14 @@ TREND = _terms(
 SLOPES = _terms(
     {
         Part.local_read: {"streamed": 0.5, "tile": 0.4},
-        Part.remote_read: {"streamed": 0.5, "tile": 0.4, "write_share": 0.2},
+        Part.remote_read: {"streamed": 0.5, "tile": 0.4},
         Part.write: {"tile": 0.4, "write_share": 0.2},
         Part.lone_write: {"tile": 0.4},
         Part.compute: {"machines": 0.1, "tile": 0.3},
         Part.init: {"tiles": 0.2},
     }
 )
+ALL = tuple(sorted(TREND + SLOPES, key=lambda term: term.part))
 COMPUTE_INPUTS = ("rows", "inner", "cols", "slots")
 CLUSTER_INPUTS = ("machines", "slots", "replication")
 # The cluster GPs only mop up misfit, which a dozen clusters cannot give a length scale to.
@@ -78,7 +80,7 @@ def local_share(settings: Settings) -> Any:
 def with_volumes(settings: Settings) -> dict[str, Any]:
     """The settings of product tasks, with the tiles that each reads and writes."""
     rows, inner, cols = (settings[side] / settings["tile"] for side in ("rows", "inner", "cols"))
-    return {**settings, "reads": inner * (rows + cols), "writes": rows * cols}
+    return {**dict(settings), "reads": inner * (rows + cols), "writes": rows * cols}
 
 
 def gp_inputs(part: Part, settings: Settings) -> Floats:
@@ -101,6 +103,23 @@ def design(
 def of_part(terms: tuple[Term, ...]) -> Floats:
     """Which terms (columns) belong to which part (rows)."""
     return np.array([[term.part == part for term in terms] for part in Part], dtype=float)
+
+
+def sum_by_part(coefficients: Floats, regressors: Floats, terms: tuple[Term, ...]) -> Floats:
+    """Each part's sum over its own terms, as draw × part × row."""
+    owned = of_part(terms)[:, None, :] * regressors
+    return np.tensordot(coefficients, owned, axes=(-1, -1))
+
+
+def trend_by_part(
+    coefficients: Floats, knot: Floats, settings: Settings, centre: Settings
+) -> Floats:
+    """The trends under draws of their coefficients and of the knot, as draw × part × row."""
+    total = np.empty((len(knot), len(Part), len(settings["machines"])))
+    for value in np.unique(knot):
+        regressors = design(TREND, settings, centre, value)
+        total[knot == value] = sum_by_part(coefficients[knot == value], regressors, TREND)
+    return total
 
 
 def _features(settings: Settings, knot: Any) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Checks on a fit. Those here serve every model family."""

@@ -1,0 +1,76 @@
+"""Draws from the task model's prior, and the prior's density at posterior draws."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from forerun.data.arrays import Floats
+from forerun.data.tasks.parts import PARTS
+from forerun.inference.tasks.draws import flatten, parameters
+from forerun.inference.tasks.events import EventModel
+from forerun.models import kernels
+from forerun.models.tasks import terms
+from forerun.models.tasks.observations import Observations
+from forerun.models.tasks.priors import TaskPriors
+
+PRIOR_DRAWS = 500
+
+
+def _distributions(priors: TaskPriors) -> dict[str, Any]:
+    def log_normal(pair: Any) -> Any:
+        return stats.lognorm(pair[1], scale=pair[0])
+
+    listed = terms.ALL
+    level = [np.log(priors.rate[t.part.name]) * (t.feature == "level") for t in listed]
+    return {
+        **{
+            name: log_normal(getattr(priors, name))
+            for name in ("shape", "contention", "scatter", "r")
+        },
+        **{name: stats.beta(*getattr(priors, name)) for name in ("misfit_share", "miss")},
+        "amplitude": log_normal(priors.amplitudes()),
+        "coefficient": stats.norm(level, priors.sds(listed)),
+    }
+
+
+def log_prior(priors: TaskPriors, posterior: xr.Dataset) -> xr.Dataset:
+    return xr.Dataset(
+        {
+            name: posterior[name].copy(data=prior.logpdf(posterior[name]).astype(np.float32))
+            for name, prior in _distributions(priors).items()
+        }
+    )
+
+
+def draw_prior(observed: Observations, like: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
+    """One chain of draws, with the dimensions of the posterior `like`."""
+    prior = xr.Dataset(
+        {
+            name: (
+                like[name].dims,
+                dist.rvs((1, PRIOR_DRAWS, *like[name].shape[2:]), random_state=rng),
+            )
+            for name, dist in _distributions(observed.priors).items()
+        },
+        coords={**like.coords, "chain": [0], "draw": np.arange(PRIOR_DRAWS)},
+    )
+    return prior.assign(
+        run_sd=prior["scatter"] * (1 - prior["misfit_share"]) ** 0.5,
+        setting_sd=prior["scatter"] * prior["misfit_share"] ** 0.5,
+        length_scale=(2 * prior["r"]) ** -0.5,
+        knot=(("chain", "draw"), rng.choice(observed.knots.astype(int), (1, PRIOR_DRAWS))),
+    )
+
+
+def prior_events(
+    prior: xr.Dataset, runs: Any, centre: terms.Settings, rng: np.random.Generator
+) -> EventModel:
+    """The events' model under the prior. Each run is right by itself; runs share only the trend."""
+    p = parameters(prior)
+    settings = terms.with_volumes({name: runs[name].to_numpy() for name in runs})
+    trend = flatten(prior["coefficient"].sel(term=[term.name for term in terms.TREND]))
+    mean = terms.trend_by_part(trend, flatten(prior["knot"]), settings, centre)
+    sd: Floats = np.sqrt(p.amplitude**2 * (1 + kernels.JITTER) + p.setting_sd**2 + p.run_sd**2)
+    return EventModel(p, rng.normal(mean, sd.reshape(-1, len(PARTS), 1)), runs, centre)

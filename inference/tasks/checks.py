@@ -156,10 +156,11 @@ def _held_out(fitted: Fitted) -> Check:
     if len(fitted.rates.runs) < 3:
         return HELD_OUT.not_applicable("There are too few runs to leave one out.")
     error, sd = compute_errors(fitted)
+    held = np.mean(np.abs(error) < 1.645 * sd)
     typical = float(np.expm1(np.abs(error).mean()))
     found = (
         f"Leaving out one run at a time, its compute speed is forecast {typical:.0%} off "
-        f"on average, and inside the 90% interval for {np.mean(np.abs(error) < 1.645 * sd):.0%} of runs"
+        f"on average, and inside the 90% interval for {held:.0%} of runs"
     )
     return HELD_OUT.judge(
         typical, f"{found}.", f"{found}: block shape does not explain compute speed well."

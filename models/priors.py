@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from forerun.data.errors import InputError
 from forerun.data.settings import check_names
+from forerun.data.tables.names import column_key
 
 
 class LogNormal(NamedTuple):
@@ -30,7 +31,7 @@ def as_priors[P](kind: type[P], given: P | Mapping[str, Any] | None) -> P:
     if not isinstance(given, Mapping):
         raise InputError(f"priors: found {given!r}, expected a {kind.__name__} or a dict.")
     check_names(given, [field.name for field in fields(kind)])  # type: ignore[arg-type]
-    return kind(**given)
+    return kind(**{column_key(name): value for name, value in given.items()})
 
 
 def check_fields(priors: Any) -> None:

@@ -13,9 +13,12 @@ type Location = str | os.PathLike[str]
 def check_writable(path: Location, *, inputs: Iterable[Location] = ()) -> None:
     """Refuse, before any long work, a path that cannot be written or that is an input."""
     target = Path(path)
-    folder = next(parent for parent in target.absolute().parents if parent.exists())
-    if target.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
+    try:
+        if target.is_dir():
+            raise InputError(f"{path} is a folder. Name a file to write.")
+        folder = next(parent for parent in target.absolute().parents if parent.exists())
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from error
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(
             f"{path} cannot be written: {folder} is not a folder that you can write in."

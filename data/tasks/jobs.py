@@ -9,6 +9,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tables import Table
+from forerun.data.tasks.trace import read_setting
 
 SIDES = ("m", "l", "n")
 SPLITS = ("fm", "fl", "fn")
@@ -101,11 +102,9 @@ def read_jobs(table: Table, defaults: Mapping[str, Floats]) -> pd.DataFrame:
     `defaults` gives `replication` and `tile` for each row, to use where the table does not.
     """
     table.require(*REQUIRED)
-    columns = {name: table.numbers(name, minimum=1, whole=True) for name in REQUIRED}
+    columns = {name: read_setting(table, name) for name in REQUIRED}
     for name, default in defaults.items():
-        given = (
-            table.numbers(name, minimum=1, whole=True, blank=True) if table.find(name) else default
-        )
+        given = read_setting(table, name, blank=True) if table.find(name) else default
         columns[name] = np.where(np.isnan(given), default, given)
     for side, split in zip(SIDES, SPLITS, strict=True):
         for row in np.flatnonzero(columns[split] > columns[side])[:1]:

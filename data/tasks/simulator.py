@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats
+from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
 from forerun.data.tasks.jobs import Job, Stage, read_jobs
 from forerun.data.tasks.parts import PARTS, Part
@@ -61,6 +62,11 @@ class SimulatedCluster:
     surface_seed: int = 0
     run_sd: float = 0.02
     miss: float = 0.002
+
+    def __post_init__(self) -> None:
+        for name in ("rate", "shape", "contention"):
+            for part in getattr(self, name).keys() - set(PARTS):
+                raise InputError(f"{name}: found {part!r}, expected one of {', '.join(PARTS)}.")
 
     def design(self, runs: int = 28) -> pd.DataFrame:
         """Settings for this many benchmark runs, spread over 1–8 machines and 1–2 slots."""
@@ -166,7 +172,7 @@ class SimulatedCluster:
     def _run(
         self, job: Job, stage: Stage, noise: Floats, rng: np.random.Generator
     ) -> list[dict[str, Any]]:
-        """Each free slot takes the next task, and an event's speed is set by the load as it begins."""
+        """Each free slot takes the next task, and the load as an event begins sets its speed."""
         log_rates = [
             noise + self._log_rates(
                 {name: getattr(job, name) for name in (*CLUSTER, "tile")}

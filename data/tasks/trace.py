@@ -18,6 +18,7 @@ REQUIRED = ("run", "task", *SETTINGS, "phase", "bytes", "seconds")
 ELEMENT_BYTES = 8
 MAX_RUNS = 2_000
 MAX_REPLICATION = 1_000
+MAX_SETTING = 1_000_000_000
 
 type Sources = Source | Sequence[Source]
 
@@ -62,6 +63,13 @@ def read_trace(sources: Sources) -> Trace:
     return trace
 
 
+def read_setting(table: Table, column: str, *, blank: bool = False) -> Floats:
+    """A column of counts or sizes, small enough that the product of two fits in an integer."""
+    values = table.numbers(column, minimum=1, whole=True, blank=blank)
+    _refuse(table, values > MAX_SETTING, column, f"at most {MAX_SETTING:,}")
+    return values
+
+
 def _read_events(table: Table) -> pd.DataFrame:
     table.require(*REQUIRED)
     phase = _read_phases(table)
@@ -73,7 +81,7 @@ def _read_events(table: Table) -> pd.DataFrame:
             "run": table.text("run"),
             "task": table.text("task"),
             "machine_type": table.text("machine_type") if _filled(table, "machine_type") else "",
-            **{name: table.numbers(name, minimum=1, whole=True) for name in SETTINGS},
+            **{name: read_setting(table, name) for name in SETTINGS},
             "phase": phase,
             "bytes": np.where(moves_data, _read_bytes(table, moves_data), np.nan),
             "seconds": table.numbers("seconds", minimum=0),

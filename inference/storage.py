@@ -31,6 +31,7 @@ def save(record: Record, path: Location) -> None:
         "verdict": Diagnosis(record.checks).verdict,
         "checks": [asdict(check) for check in record.checks],
         "versions": record.versions,
+        "variables": _variables(tree),
     }
     tree.attrs = {ATTRIBUTE: json.dumps(about)}
     encoding = {
@@ -38,6 +39,10 @@ def save(record: Record, path: Location) -> None:
         for node in tree.subtree
     }
     write_atomically(path, tree.to_netcdf(engine="h5netcdf", encoding=encoding))
+
+
+def _variables(tree: xr.DataTree) -> list[str]:
+    return [f"{node.path}/{name}" for node in tree.subtree for name in node.variables]
 
 
 def _encoding(array: xr.DataArray) -> dict[str, Any]:
@@ -63,10 +68,12 @@ def load(path: Location) -> Record:
                 f"{path} has format version {about['format_version']}, and this forerun reads up "
                 f"to version {FORMAT_VERSION}. Upgrade forerun to open it."
             )
+        if lost := set(about.get("variables", ())) - set(_variables(tree)):
+            raise KeyError(min(lost))
         names = about["models"]
         subtrees = (
             [tree]
-            if len(names) == 1
+            if len(names) <= 1
             else [tree.children[f"model_{i}"].copy() for i in range(len(names))]
         )
         return Record(
@@ -86,7 +93,9 @@ def load(path: Location) -> Record:
 
 
 def damaged(path: Location, cause: Exception) -> InputError:
-    detail = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause).splitlines()[0]
+    detail = str(cause).partition("\n")[0] or type(cause).__name__
+    if isinstance(cause, KeyError):
+        detail += " is missing"
     return InputError(f"{path} is a damaged fit file ({detail}). Restore it, or fit again.")
 
 

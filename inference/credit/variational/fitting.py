@@ -1,0 +1,129 @@
+"""Choosing the kernel settings with the highest bound plus log prior, and drawing from q."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import approx_fprime, minimize
+from scipy.special import expit
+from threadpoolctl import threadpool_limits
+
+from forerun.data.arrays import Floats, Ints
+from forerun.inference.credit.latent import Latent
+from forerun.inference.credit.variational.approximation import (
+    Approximation,
+    Problem,
+    approximate,
+    design_slope,
+    expected_log_prior,
+    second_moments,
+)
+from forerun.models.credit.basis import LOG_LENGTH_RANGE, Basis
+from forerun.models.credit.priors import CreditPriors, mixing
+
+# In nats. Settings whose scores differ by less than this predict alike.
+SEARCH_TOLERANCE = 0.01
+MOST_EVALUATIONS = 25
+# The search's unit on each unconstrained scale: about the posterior's width at 1,000 rows.
+TYPICAL_WIDTHS = (0.5, 0.2, 0.4, 0.7)
+FURTHEST = 25  # units from the prior's mode
+
+
+class Settings(NamedTuple):
+    log_length_scale: float
+    amplitude: float
+    second_scale: float
+    correlation: float
+
+    @property
+    def mixing(self) -> Floats:
+        return mixing(self.amplitude, self.second_scale, self.correlation)
+
+
+def fit_variational(
+    basis: Basis, band: Ints, priors: CreditPriors, rng: np.random.Generator, draws: int
+) -> tuple[Latent, Floats]:
+    """Draws from q at the chosen kernel settings, and the history of the bound there."""
+    with threadpool_limits(1):  # on matrices this small, threads cost more than they save
+        settings = choose_settings(basis, band, priors)
+        q, history = approximate(pose(basis, band, priors, settings))
+        return _draw(q, settings, rng, draws), history
+
+
+def pose(basis: Basis, band: Ints, priors: CreditPriors, settings: Settings) -> Problem:
+    """The GP as a linear model, whose first column is the intercept's."""
+    design = np.column_stack([np.ones(len(band)), basis.at(settings.log_length_scale)])
+    unmixing = np.linalg.inv(settings.mixing)
+    precision = np.tile(unmixing.T @ unmixing, (design.shape[1], 1, 1))
+    precision[0] = np.eye(2) / priors.intercept_sd**2
+    return Problem(design, precision, band)
+
+
+def choose_settings(basis: Basis, band: Ints, priors: CreditPriors) -> Settings:
+    """By L-BFGS from the prior's mode, with each q started from the one before."""
+    latest: Approximation | None = None
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        nonlocal latest
+        settings = _settings(point, priors)
+        problem = pose(basis, band, priors, settings)
+        latest, _ = approximate(problem, latest, SEARCH_TOLERANCE / 10)
+        slope = design_slope(problem, latest)
+        moments = second_moments(latest.mean, latest.covariance)
+
+        # At the best q, the bound's slope in the settings is the same as with q held still.
+        def tangent(nearby: Floats) -> float:
+            moved = _settings(nearby, priors)
+            design, precision, _ = pose(basis, band, priors, moved)
+            fit = float(np.vdot(slope, design)) + expected_log_prior(precision, moments)
+            return fit + priors.log_density(*moved)
+
+        return -latest.bound - priors.log_density(*settings), -approx_fprime(point, tangent, 1e-6)
+
+    found = minimize(
+        loss,
+        np.zeros(len(Settings._fields)),
+        jac=True,
+        method="L-BFGS-B",
+        # The loss is about one nat for each person, and `ftol` is relative to it.
+        options={"ftol": SEARCH_TOLERANCE / len(band), "gtol": 0.1, "maxfun": MOST_EVALUATIONS},
+    )
+    return _settings(found.x, priors)
+
+
+def _settings(point: Floats, priors: CreditPriors) -> Settings:
+    """The settings at a point of the search, whose origin is the prior's mode."""
+    modes, widths = np.transpose(
+        [
+            _logit_of_beta(*priors.length_scale),
+            (np.log(priors.amplitude[0]), priors.amplitude[1]),
+            (np.log(priors.second_scale[0]), priors.second_scale[1]),
+            _logit_of_beta(*priors.correlation),
+        ]
+    )
+    steps = point.clip(-FURTHEST, FURTHEST) * np.minimum(widths, TYPICAL_WIDTHS)
+    length, amplitude, second_scale, correlation = modes + steps
+    low, high = LOG_LENGTH_RANGE
+    return Settings(
+        low + (high - low) * expit(length),
+        np.exp(amplitude),
+        np.exp(second_scale),
+        2 * expit(correlation) - 1,
+    )
+
+
+def _logit_of_beta(alpha: float, beta: float) -> tuple[float, float]:
+    """Its mode and width."""
+    return np.log(alpha / beta), np.sqrt(1 / alpha + 1 / beta)
+
+
+def _draw(q: Approximation, settings: Settings, rng: np.random.Generator, draws: int) -> Latent:
+    size = q.mean.size
+    flat = rng.multivariate_normal(
+        q.mean.ravel(), q.covariance.reshape(size, size), draws, method="cholesky"
+    )
+    coefficients = flat.reshape(draws, 2, -1).mT
+    return Latent(
+        **{name: np.full(draws, value) for name, value in settings._asdict().items()},
+        intercept=coefficients[:, 0],
+        weights=coefficients[:, 1:] @ np.linalg.inv(settings.mixing).T,
+    )

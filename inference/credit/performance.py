@@ -1,0 +1,65 @@
+"""How well probabilities matched what happened. The low band is always the positive class."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from forerun.data.arrays import Bools, Floats, Ints
+
+Z_95 = 1.96
+PEOPLE_IN_BIN = 40
+MOST_BINS = 8
+
+
+class Rate(NamedTuple):
+    """A share with Wilson's 95% interval. All three are NaN for a share of nobody."""
+
+    share: float
+    lower: float
+    upper: float
+
+
+class Reliability(NamedTuple):
+    """For each bin of forecasts: their mean, and a row with the `Rate` at which it happened."""
+
+    forecast: Floats
+    observed: Floats
+
+
+def rate(happened: Bools) -> Rate:
+    if not (count := len(happened)):
+        return Rate(math.nan, math.nan, math.nan)
+    share, pull = float(happened.mean()), Z_95**2 / count
+    centre = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Rate(share, min(centre - reach, share), max(centre + reach, share))
+
+
+def roc(p_low: Floats, low: Bools) -> tuple[Floats, Floats]:
+    """False and true positive rates as the threshold falls. They are NaN without both classes."""
+    if low.all() or not low.any():
+        return np.full(2, np.nan), np.full(2, np.nan)
+    _, place = np.unique(-p_low, return_inverse=True)
+    false, true = (np.cumsum([0, *np.bincount(place, weights=own)]) for own in (~low, low))
+    return false / false[-1], true / true[-1]
+
+
+def auc(p_low: Floats, low: Bools) -> float:
+    false, true = roc(p_low, low)
+    return float(np.trapezoid(true, false))
+
+
+def log_loss(probabilities: Floats, band: Ints) -> float:
+    return float(-np.log(probabilities[np.arange(len(band)), band].clip(1e-15)).mean())
+
+
+def reliability(forecast: Floats, happened: Bools, most_bins: int = MOST_BINS) -> Reliability:
+    """In bins of about equally many people. Equal forecasts share a bin."""
+    count = min(most_bins, max(1, len(forecast) // PEOPLE_IN_BIN))
+    place = np.searchsorted(np.quantile(forecast, np.arange(1, count) / count), forecast)
+    bins = [place == index for index in np.unique(place)]
+    return Reliability(
+        np.array([forecast[own].mean() for own in bins]),
+        np.array([rate(happened[own]) for own in bins]),
+    )

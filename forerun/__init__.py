@@ -4,28 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from forerun.data.credit.simulator import simulate_cohort as simulate_cohort
     from forerun.data.errors import ForerunWarning as ForerunWarning
     from forerun.data.errors import InputError as InputError
     from forerun.data.tasks.simulator import SimulatedCluster as SimulatedCluster
+    from forerun.families.credit import credit_model as credit_model
+    from forerun.families.credit import fit_credit as fit_credit
     from forerun.families.tasks import fit_tasks as fit_tasks
     from forerun.families.tasks import task_model as task_model
     from forerun.fit import Fit as Fit
     from forerun.fit import from_draws as from_draws
     from forerun.fit import load as load
     from forerun.inspection import inspect as inspect
+    from forerun.models.credit.priors import CreditPriors as CreditPriors
     from forerun.models.tasks.priors import TaskPriors as TaskPriors
+    from forerun.reporting import report as report
 
 # Each public name and its module, which is imported when the name is first used.
 _HOMES = {
+    "CreditPriors": "models.credit.priors",
     "Fit": "fit",
     "ForerunWarning": "data.errors",
     "InputError": "data.errors",
     "SimulatedCluster": "data.tasks.simulator",
     "TaskPriors": "models.tasks.priors",
+    "credit_model": "families.credit",
+    "fit_credit": "families.credit",
     "fit_tasks": "families.tasks",
     "from_draws": "fit",
     "inspect": "inspection",
     "load": "fit",
+    "report": "reporting",
+    "simulate_cohort": "data.credit.simulator",
     "task_model": "families.tasks",
 }
 __all__ = list(_HOMES)

@@ -16,12 +16,13 @@ from forerun.diagnosis import repeat_failure, run_checks, warn_of_problems
 from forerun.families import family
 from forerun.inference import storage
 from forerun.inference.checks.check import Diagnosis
-from forerun.inference.forecast import Forecaster, forecast, forecast_draws
+from forerun.inference.predictor import Predictor
 from forerun.inference.record import Record
 from forerun.inference.seeds import choose_seed
 
 if TYPE_CHECKING:
     import pymc as pm
+    from matplotlib.figure import Figure
 
 # A table, or a value or list of values for each setting, which stands for every combination.
 type Settings = Source | Mapping[str, Any]
@@ -69,16 +70,19 @@ class Fit:
 
         The interval is equal-tailed. `seed` defaults to the fit's own. A task fit takes the
         option `sum_stage=False`, which leaves out the adding up of partial products.
+
+        A credit fit gives `p_low`, `p_medium`, `p_high`, an interval for `p_low`, and a `label`:
+        the likeliest band or, with `labels="population"`, low for the training data's share.
         """
-        forecaster = self._forecaster(seed, options)
-        return forecast(forecaster, _as_table(table, forecaster), level)
+        predictor = self._predictor(seed, options)
+        return predictor.predict(_as_table(table, predictor), level)
 
     def predict_draws(
         self, table: Settings, *, seed: int | None = None, **options: Any
     ) -> xr.DataArray:
         """The draws behind `predict`, with dimensions `row` and `sample`."""
-        forecaster = self._forecaster(seed, options)
-        return forecast_draws(forecaster, _as_table(table, forecaster))
+        predictor = self._predictor(seed, options)
+        return predictor.draws(_as_table(table, predictor))
 
     def summary(self) -> pd.DataFrame:
         """Each variable's worst R-hat and effective draws, and the number of divergences."""
@@ -90,18 +94,34 @@ class Fit:
         """Run every check."""
         return Diagnosis(run_checks(self._record, thorough=True))
 
+    def report(self, path: Location, against: Source | None = None, **options: Any) -> None:
+        """Write one HTML page with the verdict, the findings and the figures behind them.
+
+        `against` is a table of measured jobs, whose seconds are in the column `time="seconds"`.
+        The other options are `seed` and those of `predict`, such as `sum_stage=False`.
+        """
+        from forerun.reporting import report
+
+        report(self, path, against, **options)
+
+    def figures(self, against: Source | None = None, **options: Any) -> dict[str, "Figure"]:
+        """The report's matplotlib figures, by name. It takes the options of `report`."""
+        from forerun.reporting import page
+
+        return page({"fit": self}, against, **options).figures()
+
     def save(self, path: Location) -> None:
         """Write one netCDF file. A failure leaves any file already there as it was."""
         storage.save(self._record, path)
 
-    def _forecaster(self, seed: int | None, options: Mapping[str, Any]) -> Forecaster:
+    def _predictor(self, seed: int | None, options: Mapping[str, Any]) -> Predictor:
         kind = family(self.family)
         for name in options.keys() - set(kind.options):
             raise InputError(f"The option {name!r} does not apply to a {self.family} fit.")
         repeat_failure(self._record)
         seed = self.seed if seed is None else choose_seed(seed)
         try:
-            return kind.forecaster(self._record, seed, **options)
+            return kind.predictor(self._record, seed, **options)
         except KeyError as error:
             raise storage.damaged("The file of this fit", error) from error
 
@@ -143,9 +163,9 @@ def finish(record: Record) -> Fit:
     return Fit(record)
 
 
-def _as_table(table: Settings, forecaster: Forecaster) -> Table:
+def _as_table(table: Settings, predictor: Predictor) -> Table:
     if isinstance(table, Mapping):
-        check_names(table, forecaster.names)
+        check_names(table, predictor.names)
         listed = {name: [v] if np.isscalar(v) else list(v) for name, v in table.items()}
         return read_table(settings_grid(listed), name="the settings")
-    return read_table(table, expect=forecaster.names)
+    return read_table(table, expect=predictor.names)

@@ -63,17 +63,19 @@ def convergence(posterior: xr.Dataset) -> pd.DataFrame:
 
 
 def summary(record: Record) -> pd.DataFrame:
-    """Each variable's worst R-hat and effective draws, beside its model's divergences."""
+    """Each variable's worst R-hat and effective draws, and the divergences. Empty without chains."""
     tables = {}
     for name, trace in record.traces.items():
+        if "sample_stats" not in trace.children:
+            continue
         worst = {"r_hat": "max", "ess_bulk": "min", "ess_tail": "min"}
         table = (
             convergence(trace["posterior"].to_dataset()).groupby("variable", sort=False).agg(worst)
         )
-        stats = trace.children.get("sample_stats")
-        diverging = (
-            int(stats["diverging"].sum()) if stats is not None and "diverging" in stats else np.nan
-        )
+        stats = trace["sample_stats"]
+        diverging = int(stats["diverging"].sum()) if "diverging" in stats else np.nan
         tables[name] = table.round({"ess_bulk": 0, "ess_tail": 0}).assign(divergences=diverging)
+    if not tables:
+        return pd.DataFrame(columns=["variable", "r_hat", "ess_bulk", "ess_tail", "divergences"])
     joined = pd.concat(tables, names=["machine_type"]).reset_index()
     return joined.drop(columns="machine_type") if len(tables) == 1 else joined

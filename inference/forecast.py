@@ -1,5 +1,6 @@
 """Time forecasts from any model family that can draw them."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -7,9 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import warn
 from forerun.data.tables import Table
 from forerun.inference.parallel import batches
+from forerun.inference.predictor import beside, by_row, check_level
 
 BATCH_ROWS = 1_000
 
@@ -38,6 +40,24 @@ class Forecaster(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class TimePredictor:
+    """The `Predictor` of every family that forecasts time."""
+
+    forecaster: Forecaster
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.forecaster.names
+
+    def predict(self, table: Table, level: float) -> pd.DataFrame:
+        return forecast(self.forecaster, table, level)
+
+    def draws(self, table: Table) -> xr.DataArray:
+        settings = _checked_settings(self.forecaster, table)
+        return by_row(table, self.forecaster.draws(settings, self.forecaster.size), "seconds")
+
+
 def forecast(forecaster: Forecaster, table: Table, level: float) -> pd.DataFrame:
     check_level(level)
     settings = _checked_settings(forecaster, table)
@@ -48,38 +68,12 @@ def forecast(forecaster: Forecaster, table: Table, level: float) -> pd.DataFrame
     return beside(table.frame, pd.concat(summaries))
 
 
-def forecast_draws(forecaster: Forecaster, table: Table) -> xr.DataArray:
-    draws = forecaster.draws(_checked_settings(forecaster, table), forecaster.size)
-    rows = table.frame.index.to_flat_index()
-    return xr.DataArray(
-        draws, dims=("row", "sample"), coords={"row": ("row", rows)}, name="seconds"
-    )
-
-
 def summarise(draws: Floats, level: float) -> pd.DataFrame:
     tail = (1 - level) / 2
     median, lower, upper = np.nanquantile(draws, [0.5, tail, 1 - tail], axis=1)
     return pd.DataFrame(
         {"mean": np.nanmean(draws, axis=1), "median": median, "lower": lower, "upper": upper}
     )
-
-
-def beside(frame: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
-    """The user's columns and then the results. A column in a result's way is renamed, not lost."""
-    for name in frame.columns.intersection(results.columns):
-        moved = f"input_{name}"
-        while moved in frame.columns:
-            moved = f"input_{moved}"
-        warn(f"The input's column {name!r} is returned as {moved!r}.")
-        frame = frame.rename(columns={name: moved})
-    return frame.assign(**{str(name): results[name].to_numpy() for name in results})
-
-
-def check_level(level: float, name: str = "level") -> None:
-    if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
-        raise InputError(
-            f"{name}: found {level!r}, expected a number between 0 and 1, such as 0.9."
-        )
 
 
 def _checked_settings(forecaster: Forecaster, table: Table) -> pd.DataFrame:

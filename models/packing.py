@@ -14,15 +14,19 @@ from forerun.data.arrays import Floats, Ints
 
 
 def pack(arrays: Sequence[Any]) -> tuple[Floats, Ints]:
-    """The floats and the integers. The integers begin with each array's start and three sizes."""
+    """The floats and the integers. The integers begin with each array's start and three sizes.
+
+    Single-precision arrays travel among the integers, bit for bit.
+    """
     kinds: dict[bool, list[Any]] = {False: [], True: []}
-    layout, ends = [], {False: 0, True: 4 * len(arrays)}
-    for array in arrays:
+    layout, ends = [], {False: 1, True: 4 * len(arrays)}
+    for given in arrays:
+        array = given.view(np.int32) if given.dtype == np.float32 else given
         whole = array.dtype.kind == "i"
         layout += [ends[whole], *[1] * (3 - array.ndim), *array.shape]
         ends[whole] += array.size
         kinds[whole].append(array.ravel())
-    floats = np.concatenate(kinds[False], dtype=float)
+    floats = np.concatenate([[0.0], *kinds[False]], dtype=float)
     ints = np.concatenate([layout, *kinds[True]], dtype=np.int32)  # as `pm.Data` would make them
     floats.flags.writeable = ints.flags.writeable = False
     return floats, ints  # type: ignore[return-value]

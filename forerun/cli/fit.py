@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 import forerun
 from forerun.cli import options
-from forerun.cli.output import Format, show_table, tell
+from forerun.cli.output import Format, show_table, show_text, tell
 from forerun.data.files import check_writable
 from forerun.inference.sampling import CHAINS, DRAWS, TUNE
 
@@ -33,7 +33,48 @@ def tasks(
     save_and_summarise(fit, output, form)
 
 
+@app.command()
+def credit(
+    table: Annotated[Path, Argument(metavar="TABLE", help="One row for each person.")],
+    output: options.FitOutput,
+    band: options.Band = None,
+    score: options.Score = None,
+    cuts: options.Cuts = None,
+    ignore: options.Ignore = None,
+    group: options.Group = None,
+    method: Annotated[
+        str, Option(metavar="nuts|variational", help="Sample, or approximate quickly.")
+    ] = "nuts",
+    seed: options.Seed = None,
+    draws: options.Draws = DRAWS,
+    tune: options.Tune = TUNE,
+    chains: options.Chains = CHAINS,
+    form: options.Form = Format.table,
+) -> None:
+    """Fit credit bands to questionnaire answers."""
+    check_writable(output, inputs=[table])
+    fit = forerun.fit_credit(
+        table,
+        band=band,
+        score=score,
+        cuts=None if cuts is None else cuts.split(","),  # type: ignore[arg-type]
+        ignore=options.names(ignore),
+        group=group,
+        method=method,
+        seed=seed,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+    )
+    save_and_summarise(fit, output, form)
+    tell("The file holds every answer that it was trained on. Share it as you would the table.")
+
+
 def save_and_summarise(fit: "Fit", output: Path, form: Format) -> None:
     fit.save(output)
-    show_table(fit.summary(), form, rounded=["r_hat"])
+    summary = fit.summary()
+    if summary.empty and form is Format.table:
+        show_text("This method runs no chains, so there is no R-hat to show.")
+    else:
+        show_table(summary, form, rounded=["r_hat"])
     tell(f"Saved {output} (seed {fit.seed}). Quick checks: {fit.verdict}.")

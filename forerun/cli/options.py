@@ -23,13 +23,35 @@ Level = Annotated[float, Option(help="The share of runs that the interval should
 Draws = Annotated[int, Option(help="Draws to keep from each chain.")]
 Tune = Annotated[int, Option(help="Tuning steps for each chain.")]
 Chains = Annotated[int, Option(help="Chains to run.")]
+Band = Annotated[
+    str | None, Option(metavar="COLUMN", help="The band: 0, 1, 2 or low, medium, high.")
+]
+Score = Annotated[
+    str | None, Option(metavar="COLUMN", help="The credit score, to be cut into bands.")
+]
+Cuts = Annotated[
+    str | None, Option(metavar="A,B", help="The highest low score and the highest medium one.")
+]
+Ignore = Annotated[
+    list[str] | None, Option(metavar="COLUMNS", help="Columns that are not answers.")
+]
+Group = Annotated[
+    str | None, Option(metavar="COLUMN", help="Report error rates for each of its values.")
+]
 NoSum = Annotated[
     bool, Option("--no-sum", help="Task fits: leave out the stage that adds up partial products.")
 ]
 
 
-def family_options(no_sum: bool) -> dict[str, Any]:
-    return {"sum_stage": False} if no_sum else {}
+def family_options(no_sum: bool, **others: Any) -> dict[str, Any]:
+    """The options that were given, since each applies only to some model families."""
+    given = {"sum_stage": False if no_sum else None, **others}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def names(given: list[str] | None) -> list[str]:
+    """From a flag that may be repeated, or hold several names with commas between."""
+    return [name for word in given or [] for name in word.split(",") if name.strip()]
 
 
 def settings_or_table(words: list[str] | None, table: Path | None, flag: str) -> Any:

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
 
     from forerun.data.tables import Source
     from forerun.inference.checks.check import Check
-    from forerun.inference.forecast import Forecaster
+    from forerun.inference.predictor import Predictor
+    from forerun.reports.page import Contents
 
-NAMES = ("tasks",)
+NAMES = ("tasks", "credit")
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,9 @@ class Family:
     """What the shared commands need of a model family."""
 
     inspect: Callable[["Source"], dict[str, Any]]
-    forecaster: Callable[..., "Forecaster"]  # from a record, a seed and `options`
-    checks: Callable[
-        ["xr.DataTree", int, bool], list["Check"]
-    ]  # from a trace, a seed and `thorough`
+    predictor: Callable[..., "Predictor"]  # from a record, a seed and `options`
+    checks: Callable[["xr.DataTree", int, bool], list["Check"]]  # a trace, a seed, `thorough`
+    report: Callable[["xr.DataTree", int], "Contents"]  # from a trace and a seed
     options: tuple[str, ...] = ()
 
 

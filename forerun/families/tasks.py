@@ -11,6 +11,7 @@ from forerun.data.tasks.parts import split_into_parts
 from forerun.data.tasks.trace import Sources, read_trace
 from forerun.families import Family
 from forerun.fit import Fit, attach_finisher, finish
+from forerun.inference.forecast import TimePredictor
 from forerun.inference.sampling import CHAINS, DRAWS, TUNE, Sampler, sample
 from forerun.inference.seeds import choose_seed
 from forerun.inference.tasks.gaps import gaps
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from forerun.inference.checks.check import Check
-    from forerun.inference.forecast import Forecaster
     from forerun.inference.record import Record
+    from forerun.reports.page import Contents
 
 type Priors = TaskPriors | Mapping[str, Any] | None
 
@@ -89,10 +90,10 @@ def _inspect(source: Source) -> dict[str, Any]:
     return {**overview(trace), "notes": [*trace.notes, *gaps(split_into_parts(trace))]}
 
 
-def _forecaster(record: "Record", seed: int, **options: Any) -> "Forecaster":
+def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
     from forerun.inference.tasks.forecaster import TaskForecaster
 
-    return TaskForecaster(record, seed, **options)
+    return TimePredictor(TaskForecaster(record, seed, **options))
 
 
 def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
@@ -101,4 +102,16 @@ def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
     return task_checks(trace, seed, thorough)
 
 
-FAMILY = Family(inspect=_inspect, forecaster=_forecaster, checks=_checks, options=("sum_stage",))
+def _report(trace: "xr.DataTree", seed: int) -> "Contents":
+    from forerun.reports.tasks.contents import task_contents
+
+    return task_contents(trace, seed)
+
+
+FAMILY = Family(
+    inspect=_inspect,
+    predictor=_predictor,
+    checks=_checks,
+    report=_report,
+    options=("sum_stage",),
+)

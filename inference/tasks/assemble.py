@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forerun.data.arrays import Ints
 from forerun.data.tasks.parts import PARTS
 from forerun.data.tasks.trace import SETTINGS
 from forerun.inference.parallel import batches
@@ -14,8 +13,9 @@ from forerun.inference.sampling import sample_stats
 from forerun.inference.tasks.draw_back import Latents, draw_back
 from forerun.inference.tasks.draws import parameters, select
 from forerun.inference.tasks.events import EventModel
-from forerun.inference.tasks.prior_draws import draw_prior, log_prior, prior_events
+from forerun.inference.tasks.prior_draws import distributions, draw_prior, prior_events
 from forerun.inference.tasks.stored_events import PHASE_NAMES, phase_of, store_events
+from forerun.inference.trees import by_chain, log_priors, thin
 from forerun.models.tasks import terms
 from forerun.models.tasks.observations import Observations
 
@@ -46,14 +46,14 @@ def assemble(observed: Observations, draws: xr.DataTree, rng: np.random.Generato
     runs = observed.runs[list(SETTINGS)]
     model = EventModel(parameters(sampled), latents.run_rate, runs, observed.centre)
     posterior = _posterior(sampled, latents)
-    posterior["task_spread"] = _by_chain(sampled, _task_spread(observed, model, rng))
+    posterior["task_spread"] = by_chain(sampled, _task_spread(observed, model, rng))
     prior = draw_prior(observed, posterior, rng)
     prior_model = prior_events(prior, runs, observed.centre, rng)
     groups = {
         "posterior": posterior,
         "sample_stats": sample_stats(draws),
         "prior": prior,
-        "log_prior": log_prior(observed.priors, posterior),
+        "log_prior": log_priors(distributions(observed.priors), posterior),
         **pointwise(observed.events, sampled, model, rng, (prior, prior_model)),
         "effects": _effects(sampled, latents),
         "locality": _locality(observed, sampled, model, rng),
@@ -63,26 +63,13 @@ def assemble(observed: Observations, draws: xr.DataTree, rng: np.random.Generato
     return xr.DataTree.from_dict(groups)
 
 
-def _by_chain(like: xr.Dataset, values: Any, *dims: str) -> xr.DataArray:
-    shaped = values.reshape(like.sizes["chain"], -1, *values.shape[1:])
-    coords = {"chain": like["chain"], "draw": like["draw"]}
-    return xr.DataArray(shaped, coords, ("chain", "draw", *dims))
-
-
-def _thin(sampled: xr.Dataset, most: int) -> tuple[xr.Dataset, Ints]:
-    """At most this many evenly spaced draws, and their rows among the flattened draws."""
-    chains, draws = sampled.sizes["chain"], sampled.sizes["draw"]
-    kept = np.arange(0, draws, -(-draws // max(1, most // chains)))
-    return sampled.isel(draw=kept), (draws * np.arange(chains)[:, None] + kept).ravel()
-
-
 def _posterior(sampled: xr.Dataset, latents: Latents) -> xr.Dataset:
     names = [term.name for term in terms.TREND + terms.SLOPES]
     values = np.concatenate([latents.trend, parameters(sampled).slope], axis=1)
-    coefficient = _by_chain(sampled, values, "term").assign_coords(term=names)
+    coefficient = by_chain(sampled, values, "term").assign_coords(term=names)
     return sampled[list(SAMPLED)].assign(
         length_scale=(2 * sampled["r"]) ** -0.5,
-        knot=_by_chain(sampled, latents.knot.astype(np.int64)),
+        knot=by_chain(sampled, latents.knot.astype(np.int64)),
         coefficient=coefficient.sel(term=[term.name for term in terms.ALL]),
     )
 
@@ -122,12 +109,12 @@ def pointwise(
 
     return {
         "observed_data": group(xr.DataArray(np.log(some["seconds"].to_numpy()), dims="event")),
-        "log_likelihood": group(_by_chain(sampled, model.log_likelihood(some), "event")),
+        "log_likelihood": group(by_chain(sampled, model.log_likelihood(some), "event")),
         "posterior_predictive": group(
-            _by_chain(sampled, np.log(model.replicate(some, rng)), "event")
+            by_chain(sampled, np.log(model.replicate(some, rng)), "event")
         ),
         "prior_predictive": group(
-            _by_chain(prior[0], np.log(prior[1].replicate(some, rng)), "event")
+            by_chain(prior[0], np.log(prior[1].replicate(some, rng)), "event")
         ),
     }
 
@@ -135,9 +122,9 @@ def pointwise(
 def _effects(sampled: xr.Dataset, latents: Latents) -> xr.Dataset:
     dims = {"surface": "node", "setting_effect": "setting", "run_rate": "run"}
     size = sum(getattr(latents, name)[0].size for name in dims)
-    kept, rows = _thin(sampled, min(MOST_EFFECT_DRAWS, max(400, MOST_EFFECT_VALUES // size)))
+    kept, rows = thin(sampled, min(MOST_EFFECT_DRAWS, max(400, MOST_EFFECT_VALUES // size)))
     effects = {
-        name: _by_chain(kept, getattr(latents, name)[rows].astype(np.float32), "part", dim)
+        name: by_chain(kept, getattr(latents, name)[rows].astype(np.float32), "part", dim)
         for name, dim in dims.items()
     }
     return xr.Dataset(effects, {"part": list(PARTS)})
@@ -147,7 +134,7 @@ def _locality(
     observed: Observations, sampled: xr.Dataset, model: EventModel, rng: np.random.Generator
 ) -> xr.Dataset:
     reads = observed.events[observed.events["phase"] == "read"]
-    kept, rows = _thin(sampled, min(MOST_LOCALITY_DRAWS, MOST_LOCALITY_VALUES // len(reads)))
+    kept, rows = thin(sampled, min(MOST_LOCALITY_DRAWS, MOST_LOCALITY_VALUES // len(reads)))
     model = EventModel(select(model.p, rows), model.run_rate[rows], model.runs, model.centre)
     p_local = reads["local"].to_numpy(np.float32, copy=True)
     local = np.tile(p_local == 1, (len(rows), 1)).astype(np.int8)
@@ -156,7 +143,7 @@ def _locality(
         chance = model.p_local(reads.iloc[unknown[batch]])
         local[:, unknown[batch]] = rng.random(chance.shape) < chance
         p_local[unknown[batch]] = chance.mean(axis=0)
-    return xr.Dataset({"local": _by_chain(kept, local, "read"), "p_local": ("read", p_local)})
+    return xr.Dataset({"local": by_chain(kept, local, "read"), "p_local": ("read", p_local)})
 
 
 def _constants(observed: Observations, latents: Latents) -> xr.Dataset:

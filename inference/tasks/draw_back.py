@@ -7,7 +7,8 @@ import xarray as xr
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import PARTS, Part
-from forerun.inference.tasks.draws import flatten, parameters
+from forerun.inference.tasks.draws import parameters
+from forerun.inference.trees import flatten
 from forerun.models.packing import pack
 from forerun.models.tasks import terms
 from forerun.models.tasks.likelihood import READ_PARTS, draw_latents

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats
+from forerun.inference.trees import flatten
 from forerun.models.tasks import terms
 
 
@@ -20,11 +21,6 @@ class Draws(NamedTuple):
     r: Floats
     miss: Floats
     slope: Floats
-
-
-def flatten(array: xr.DataArray) -> Floats:
-    values = array.transpose("chain", "draw", ...).to_numpy()
-    return values.reshape(-1, *values.shape[2:]).astype(float)
 
 
 def parameters(posterior: xr.Dataset) -> Draws:

@@ -1,4 +1,4 @@
-"""Draws from the task model's prior, and the prior's density at posterior draws."""
+"""Draws from the task model's prior."""
 
 from typing import Any
 
@@ -8,17 +8,16 @@ from scipy import stats
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import PARTS
-from forerun.inference.tasks.draws import flatten, parameters
+from forerun.inference.tasks.draws import parameters
 from forerun.inference.tasks.events import EventModel
+from forerun.inference.trees import draw_priors, flatten
 from forerun.models import kernels
 from forerun.models.tasks import terms
 from forerun.models.tasks.observations import Observations
 from forerun.models.tasks.priors import TaskPriors
 
-PRIOR_DRAWS = 500
 
-
-def _distributions(priors: TaskPriors) -> dict[str, Any]:
+def distributions(priors: TaskPriors) -> dict[str, Any]:
     def log_normal(pair: Any) -> Any:
         return stats.lognorm(pair[1], scale=pair[0])
 
@@ -35,32 +34,14 @@ def _distributions(priors: TaskPriors) -> dict[str, Any]:
     }
 
 
-def log_prior(priors: TaskPriors, posterior: xr.Dataset) -> xr.Dataset:
-    return xr.Dataset(
-        {
-            name: posterior[name].copy(data=prior.logpdf(posterior[name]).astype(np.float32))
-            for name, prior in _distributions(priors).items()
-        }
-    )
-
-
 def draw_prior(observed: Observations, like: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
     """One chain of draws, with the dimensions of the posterior `like`."""
-    prior = xr.Dataset(
-        {
-            name: (
-                like[name].dims,
-                dist.rvs((1, PRIOR_DRAWS, *like[name].shape[2:]), random_state=rng),
-            )
-            for name, dist in _distributions(observed.priors).items()
-        },
-        coords={**like.coords, "chain": [0], "draw": np.arange(PRIOR_DRAWS)},
-    )
+    prior = draw_priors(distributions(observed.priors), like, rng)
     return prior.assign(
         run_sd=prior["scatter"] * (1 - prior["misfit_share"]) ** 0.5,
         setting_sd=prior["scatter"] * prior["misfit_share"] ** 0.5,
         length_scale=(2 * prior["r"]) ** -0.5,
-        knot=(("chain", "draw"), rng.choice(observed.knots.astype(int), (1, PRIOR_DRAWS))),
+        knot=(("chain", "draw"), rng.choice(observed.knots.astype(int), prior["miss"].shape)),
     )
 
 

@@ -9,8 +9,9 @@ from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import SETTINGS
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.draws import flatten, parameters, select
+from forerun.inference.tasks.draws import parameters, select
 from forerun.inference.tasks.stored_events import stored_runs
+from forerun.inference.trees import flatten
 from forerun.models import kernels
 from forerun.models.tasks import terms
 

@@ -1,0 +1,1 @@
+"""Questionnaire answers with a credit outcome."""

@@ -1,0 +1,129 @@
+"""Credit fits: from questionnaire answers to the probability of each credit band."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from forerun.data.arrays import Ints
+from forerun.data.credit.encoding import Encoder
+from forerun.data.credit.survey import Survey, describe, read_answers, read_survey
+from forerun.data.errors import InputError
+from forerun.data.tables import Source, read_table
+from forerun.families import Family
+from forerun.fit import Fit, attach_finisher, finish
+from forerun.inference.checks.check import Check
+from forerun.inference.credit.classify import check_method, draw_posterior
+from forerun.inference.credit.fitted import FittedCredit
+from forerun.inference.credit.fitting import credit_record
+from forerun.inference.sampling import CHAINS, DRAWS, TUNE, Sampler
+from forerun.inference.seeds import choose_seed
+from forerun.models.credit.basis import Basis
+from forerun.models.credit.priors import CreditPriors
+from forerun.models.priors import as_priors
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from forerun.reports.page import Contents
+
+type Priors = CreditPriors | Mapping[str, Any] | None
+
+
+def fit_credit(
+    table: Source,
+    *,
+    band: str | None = None,
+    score: str | None = None,
+    cuts: Sequence[float] | None = None,
+    ignore: Collection[str] = (),
+    group: str | None = None,
+    method: str = "nuts",
+    priors: Priors = None,
+    seed: int | None = None,
+    draws: int = DRAWS,
+    tune: int = TUNE,
+    chains: int = CHAINS,
+    progress: bool = True,
+) -> Fit:
+    """Fit the multinomial logit GP to a survey with a `band` column, or a `score` and two `cuts`.
+
+    Every other column is an answer, unless it is in `ignore`. The report shows rates for each
+    value of the column `group`. `method` is "nuts" or the quicker "variational".
+    The fit holds the answers that it was trained on.
+    """
+    check_method(method)
+    sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
+    priors = as_priors(CreditPriors, priors)
+    survey = read_survey(table, band=band, score=score, cuts=cuts, ignore=ignore, group=group)
+    bands, basis = _prepare(survey)
+    drawn = draw_posterior(basis, bands, priors, method, sampler, seed, progress=progress)
+    settings = {
+        "method": method,
+        "group": group,
+        **(asdict(sampler) if method == "nuts" else {"draws": draws}),
+    }
+    return finish(credit_record(survey, bands, basis, priors, drawn, settings, seed))
+
+
+def credit_model(
+    table: Source,
+    *,
+    band: str | None = None,
+    score: str | None = None,
+    cuts: Sequence[float] | None = None,
+    ignore: Collection[str] = (),
+    group: str | None = None,
+    priors: Priors = None,
+) -> "pm.Model":
+    """The PyMC model that `fit_credit` samples. `from_draws` turns its draws into a `Fit`."""
+    from forerun.models.credit.graph import credit_graph
+
+    chosen = as_priors(CreditPriors, priors)
+    survey = read_survey(table, band=band, score=score, cuts=cuts, ignore=ignore, group=group)
+    bands, basis = _prepare(survey)
+    return attach_finisher(
+        credit_graph(basis, bands, chosen),
+        lambda drawn, sizes, seed: credit_record(
+            survey, bands, basis, chosen, drawn, {"method": "nuts", "group": group, **sizes}, seed
+        ),
+    )
+
+
+def _prepare(survey: Survey) -> tuple[Ints, Basis]:
+    if survey.band is None:
+        raise InputError("A score needs two cuts, such as --cuts 620,800.")
+    return survey.band, Basis.build(Encoder.learn(survey.answers).encode(survey.answers))
+
+
+def _inspect(source: Source) -> dict[str, Any]:
+    table = read_table(source)
+    outcomes = [name for name in ("band", "score") if table.find(name)]
+    answers, notes = read_answers(table, without=outcomes)
+    numeric = [name for name, column in answers.items() if column.dtype.kind == "f"]
+    return {
+        "rows": len(answers),
+        "outcome_columns": outcomes,
+        "numeric_columns": numeric,
+        "category_columns": [name for name in answers if name not in numeric],
+        "missing_answers": int((answers.isna() | (answers == "")).sum().sum()),
+        "notes": [*table.notes, *notes, *describe(answers)],
+    }
+
+
+def _checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
+    from forerun.inference.credit.checks import credit_checks
+
+    return credit_checks(trace, thorough)
+
+
+def _report(*given: Any) -> "Contents":
+    from forerun.reports.credit.contents import credit_contents
+
+    return credit_contents(*given)
+
+
+FAMILY = Family(
+    inspect=_inspect, predictor=FittedCredit, checks=_checks, report=_report, options=("labels",)
+)

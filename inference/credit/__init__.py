@@ -1,0 +1,1 @@
+"""From a survey to a fit, and from a fit to band probabilities."""

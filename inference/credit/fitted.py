@@ -1,0 +1,110 @@
+"""A credit fit, opened for forecasts, checks and figures."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forerun.data.arrays import Floats, Ints
+from forerun.data.credit.encoding import Encoder
+from forerun.data.credit.survey import BANDS, Survey, is_simulated, read_either, read_outcome
+from forerun.data.errors import InputError, warn
+from forerun.data.tables import Source, Table, read_table
+from forerun.data.tables.names import counted, quoted
+from forerun.inference.credit.labels import label
+from forerun.inference.credit.latent import probability_draws
+from forerun.inference.credit.posterior import as_latent
+from forerun.inference.credit.stored import stored_answers, stored_basis
+from forerun.inference.predictor import beside, by_row, check_level
+from forerun.inference.record import Record
+
+PREDICTION_DRAWS = 1_000
+
+
+class FittedCredit:
+    """Implements `Predictor`. `held_out` has each training row's leave-one-out probabilities."""
+
+    def __init__(self, record: Record, seed: int | None = None, *, labels: str = "largest"):
+        self.record, self.labels = record, labels
+        self.seed = record.seed if seed is None else seed
+        self.trace = trace = record.traces[""]
+        survey = trace["survey"]
+        self.answers = stored_answers(trace)
+        self.band: Ints = survey["band"].to_numpy()
+        self.score: Floats | None = survey["score"].to_numpy() if "score" in survey else None
+        self.group: Any = survey["group"].to_numpy() if "group" in survey else None
+        self.held_out: Floats = survey["held_out"].to_numpy()
+        self.simulated = bool(record.settings["simulated"])
+        self.encoder = Encoder.learn(self.answers)
+        self.basis = stored_basis(trace, self.encoder.encode(self.answers))
+        self.latent = as_latent(trace["posterior"].to_dataset()).thinned(PREDICTION_DRAWS)
+        self.names = tuple(question.name for question in self.encoder.questions)
+
+    def predict(self, table: Table, level: float) -> pd.DataFrame:
+        check_level(level)
+        if self.simulated:
+            warn("This fit was made on simulated data.")
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        columns = [*(f"p_{band}" for band in BANDS), "p_low_lower", "p_low_upper"]
+        rows = np.vstack(
+            [
+                np.hstack([draws.mean(axis=1), np.quantile(draws[..., 0], tails, axis=1).T])
+                for draws in self._draws(self._read_answers(table))
+            ]
+        )
+        chosen = label(rows[:, : len(BANDS)], self.labels, float(np.mean(self.band == 0)))
+        return beside(
+            table.frame, pd.DataFrame(rows, columns=columns).assign(label=np.array(BANDS)[chosen])
+        )
+
+    def draws(self, table: Table) -> xr.DataArray:
+        draws = np.concatenate(list(self._draws(self._read_answers(table))))
+        return by_row(table, draws, "probability", "band").assign_coords(band=list(BANDS))
+
+    def score_table(self, source: Source) -> tuple[Survey, Floats]:
+        """A table that has the fit's outcome column, and the probabilities for its rows."""
+        settings = self.record.settings
+        outcome = {name: settings[name] for name in ("band", "score", "cuts")}
+        table = read_table(source, expect=self.names)
+        band, score, known = read_outcome(table, **outcome)
+        if not known.any():
+            raise InputError(
+                f"{table.name}: no row has a {quoted(outcome['band'] or outcome['score'])}."
+            )
+        answers = self._read_answers(table)[known].reset_index(drop=True)
+        survey = Survey(
+            answers, band, score, None, table.name, table.notes, is_simulated(table), outcome
+        )
+        if settings.get("group") and table.find(settings["group"]):
+            survey = replace(survey, group=table.text(settings["group"], blank=True)[known])
+        return survey, np.concatenate([draws.mean(axis=1) for draws in self._draws(answers)])
+
+    def _draws(self, answers: pd.DataFrame) -> Iterator[Floats]:
+        return probability_draws(self.basis, self.latent, self.encoder.encode(answers), self.seed)
+
+    def _read_answers(self, table: Table) -> pd.DataFrame:
+        table.require(*self.names)
+        answers: dict[str, Any] = {}
+        missing = 0
+        for question in self.encoder.questions:
+            numbers, words = read_either(table, question.name)
+            numeric = question.categories is None
+            answers[question.name] = numbers if numeric else words
+            known = (
+                np.isfinite(numbers)
+                if numeric
+                else pd.Index(words).isin(self.answers[question.name])
+            )
+            missing += int((words == "").sum())
+            for row in (strange := np.flatnonzero(~known & (words != "")))[:1]:
+                warn(
+                    f"{table.place(row)}, column {quoted(question.name)}: {quoted(words[row])} is "
+                    f"{'not a number' if numeric else 'a category that the fit has not seen'}, "
+                    f"and counts as unknown ({counted(len(strange), 'row')} in all)."
+                )
+        if missing:
+            warn(f"{table.name}: {counted(missing, 'answer')} missing. Those rows are kept.")
+        return pd.DataFrame(answers, index=pd.RangeIndex(len(table.frame)))

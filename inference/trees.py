@@ -1,0 +1,48 @@
+"""Between plain arrays with one row for each draw, and ArviZ's chains."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from forerun.data.arrays import Floats, Ints
+
+PRIOR_DRAWS = 500
+
+
+def flatten(array: xr.DataArray) -> Floats:
+    """One row for each draw, chain after chain."""
+    values = array.transpose("chain", "draw", ...).to_numpy()
+    return values.reshape(-1, *values.shape[2:]).astype(float)
+
+
+def by_chain(like: xr.Dataset, values: Any, *dims: str) -> xr.DataArray:
+    """The way back from `flatten`."""
+    shaped = values.reshape(like.sizes["chain"], -1, *values.shape[1:])
+    coords = {"chain": like["chain"], "draw": like["draw"]}
+    return xr.DataArray(shaped, coords, ("chain", "draw", *dims))
+
+
+def thin(sampled: xr.Dataset, most: int) -> tuple[xr.Dataset, Ints]:
+    """At most this many evenly spaced draws, and their rows among the flattened draws."""
+    chains, draws = sampled.sizes["chain"], sampled.sizes["draw"]
+    kept = np.arange(0, draws, -(-draws // max(1, most // chains)))
+    return sampled.isel(draw=kept), (draws * np.arange(chains)[:, None] + kept).ravel()
+
+
+def draw_priors(
+    priors: Mapping[str, Any], like: xr.Dataset, rng: np.random.Generator
+) -> xr.Dataset:
+    """One chain of draws from SciPy distributions, shaped as in the posterior `like`."""
+    blank = like[list(priors)].isel(chain=[0], draw=[0] * PRIOR_DRAWS)
+    blank = blank.assign_coords(chain=[0], draw=np.arange(PRIOR_DRAWS))
+    return blank.copy(
+        data={name: p.rvs(blank[name].shape, random_state=rng) for name, p in priors.items()}
+    )
+
+
+def log_priors(priors: Mapping[str, Any], posterior: xr.Dataset) -> xr.Dataset:
+    """The log density of SciPy distributions at the posterior's draws."""
+    densities = {name: p.logpdf(posterior[name]).astype(np.float32) for name, p in priors.items()}
+    return posterior[list(priors)].copy(data=densities)

@@ -1,0 +1,135 @@
+"""The credit GP as a linear model: a matrix B(u), with B Bᵀ the kernel at log length scale u.
+
+The kernel is exp(−d² / 2ℓ²), with distances scaled so that two people are √2 apart on average.
+It is centred and given a mean variance of 1, or else amplitude and length scale would trade
+off along a ridge. With Q its leading eigenvectors at a central u,
+
+    B(u) = K(u) Q (Qᵀ K(u) Q)^(−1/2),
+
+which is exact when Q has every eigenvector. B is worked out at Chebyshev nodes in u and
+interpolated between them, so sampling factorises nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from forerun.data.arrays import Floats
+
+CONTRAST_NAMES = ("ordinal", "middle")
+CONTRASTS = np.array([[-1, 0, 1], [1, -2, 1]]) / np.sqrt([[2], [6]])
+LOG_LENGTH_RANGE = (-1.0, 1.6)
+CENTRAL_LOG_LENGTH = 0.2
+EXACT_UP_TO = 300  # rows
+RANK = 150
+NODES = 7
+EXACT_NODES = 13
+JITTER = 1e-4
+BLOCK_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The arrays after `directions` have one entry for each node."""
+
+    x: Floats  # the training inputs, standardised
+    directions: Floats  # Q
+    log_lengths: Floats
+    whitening: Floats  # (QᵀKQ)^(−1/2)
+    offset: Floats  # the column means of KQ before centring
+    kernel_mean: Floats
+    left_out: Floats  # the mean prior variance that B misses at the training inputs
+
+    @classmethod
+    def build(cls, x: Floats, rank: int | None = None) -> "Basis":
+        rank = min(rank or (len(x) if len(x) <= EXACT_UP_TO else RANK), len(x) - 1)
+        nodes = EXACT_NODES if rank == len(x) - 1 else NODES
+        log_lengths = np.interp(np.polynomial.chebyshev.chebpts1(nodes), (-1, 1), LOG_LENGTH_RANGE)
+        directions = _leading_directions(x, rank)
+        products, means = _kernel_products(x, x, directions, log_lengths)
+        kernel_mean, offset = means.mean(axis=1), products.mean(axis=1)
+        gram = directions.T @ (products - offset[:, None]) / _variance(kernel_mean)[:, None, None]
+        values, vectors = np.linalg.eigh(gram)
+        whitening = vectors / np.sqrt(np.maximum(values, 0) + JITTER)[:, None] @ vectors.mT
+        basis = cls(x, directions, log_lengths, whitening, offset, kernel_mean, np.zeros(nodes))
+        training, left = basis._project(products, means)
+        basis = replace(basis, left_out=left.mean(axis=1))
+        vars(basis)["training"] = training  # already at hand
+        return basis
+
+    @cached_property
+    def training(self) -> Floats:
+        """B at each node, as node × row × direction."""
+        return self.new_rows(self.x)[0]
+
+    @cached_property
+    def lagrange(self) -> Floats:
+        """Turns the powers of u, rescaled to (−1, 1), into the weight of each node."""
+        return np.linalg.inv(np.vander(_unit(self.log_lengths), increasing=True))
+
+    def node_weights(self, log_length_scale: Any) -> Floats:
+        return (
+            np.power.outer(_unit(log_length_scale), np.arange(len(self.lagrange))) @ self.lagrange
+        )
+
+    def at(self, log_length_scale: float) -> Floats:
+        return np.tensordot(self.node_weights(log_length_scale), self.training, axes=1)
+
+    def new_rows(self, x: Floats) -> tuple[Floats, Floats]:
+        """B for new inputs at each node, and the prior variance that it leaves to each.
+
+        What a low rank also leaves out at the training inputs is no part of the model that was
+        fitted, so only the excess over that counts.
+        """
+        rows, left = self._project(*_kernel_products(x, self.x, self.directions, self.log_lengths))
+        return rows, np.maximum(left - self.left_out[:, None], 0)
+
+    def _project(self, products: Floats, means: Floats) -> tuple[Floats, Floats]:
+        variance = _variance(self.kernel_mean)[:, None]
+        rows = (products - self.offset[:, None]) @ self.whitening / variance[..., None]
+        own = (1 - 2 * means + self.kernel_mean[:, None]) / variance
+        return rows, own - (rows**2).sum(axis=-1)
+
+
+def _unit(log_length_scale: Any) -> Any:
+    return np.interp(log_length_scale, LOG_LENGTH_RANGE, (-1, 1))
+
+
+def _variance(kernel_mean: Floats) -> Floats:
+    return np.maximum(1 - kernel_mean, 1e-12)
+
+
+def _squared_distances(new: Floats, x: Floats) -> Iterator[tuple[slice, Floats]]:
+    """In blocks of rows, so that the whole matrix is never held."""
+    norms = (x**2).sum(axis=1)
+    for start in range(0, len(new), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        squared = (new[rows] ** 2).sum(axis=1)[:, None] + norms - 2 * new[rows] @ x.T
+        yield rows, np.maximum(squared, 0) / (norms.mean() or 1)
+
+
+def _kernel_products(
+    new: Floats, x: Floats, matrix: Floats, log_lengths: Any
+) -> tuple[Floats, Floats]:
+    """K(new, x) · matrix and the row means of K(new, x), at each length scale."""
+    products = np.empty((len(log_lengths), len(new), matrix.shape[1]))
+    means = np.empty(products.shape[:2])
+    for rows, squared in _squared_distances(new, x):
+        for i, log_length in enumerate(log_lengths):
+            kernel = np.exp(squared * (-0.5 * np.exp(-2 * log_length)))
+            products[i, rows], means[i, rows] = kernel @ matrix, kernel.mean(axis=1)
+    return products, means
+
+
+def _leading_directions(x: Floats, rank: int) -> Floats:
+    """The centred kernel's leading eigenvectors, by subspace iteration from a fixed start."""
+    image = np.random.default_rng(0).standard_normal((len(x), min(len(x) - 1, rank + 30)))
+    for _ in range(3):
+        # The constant comes first and is dropped, which keeps the rest at right angles to it.
+        span = np.linalg.qr(np.column_stack([np.ones(len(x)), image]))[0][:, 1:]
+        image = _kernel_products(x, x, span, [CENTRAL_LOG_LENGTH])[0][0]
+    leading: Floats = span @ np.linalg.eigh(span.T @ image)[1][:, : -rank - 1 : -1]
+    return leading

@@ -1,0 +1,168 @@
+"""The variational fit, against Chai's equations as written, brute force and the sampler."""
+
+import numpy as np
+import pytest
+from scipy.linalg import block_diag
+from scipy.special import log_softmax, logsumexp, softmax
+
+import forerun
+from forerun.data.credit.encoding import Encoder
+from forerun.data.credit.survey import read_survey
+from forerun.inference.credit.classify import classify
+from forerun.inference.credit.variational import fit_variational
+from forerun.inference.credit.variational.approximation import approximate
+from forerun.inference.credit.variational.bound import CORNERS, Terms, tighten
+from forerun.inference.credit.variational.fitting import Settings, choose_settings, pose
+from forerun.models.credit.basis import CONTRASTS, Basis
+from forerun.models.credit.priors import CreditPriors
+
+PRIORS = CreditPriors()
+SETTINGS = Settings(0.2, 1.3, 0.6, -0.4)
+
+
+def cohort(people, seed):
+    table = forerun.simulate_cohort(people, seed=seed)
+    survey = read_survey(table, score="score", cuts=(620, 800))
+    return Encoder.learn(survey.answers).encode(survey.answers), survey.band
+
+
+def tiny(people, seed):
+    rng = np.random.default_rng(seed)
+    return Basis.build(rng.standard_normal((people, 3))), rng.integers(3, size=people)
+
+
+def logit_covariance(basis, settings):
+    """Of the three logits, person by person, with some variance along (1, 1, 1)."""
+    root, people = basis.at(settings.log_length_scale), len(basis.x)
+    classes = CONTRASTS.T @ settings.mixing @ settings.mixing.T @ CONTRASTS
+    intercepts = PRIORS.intercept_sd**2 * CONTRASTS.T @ CONTRASTS
+    return (
+        np.kron(root @ root.T, classes)
+        + np.kron(np.ones((people, people)), intercepts)
+        + np.kron(np.eye(people), np.full((3, 3), 0.7))
+    )
+
+
+def dense_chai(K, band, steps=150):
+    """The bound, m and V from the updates on three logits, in function space and damped."""
+    people, eye = len(band), np.eye(3)
+    y, identity = eye[band], np.eye(3 * people)
+    b, W, alpha = np.full((people, 3), 1 / 3), np.zeros((people, 3, 3)), np.zeros(3 * people)
+    for _ in range(steps):
+        V, m = np.linalg.inv(np.linalg.inv(K) + block_diag(*W)), (K @ alpha).reshape(-1, 3)
+        h, g_bar = np.empty(people), np.empty((people, 3))
+        for i in range(people):
+            own, gaps = V[3 * i : 3 * i + 3, 3 * i : 3 * i + 3], b[i] - eye
+            S = W[i] + np.linalg.inv(own)
+            log_g = m[i] + np.diag(gaps @ np.linalg.solve(S, gaps.T)) / 2
+            g_bar[i] = softmax(log_g)
+            spread = np.linalg.slogdet(S @ own)[1] - np.trace(S @ own)
+            h[i] = 3 / 2 + spread / 2 + m[i] @ y[i] - logsumexp(log_g)
+
+            L = np.linalg.cholesky(own)
+            values, P = np.linalg.eigh(L.T @ gaps.T @ np.diag(g_bar[i]) @ gaps @ L)
+            turn = np.linalg.inv(L).T @ P
+            W[i] += (turn @ np.diag(np.sqrt(values + 1 / 4) + 1 / 2) @ turn.T - S) / 2
+        ratio = np.linalg.solve(K, V)
+        kl = (np.trace(ratio) + alpha @ K @ alpha - 3 * people - np.linalg.slogdet(ratio)[1]) / 2
+        b += (g_bar - b) / 2
+        alpha += np.linalg.solve(identity + block_diag(*W) @ K, (y - g_bar).ravel() - alpha) / 4
+    return h.sum() - kl, m, V
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_it_matches_the_dense_updates_on_three_logits(seed):
+    basis, band = tiny(8, seed)
+    bound, m, V = dense_chai(logit_covariance(basis, SETTINGS), band)
+    q, _ = approximate(pose(basis, band, PRIORS, SETTINGS), tolerance=1e-11)
+    blocks = np.einsum("iaib->iab", V.reshape(8, 3, 8, 3))
+    assert q.bound == pytest.approx(bound, abs=1e-6)
+    np.testing.assert_allclose(q.terms.m, m @ CONTRASTS.T, atol=1e-3)
+    np.testing.assert_allclose(q.terms.V, CONTRASTS @ blocks @ CONTRASTS.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bound_lies_a_little_below_the_log_evidence(seed):
+    basis, band = tiny(5, seed)
+    prior = np.random.default_rng(seed).multivariate_normal(
+        np.zeros(15), logit_covariance(basis, SETTINGS), 100_000
+    )
+    fits = log_softmax(prior.reshape(-1, 5, 3), axis=-1)[:, range(5), band].sum(axis=1)
+    evidence = logsumexp(fits) - np.log(len(fits))
+    q, _ = approximate(pose(basis, band, PRIORS, SETTINGS))
+    assert evidence - 1 < q.bound < evidence
+
+
+@pytest.mark.parametrize("amplitude", [0.01, 1.0, 30.0])
+@pytest.mark.parametrize("bands", ["mixed", "separable", "all alike"])
+def test_the_bound_never_falls_and_settles(amplitude, bands):
+    basis, mixed = tiny(40, 0)
+    separable = np.digitize(basis.x[:, 0], [-0.5, 0.5])
+    band = {"mixed": mixed, "separable": separable, "all alike": 0 * mixed}[bands]
+    problem = pose(basis, band, PRIORS, SETTINGS._replace(amplitude=amplitude))
+    q, history = approximate(problem)
+    assert np.diff(history).min() >= 0
+    # Where it stopped, the slope in the mean vanishes.
+    pull = np.einsum("jab,bj->aj", problem.prior_precision, q.mean)
+    slope = (q.terms.residual.T @ problem.design - pull).ravel()
+    assert slope @ q.covariance.reshape(len(slope), -1) @ slope < 0.01
+
+
+@pytest.mark.parametrize("scale", [0.1, 1.0, 10.0])
+def test_tightening_lowers_no_term_and_passes_no_expectation(scale):
+    rng = np.random.default_rng(0)
+    root, m = scale * rng.standard_normal((30, 2, 2)), 2 * rng.standard_normal((30, 2))
+    band = rng.integers(3, size=30)
+    terms = Terms(CORNERS[band], m, root @ root.mT, b=0 * m, W=0 * root)
+    for _ in range(30):
+        before, terms = terms, tighten(terms)
+        assert (terms.h >= before.h - 1e-9).all()
+
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    grid = np.stack(np.meshgrid(nodes, nodes), axis=-1).reshape(-1, 2)
+    fits = log_softmax((m[:, None] + grid @ root.mT) @ CONTRASTS, axis=-1)[range(30), :, band]
+    expected = fits @ np.outer(weights, weights).ravel() / (2 * np.pi)
+    assert (terms.h <= expected + 1e-9).all()
+    assert (expected - terms.h).max() < scale
+
+
+def test_no_nearby_settings_score_higher():
+    x, band = cohort(200, 0)
+    basis = Basis.build(x, rank=40)
+    chosen = choose_settings(basis, band, PRIORS)
+
+    def score(settings):
+        q, _ = approximate(pose(basis, band, PRIORS, settings))
+        return q.bound + PRIORS.log_density(*settings)
+
+    for name, value in chosen._asdict().items():
+        for step in (-0.05, 0.05):
+            assert score(chosen._replace(**{name: value + step})) < score(chosen) + 0.02
+
+
+def test_tight_priors_fix_the_settings():
+    priors = CreditPriors(amplitude=(3.0, 1e-4), length_scale=(1e6, 1e6))
+    chosen = choose_settings(*tiny(30, 0), priors)
+    assert (chosen.amplitude, chosen.log_length_scale) == pytest.approx((3.0, 0.3), abs=0.01)
+
+
+def test_the_draws_come_from_q():
+    basis, band = tiny(12, 0)
+    latent, history = fit_variational(basis, band, PRIORS, np.random.default_rng(0), 20_000)
+    settings = Settings(*(values[0] for values in latent[:4]))
+    q, _ = approximate(pose(basis, band, PRIORS, settings))
+    varying = basis.at(settings.log_length_scale) @ latent.weights @ settings.mixing.T
+    gaps = latent.intercept[:, None] + varying - q.terms.m
+    assert history[-1] == pytest.approx(q.bound)
+    np.testing.assert_allclose(gaps.mean(axis=0), 0, atol=0.05)
+    np.testing.assert_allclose(np.einsum("sia,sib->iab", gaps, gaps) / 20_000, q.terms.V, atol=0.07)
+
+
+def test_it_predicts_as_the_sampler_does():
+    x, band = cohort(300, 0)
+    sampled, variational = (
+        classify(x[:120], band[:120], x[120:], method=method, seed=0)
+        for method in ("nuts", "variational")
+    )
+    assert np.abs(sampled - variational).mean() < 0.03
+    assert np.corrcoef(sampled[:, 0], variational[:, 0])[0, 1] > 0.95

@@ -1,0 +1,134 @@
+"""Forecasts against measured jobs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import FuncFormatter
+
+from forerun.inference.accuracy import LEVEL, Accuracy
+from forerun.reports import style
+from forerun.reports.page import Chart, Section, Table
+from forerun.reports.words import aligned, counted, fixed, number
+
+MOST_SHOWN = 300
+INTERVAL = f"{LEVEL:.0%} interval"
+MARKS: dict[bool, dict[str, Any]] = {
+    True: {"marker": "o", "color": style.BLUE, "label": "inside the interval"},
+    False: {"marker": "X", "color": style.RED, "label": "outside it", "markersize": 6},
+}
+
+
+def finding(accuracy: Accuracy) -> str:
+    count = len(accuracy.jobs)
+    found = (
+        f"On {counted(count, 'measured job')}, the forecasts were {accuracy.mean_error:.1%} off "
+        f"on average, and their {INTERVAL}s held {accuracy.held:,} of {count:,} "
+        f"({accuracy.held / count:.0%})."
+    )
+    if not accuracy.misses_too_many:
+        return found
+    return (
+        f"{found} That is too few, whatever the checks say: do not rely on this fit for such jobs. "
+        "Make sure that they ran on the same cluster, and did the work that was forecast."
+    )
+
+
+def forecasts(accuracy: Accuracy) -> Section:
+    jobs = accuracy.jobs
+    bias, width = (
+        jobs["error"].median(),
+        ((jobs["upper"] - jobs["lower"]) / jobs["median"]).median(),
+    )
+    text = [
+        f"{finding(accuracy)} The largest error was {jobs['error'].abs().max():.1%}, and the "
+        f"forecasts were typically {abs(bias):.1%} too {'long' if bias > 0 else 'short'}. "
+        f"A typical interval reaches {width / 2:.0%} to each side of its forecast."
+    ]
+    if outside := int(jobs["outside"].sum()):
+        text.append(
+            f"For {counted(outside, 'job')}, a setting lies outside the range that the fit "
+            "has seen, which widens the interval."
+        )
+    shown = jobs.iloc[:: -(-len(jobs) // MOST_SHOWN)]
+    if len(shown) < len(jobs):
+        text.append(f"The figures and the table show {len(shown)} evenly spaced rows.")
+    return Section(
+        "Forecasts against measured jobs",
+        text,
+        charts=[_against(shown, finding(accuracy)), _errors(shown)],
+        tables=[_table(accuracy, shown)],
+    )
+
+
+def _against(jobs: pd.DataFrame, finding: str) -> Chart:
+    figure, axes = style.canvas("Measured time (s)", f"Forecast and {INTERVAL} (s)")
+    times = jobs[["measured", "lower", "upper"]].to_numpy()
+    ends = (times.min() / 1.08, times.max() * 1.08)
+    axes.plot(ends, ends, color=style.GREY, linewidth=0.8, linestyle="--", label="exact")
+    for held, own in jobs.groupby("held"):
+        marks = MARKS[bool(held)]
+        axes.vlines(own["measured"], own["lower"], own["upper"], color=marks["color"], alpha=0.5)
+        axes.plot(own["measured"], own["median"], linestyle="", **marks)
+    axes.set(xlim=ends, ylim=ends)
+    style.log_scale(axes, "x")
+    style.log_scale(axes, "y")
+    style.legend(axes)
+    return Chart(
+        "forecasts",
+        "Forecast and measured time",
+        figure,
+        caption=f"Each mark is a job's median forecast, and its bar the {INTERVAL}. A bar that "
+        "crosses the dashed line holds the measured time. Both axes are logarithmic.",
+        alt=f"Forecast against measured seconds for each job. {finding}",
+    )
+
+
+def _errors(jobs: pd.DataFrame) -> Chart:
+    figure, axes = style.canvas("Job (row of the table)", "Difference from the forecast (%)")
+    off = 100 * (jobs[["measured", "lower", "upper"]].div(jobs["median"], axis="index") - 1)
+    rows = jobs.index.to_numpy() + 1
+    width = min(8, 180 / len(jobs))
+    axes.vlines(rows, off["lower"], off["upper"], color=style.PALE, linewidth=width, label=INTERVAL)
+    axes.axhline(0, color=style.GREY, linewidth=0.8, linestyle="--")
+    for held in np.unique(jobs["held"])[::-1]:
+        own = jobs["held"] == held
+        marks = dict(MARKS[held], label=f"measured, {'inside' if held else 'outside'}")
+        axes.plot(rows[own], off["measured"][own], linestyle="", **marks)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: "+" * int(y > 0) + number(y)))
+    style.whole_numbers(axes, "x")
+    style.legend(axes)
+    return Chart(
+        "forecast_errors",
+        "Each job within its interval",
+        figure,
+        caption="A mark above the dashed line is a job that took longer than forecast. "
+        "About one mark in ten should fall outside its bar.",
+        alt=f"Each job's measured time and {INTERVAL}, relative to its forecast. "
+        f"{jobs['held'].sum()} of {len(jobs)} are inside.",
+    )
+
+
+def _table(accuracy: Accuracy, shown: pd.DataFrame) -> Table:
+    settings = accuracy.settings
+    varies = settings.nunique() > 1
+    same = [
+        f"{name}={value}" for name, (value, *_) in settings.loc[:, ~varies].items() if value != ""
+    ]
+    columns = {
+        "Job": shown.index + 1,
+        "Measured (s)": shown["measured"].map(aligned),
+        "Forecast (s)": shown["median"].map(aligned),
+        f"{INTERVAL} (s)": shown["lower"].map(aligned) + " to " + shown["upper"].map(aligned),
+        "Error": [fixed(error, "+z.1%") for error in shown["error"]],
+        "Held": np.where(shown["held"], "yes", "no"),
+    }
+    cells = [*columns.values(), *(own for _, own in settings.loc[shown.index, varies].items())]
+    return Table(
+        f"The jobs in {accuracy.source}",
+        [*columns, *map(str, settings.columns[varies])],
+        [list(map(str, row)) for row in zip(*cells, strict=True)],
+        words=(),
+        note=f"All have {', '.join(same)}." if same else "",
+        folded=True,
+    )

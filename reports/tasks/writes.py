@@ -1,0 +1,66 @@
+"""The write spline and its knot."""
+
+import pandas as pd
+
+from forerun.data.tasks.parts import Part
+from forerun.inference.tasks.curves import by_cluster_size, typical
+from forerun.inference.tasks.fitted import Fitted
+from forerun.reports import style
+from forerun.reports.page import Chart, Section
+from forerun.reports.tasks.rate_curve import MS_PER_MB, draw_curve, machines_axis
+from forerun.reports.words import counted, number
+
+TEXT = (
+    "A write sends copies of a tile to other machines. Its time follows one slope in small "
+    "clusters and another in large ones, and the cluster size at which it bends is the knot. "
+    "Writes on a single machine never touch the network, and are modelled apart."
+)
+
+
+def writes(fitted: Fitted) -> Section:
+    chance = fitted.trace["constant_data"]["knot_probability"].to_series()
+    return Section(
+        "Writes", [TEXT], [_spline(fitted, chance.index[chance.argmax()]), _knot(chance)]
+    )
+
+
+def _spline(fitted: Fitted, knot: int) -> Chart:
+    figure, axes = style.canvas("Machines", "Write time (ms per MB)")
+    spline = by_cluster_size(fitted, Part.write, least=2)
+    draw_curve(axes, spline, MS_PER_MB, style.BLUE, "mean time")
+    axes.axvline(knot, color=style.GREY, linewidth=0.8, linestyle="--", label="likeliest knot")
+    axes.set_ylim(bottom=0)
+    machines_axis(axes, spline)
+    style.legend(axes)
+    settings = typical(fitted.rates)
+    machines = max(settings["machines"], 3)
+    first, last = (number(MS_PER_MB * spline.median_at(size), 2) for size in (2, machines))
+    found = f"A megabyte takes {first} ms on 2 machines and {last} ms on {machines}."
+    return Chart(
+        "write_spline",
+        "Write time by cluster size",
+        figure,
+        caption=f"{found} The band is a 90% interval for the mean. Marks are measured runs, "
+        f"adjusted to {counted(settings['slots'], 'busy slot')} on each machine.",
+        alt=f"Write time against the number of machines, with its band. {found}",
+    )
+
+
+def _knot(chance: "pd.Series[float]") -> Chart:
+    figure, axes = style.canvas("Knot (machines)", "Probability (%)")
+    axes.bar(chance.index, 100 * chance, 0.6, color=style.BLUE, label="posterior")
+    axes.axhline(100 / len(chance), color=style.RED, linestyle="--", label="prior")
+    axes.set(xlim=(chance.index[0] - 0.9, chance.index[-1] + 0.9), ylim=(0, 104))
+    axes.set_xticks(chance.index[:: -(-len(chance) // 10)])
+    style.legend(axes)
+    found = f"The knot is most likely at {chance.idxmax()} machines ({chance.max():.0%})."
+    caption = f"{found} Forecasts average over all its places, so it need not be certain."
+    if len(chance) == 1:
+        caption = "With one copy of each tile, the knot can only be at 2 machines."
+    return Chart(
+        "knot",
+        "Where write time bends",
+        figure,
+        caption,
+        alt=f"Bars of the knot's probability at each cluster size. {found}",
+    )

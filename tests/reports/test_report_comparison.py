@@ -1,0 +1,88 @@
+"""Several fits on one page."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from forerun.inference.accuracy import Accuracy
+from forerun.inference.checks.check import Diagnosis
+from forerun.inference.record import Record
+from forerun.reporting import page as build_page
+from forerun.reports.fits import fits_page
+from forerun.reports.page import Contents
+from forerun.reports.render import render
+from forerun.reports.reviewed import Reviewed
+from forerun.reports.sections import forecasts
+from forerun.reports.sections.comparison import comparison
+
+pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
+
+
+def normal_fit(name, mean=0.0, *, data="same", draws=200, observations=60, loo=True):
+    """A closed-form fit of a family that adds nothing of its own."""
+    y = np.random.default_rng(0).normal(size=observations)
+    mu = xr.DataArray(
+        np.random.default_rng(1).normal(mean, 0.1, (1, draws)), dims=("chain", "draw")
+    )
+    density = -((mu - xr.DataArray(y, {"row": range(observations)})) ** 2) / 2
+    groups = {"posterior": mu.to_dataset(name="mu")}
+    if loo:
+        groups["log_likelihood"] = density.to_dataset(name="y")
+    record = Record("normal", {"": xr.DataTree.from_dict(groups)}, {}, 1, (f"{data}.csv",), ())
+    return Reviewed(name, record, 1, {}, Diagnosis(()), {"": Contents([], [], data)}, None)
+
+
+def test_loo_ranks_fits_of_the_same_data():
+    page = fits_page(
+        [normal_fit("biased", 1.5), normal_fit("$right$"), normal_fit("far", data="b")]
+    )
+    overview, ranking = page.sections[:2]
+    assert "not all of the same data" in overview.text[0]
+    assert ranking.text[0].startswith("$right$ predicts left-out observations best")
+    assert [row[0] for row in ranking.tables[0].rows] == ["1. $right$", "2. biased"]
+    assert render(page).count('class="verdict"') == 3
+
+
+def test_loo_does_not_choose_between_like_fits():
+    _, ranking = comparison([normal_fit("a"), normal_fit("b", 0.01)])
+    assert "cannot tell" in ranking.text[0]
+
+
+@pytest.mark.parametrize(
+    ("other", "why"),
+    [
+        ({"data": "other"}, "observations differ"),
+        ({"draws": 20}, "b has fewer than 100 draws"),
+        ({"observations": 30}, "different subsamples"),
+        ({"loo": False}, "b has no log likelihood"),
+    ],
+)
+def test_it_says_why_loo_cannot_compare(other, why):
+    (overview,) = comparison([normal_fit("a"), normal_fit("b", **other)])
+    assert why in overview.text[0]
+    assert len(overview.tables[0].rows) == 2
+
+
+def test_task_fits_with_different_priors_are_ranked(quick_fit, small_trace):
+    short = {"draws": 50, "tune": 50}
+    rigid = quick_fit(small_trace, priors={"shape": (0.5, 0.01)}, **short)
+    page = build_page({"rigid": rigid, "default": quick_fit(small_trace, **short)}, None)
+    assert page.sections[1].text[0].startswith("default predicts left-out observations best")
+
+
+def test_an_unlabelled_fit_has_its_figures_by_name(quick_fit, small_trace):
+    fit = quick_fit(small_trace.drop(columns="local"), draws=4, tune=10)
+    assert {"predictive_tasks", "read_mixture", "knot", "schedule"} <= set(fit.figures())
+
+
+@pytest.mark.parametrize(("held", "warned"), [(900, False), (800, True)])
+def test_intervals_that_miss_too_often_are_called_out(held, warned):
+    times = {"measured": 10.0, "median": 11.0, "lower": 9.0, "upper": 12.0, "error": 0.1}
+    jobs = pd.DataFrame(times | {"held": np.arange(1000) < held, "outside": False})
+    accuracy = Accuracy("jobs.csv", pd.DataFrame({"size": range(1000)}), jobs)
+    page = fits_page([replace(normal_fit("a"), accuracy=accuracy)])
+    assert ("do not rely" in page.summaries[0].findings[0]) == warned
+    assert len(page.sections[0].tables[0].rows) <= forecasts.MOST_SHOWN

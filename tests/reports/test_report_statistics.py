@@ -1,0 +1,82 @@
+"""The numbers behind the figures, against a simulated cluster's truth and the plain routes."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from forerun.data.tasks.parts import Part
+from forerun.data.tasks.simulator import CONTENTION, RATE
+from forerun.inference import plain_scheduler
+from forerun.inference.tasks import curves, histograms
+from forerun.inference.tasks.fitted import Fitted
+from forerun.inference.tasks.typical_job import schedule, time_by_part
+from forerun.models.tasks import terms
+from forerun.reports.words import aligned, duration, number
+
+
+@pytest.fixture(scope="module")
+def fitted(task_fit):
+    return Fitted(task_fit.trace, 1)
+
+
+def test_the_write_curve_and_its_runs_follow_the_truth(fitted, cluster):
+    def truth(machines):
+        past_knot = np.log(machines / (cluster.replication + 1))
+        slope = np.where(past_knot > 0, *cluster.write_slopes[::-1])
+        slowdown = 1 + CONTENTION["write"] * terms.load(2 * machines, machines)
+        return RATE["write"] * np.exp(slope * past_knot) * slowdown
+
+    curve = curves.by_cluster_size(fitted, Part.write, least=2)
+    assert curve.band[1] == pytest.approx(truth(curve.x), rel=0.1)
+    assert len(curve.run_x) == (fitted.rates.runs["machines"] > 1).sum()
+    assert np.abs(np.log(curve.run_rate / truth(curve.run_x))).mean() < 0.06
+
+
+def test_the_compute_curve_is_the_one_that_forecasts_use(fitted):
+    rates, curve = fitted.rates, curves.compute_curves(fitted)["inner"]
+    settings = {name: np.full(len(curve.x), x) for name, x in curves.typical(rates).items()}
+    log_rate = rates.log_rate(terms.with_volumes(settings | {"inner": curve.x}), curves.DRAWS)
+    slowdown = 1 + rates.p.contention[: curves.DRAWS, [Part.compute]] * terms.load(16, 8)
+    expected = np.median(np.exp(log_rate[:, Part.compute]) * slowdown, axis=0)
+    assert curve.band[1] / expected == pytest.approx(1, abs=0.02)
+
+
+def test_a_true_model_matches_its_histograms_and_its_prior_is_wider(fitted):
+    for times in [histograms.of_phase(fitted, "write"), histograms.of_tasks(fitted)]:
+        assert times.measured.sum() == pytest.approx(1)
+        assert np.abs(times.posterior[1] - times.measured).sum() < 0.25
+        assert times.prior.max() < times.posterior[1].max()
+    mixture = histograms.of_reads(fitted)
+    assert np.abs(mixture.model - mixture.measured).sum() < 0.15
+
+
+def test_small_clusters_spend_no_time_on_remote_reads(fitted):
+    seconds = time_by_part(fitted.rates)
+    share = seconds["remote_read"] / seconds.sum(axis="columns")
+    assert share.loc[:3].max() < 0.05 < share.loc[4] < share.loc[8]
+
+
+def test_the_drawn_schedule_is_the_forecasts_own():
+    seconds = np.random.default_rng(1).lognormal(size=14)
+    tasks = schedule(seconds, 4, relief=0.1)
+    (finish,) = plain_scheduler.finish_times(seconds[None], 4, np.array([0.1]))
+    assert tasks["end"].max() == pytest.approx(finish)
+    for _, own in tasks.groupby("slot"):
+        assert list(own["start"]) == [0, *own["end"][:-1]]
+
+
+def test_numbers_read_well():
+    assert list(map(number, [999.7, -0.5, 1.5e-7, np.nan])) == ["1,000", "−0.5", "1.5e−07", "–"]
+    assert list(map(aligned, [12, 99.99, 1234])) == ["12.0", "100", "1,234"]
+    assert list(map(duration, [2e-5, 0.25, 90, 600])) == ["20 µs", "250 ms", "90 s", "10 min"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_example_script_ends_in_a_forecast(capsys):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "tasks.py"))
+    script["main"](chains=2, draws=60, tune=100, progressbar=False)
+    *_, header, _, _, last = capsys.readouterr().out.splitlines()
+    forecast = dict(zip(header.split(), map(float, last.split()), strict=True))
+    assert 10 < forecast["lower"] < forecast["median"] < forecast["upper"] < 40

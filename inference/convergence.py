@@ -63,7 +63,7 @@ def convergence(posterior: xr.Dataset) -> pd.DataFrame:
 
 
 def summary(record: Record) -> pd.DataFrame:
-    """Each variable's worst R-hat and effective draws, and the divergences. Empty without chains."""
+    """Each variable's worst R-hat and effective draws, and the divergences, if there are chains."""
     tables = {}
     for name, trace in record.traces.items():
         if "sample_stats" not in trace.children:

@@ -48,7 +48,7 @@ def sample(
     from forerun.inference.progress import progress_bar
 
     with progress_bar(progress) as bar, threadpool_limits(1):
-        step = bar.add_task("Compiling the model (slow only the first time)", total=None)
+        step = bar.add_task("Compiling the model", total=None)
         compiled = for_nutpie(model)
         total = sampler.chains * (sampler.tune + sampler.draws)
         bar.update(step, description=f"Sampling {sampler.chains} chains", total=total)

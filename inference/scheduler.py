@@ -1,25 +1,35 @@
 """The compiled scheduler: each free slot takes the next task."""
 
+from typing import Any
+
 import numpy as np
 
 from forerun.data.arrays import Floats
 from forerun.models.compiled import compiled, inner
 
+# One heap keeps the processor waiting on each comparison, so several draws advance together.
+LANES = 8
+
 
 @inner
-def _replace_earliest(heap: Floats, size: int, time: float) -> None:
-    """Put `time` in the place of the heap's least. `heap[size]` must be infinite."""
-    hole, child = 0, 1
-    # A slot that takes a task usually frees up last, so sink to the bottom without comparing
-    # (which no processor could predict) and then climb the step or two back.
-    while child < size:
-        child += heap[child + 1] < heap[child]
-        heap[hole] = heap[child]
-        hole, child = child, 2 * child + 1
-    while hole > 0 and heap[(hole - 1) >> 1] > time:
-        heap[hole] = heap[(hole - 1) >> 1]
-        hole = (hole - 1) >> 1
-    heap[hole] = time
+def _replace_earliest(heaps: Floats, depth: int, times: Floats, holes: Any) -> None:
+    """In each lane's heap, put the lane's time in the place of the least.
+
+    A heap is a column, with its root in row 1 and infinities to fill its last level. The time
+    sinks all the way and carries on with whichever value is larger, so nothing branches.
+    """
+    for lane in range(LANES):
+        holes[lane] = 1
+    for _ in range(depth):
+        for lane in range(LANES):
+            hole = holes[lane]
+            left, right = heaps[hole + hole, lane], heaps[hole + hole + np.uint64(1), lane]
+            child = min(left, right)
+            heaps[hole, lane] = min(child, times[lane])
+            times[lane] = max(child, times[lane])
+            holes[lane] = hole + hole + np.uint64(right < left)
+    for lane in range(LANES):
+        heaps[holes[lane], lane] = times[lane]
 
 
 @compiled
@@ -30,18 +40,24 @@ def finish_times(seconds: Floats, slots: int, relief: Floats) -> Floats:
     running tasks by `relief` (one value for each row) of that time.
     """
     draws, tasks = seconds.shape
-    used = min(slots, tasks)
-    finish = np.empty(draws)
-    free_at = np.empty(used + 1)
-    for draw in range(draws):
-        free_at[:used] = 0.0
-        free_at[used] = np.inf
+    used, depth = min(slots, tasks), 0
+    while 2 << depth <= used:
+        depth += 1
+    finish = np.zeros(draws)
+    free_at = np.empty((2 << depth, LANES))
+    times, previous, holes = np.empty(LANES), np.empty(LANES), np.empty(LANES, np.uint64)
+    for first in range(0, draws, LANES):
+        lanes = min(LANES, draws - first)
+        free_at[:] = np.inf
+        free_at[: used + 1] = previous[:] = times[:] = 0.0
         for task in range(tasks):
-            _replace_earliest(free_at, used, free_at[0] + seconds[draw, task])
-        elapsed = previous = 0.0
+            for lane in range(lanes):
+                times[lane] = free_at[1, lane] + seconds[first + lane, task]
+            _replace_earliest(free_at, depth, times, holes)
         for idle in range(slots - used, slots):
-            elapsed += (free_at[0] - previous) * (1 - relief[draw] * idle)
-            previous = free_at[0]
-            _replace_earliest(free_at, used, np.inf)
-        finish[draw] = elapsed
+            for lane in range(lanes):
+                gap = free_at[1, lane] - previous[lane]
+                finish[first + lane] += gap * (1 - relief[first + lane] * idle)
+                previous[lane], times[lane] = free_at[1, lane], np.inf
+            _replace_earliest(free_at, depth, times, holes)
     return finish

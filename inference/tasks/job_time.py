@@ -17,6 +17,7 @@ from forerun.models.tasks import terms
 type Scheduler = Callable[[Floats, int, Floats], Floats]
 
 BATCH_TASKS = 250_000
+FEWEST_IN_BATCH = 4  # draws, of which the scheduler advances several at once
 STREAMED = [i for i, term in enumerate(terms.SLOPES) if term.feature == "streamed"]
 
 
@@ -102,5 +103,5 @@ def _schedule(
         seconds = times.draw(draws, stage, stream(*key, draws.start))
         return scheduler(seconds, slots, times.relief[draws])
 
-    size = BATCH_TASKS // len(stage.shape_of_task)
+    size = max(FEWEST_IN_BATCH, BATCH_TASKS // len(stage.shape_of_task))
     return np.concatenate(in_threads(finish, batches(len(times.relief), size)))

@@ -82,4 +82,7 @@ def _scores(risk: Floats, rng: np.random.Generator) -> Ints:
     share = 1 / (1 + np.exp(0.3 * risk.clip(-4, 4) - 0.55))
     troubled = TOP_SCORE * rng.beta(9 * share, 9 * (1 - share))
     untroubled = rng.normal(820 - 15 * risk.clip(-2, 1), 55)
-    return np.where(trouble, troubled, untroubled).clip(0, TOP_SCORE).round().astype(np.int64)
+    scores: Ints = (
+        np.where(trouble, troubled, untroubled).clip(0, TOP_SCORE).round().astype(np.int64)
+    )
+    return scores

@@ -46,10 +46,14 @@ def reliability_figure(
 ) -> Figure:
     """Each series is forecasts of being in `event`, and whether each person was."""
     figure, axes = shares_canvas(f"Forecast probability of {event}", f"Share who were in {event}")
+    highest = 0.1
     for (name, (forecast, happened)), look in zip(series.items(), looks(), strict=False):
         bins = reliability(forecast, happened, most_bins)
         share, lower, upper = bins.observed.T
         axes.vlines(bins.forecast, lower, upper, color=look["color"], linewidth=1, alpha=0.5)
         axes.plot(bins.forecast, share, linewidth=1, label=shortened(name), **look)
+        highest = max(highest, upper.max(), bins.forecast.max())
+    view = (-0.01 * highest, min(1.01, 1.1 * highest))
+    axes.set(xlim=view, ylim=view)
     style.legend(axes, columns=3 if max(map(len, series)) <= 14 else 2)
     return figure

@@ -6,7 +6,6 @@ from dataclasses import replace
 from forerun.reports import style
 from forerun.reports.page import Section
 
-SIMULATED = "These data are simulated. Nothing here is evidence about real people."
 CAUTION = (
     "This is a research tool. Scoring people by personality or gender is restricted by law in "
     "many places. Do not use these forecasts to decide on anyone's credit.",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.ticker import MaxNLocator
 
 from forerun.data.arrays import Floats, Ints
@@ -20,7 +20,7 @@ from forerun.reports.page import Chart, Section
 from forerun.reports.words import number
 
 PANELS = 4
-HEXAGONS = (14, 6)
+HEXAGONS = (12, 7)
 SHADES = LinearSegmentedColormap.from_list("people", ["#e6f1f8", style.SKY, "#004a75"])
 MOST_STEPS = 30  # an answer with more distinct values than this counts as continuous
 
@@ -34,13 +34,13 @@ def exploration(
     """Of the score if there is one, or else of the band."""
     counts = np.bincount(band, minlength=len(BANDS))
     shares = ", ".join(f"{n / len(band):.0%} {name}" for n, name in zip(counts, BANDS, strict=True))
-    text = f"The bands of these {len(band):,} people are {shares}."
+    text = f"The survey has {len(band):,} people: {shares}."
     charts = [_band_counts(counts, shares) if score is None else _scores(score, cuts, shares)]
     telling = explained(answers, band.astype(float) if score is None else score)[:PANELS]
     if len(telling):
         text += (
             f" The most telling single answer is “{telling.index[0]}”, which explains "
-            f"{max(telling.iloc[0], 0):.0%} of the variance in how they rank."
+            f"{max(telling.iloc[0], 0):.0%} of the variance in the outcome's ranks."
         )
         charts.append(_hexagons(answers[telling.index], band, score))
     return Section("The data", [text], charts)
@@ -88,10 +88,10 @@ def _hexagons(answers: pd.DataFrame, band: Ints, score: Floats | None) -> Chart:
         _panel(axes, column, outcome)
         for axes, (_, column) in zip(panels, answers.items(), strict=True)
     ]
-    shared = Normalize(0, max(np.max(np.asarray(own.get_array())) for own in drawn))
+    shared = PowerNorm(0.6, 0, max(np.max(np.asarray(own.get_array())) for own in drawn))
     for own in drawn:
         own.set_norm(shared)
-    ticks = MaxNLocator(5, integer=True)
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True)
     figure.colorbar(drawn[0], ax=panels, label="People in a hexagon", aspect=35, ticks=ticks)
     figure.supylabel(what.capitalize(), fontsize="medium")
     if score is None:

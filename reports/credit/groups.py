@@ -25,8 +25,8 @@ def by_group(band: Ints, p_low: Floats, group: Any, low_share: float | None = No
     """`group` has a name for each person, or is None. `low_share` of them are labelled low."""
     if group is None:
         why = (
-            "No group column was named. Name one with --group, such as gender, to see whether "
-            "the errors fall more heavily on some people than on others."
+            "There is no group column. Name one, such as gender, with --group, and keep it in any "
+            "table of test rows, to see whether errors fall more heavily on some people."
         )
         return Section(TITLE, [why])
     low, members = band == 0, _members(group)
@@ -35,12 +35,14 @@ def by_group(band: Ints, p_low: Floats, group: Any, low_share: float | None = No
         FOUND: {name: rate(labelled[own & low]) for name, own in members.items()},
         MISLABELLED: {name: rate(labelled[own & ~low]) for name, own in members.items()},
     }
-    text = (
+    text = [
         f"The {labelled.mean():.0%} of people with the highest probability of low are labelled "
-        f"low, by one threshold for all groups. {_widest_gap(rates[MISLABELLED])}"
-    )
+        "low, by one threshold for all groups.",
+        _widest_gap("the share of the low band that this finds", rates[FOUND]),
+        _widest_gap("the share of the others that it wrongly labels", rates[MISLABELLED]),
+    ]
     charts = [_rates_chart(rates), _calibration(low, p_low, members)]
-    return Section(TITLE, [text], charts, tables=[_table(low, p_low, members, rates)])
+    return Section(TITLE, [" ".join(text)], charts, tables=[_table(low, p_low, members, rates)])
 
 
 def _members(group: Any) -> dict[str, Bools]:
@@ -50,19 +52,19 @@ def _members(group: Any) -> dict[str, Bools]:
     kept = largest if len(largest) <= MOST_GROUPS else largest[: MOST_GROUPS - 1]
     members = {name: (names == name).to_numpy() for name in sorted(kept)}
     if len(kept) < len(largest):
-        members[f"({len(largest) - len(kept):,} others)"] = ~names.isin(kept).to_numpy()
+        members[f"({len(largest) - len(kept):,} smallest)"] = ~names.isin(kept).to_numpy()
     return members
 
 
-def _widest_gap(mislabelled: dict[str, Rate]) -> str:
-    known = sorted((own, name) for name, own in mislabelled.items() if np.isfinite(own.share))
+def _widest_gap(what: str, rates: dict[str, Rate]) -> str:
+    known = sorted((own, name) for name, own in rates.items() if np.isfinite(own.share))
     if len(known) < 2:
-        return "There are too few groups to compare."
-    (least, best), (most, worst) = known[0], known[-1]
-    overlap = "overlap, so the gap may be chance" if most.lower <= least.upper else "do not overlap"
+        return f"There are too few groups to compare {what}."
+    (least, lowest), (most, highest) = known[0], known[-1]
+    luck = "which may be chance" if most.lower <= least.upper else "and their intervals do not meet"
     return (
-        f"Among people outside the low band, that wrongly labels {most.share:.0%} of the group "
-        f"“{worst}” and {least.share:.0%} of the group “{best}”. Their 95% intervals {overlap}."
+        f"{what.capitalize()} runs from {least.share:.0%} in the group “{lowest}” to "
+        f"{most.share:.0%} in “{highest}”, {luck}."
     )
 
 

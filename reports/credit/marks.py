@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from forerun.reports import style
 
@@ -26,6 +26,7 @@ def shares_canvas(x: str, y: str) -> tuple[Figure, Axes]:
     axes.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, linestyle="--")
     axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure, axes
 

@@ -16,7 +16,7 @@ DASHES = ("-", "--", "-.", ":")
 def roc_chart(band: Ints, p_low: Mapping[str, Floats]) -> Chart:
     """`p_low` holds each method's probabilities, made without the person's own outcome."""
     figure, axes = shares_canvas(
-        "Others labelled low (false positive rate)", "Low band labelled low (true positive rate)"
+        "Others labelled low (false positive rate)", "Low band labelled low\n(true positive rate)"
     )
     low, labels = band == 0, []
     for (method, own), colour, dashes in zip(p_low.items(), cycle(COLOURS), cycle(DASHES)):

@@ -36,7 +36,8 @@ class Terms:
     @cached_property
     def h(self) -> Floats:
         spread = np.log(_determinant(self.SV)) - _trace(self.SV)
-        return 1 + spread / 2 + np.einsum("ic,ic->i", self.m, self.y) - self.log_total
+        h: Floats = 1 + spread / 2 + np.einsum("ic,ic->i", self.m, self.y) - self.log_total
+        return h
 
     @cached_property
     def SV(self) -> Floats:
@@ -49,7 +50,8 @@ class Terms:
     @cached_property
     def log_g(self) -> Floats:
         gaps = self.b[:, None] - CORNERS
-        return self.m @ CONTRASTS + (gaps @ self.S_inverse * gaps) @ np.full(2, 0.5)
+        log_g: Floats = self.m @ CONTRASTS + (gaps @ self.S_inverse * gaps) @ np.full(2, 0.5)
+        return log_g
 
     @cached_property
     def log_total(self) -> Floats:
@@ -64,12 +66,14 @@ class Terms:
     @property
     def residual(self) -> Floats:
         """y − ḡ, the slope of h in m. Its slope in V is −W / 2."""
-        return self.y - self.g_bar @ CORNERS
+        residual: Floats = self.y - self.g_bar @ CORNERS
+        return residual
 
     def scatter(self, centre: Floats) -> Floats:
         """Σ ḡ_k (centre − e_k)(centre − e_k)ᵀ."""
         gaps = centre[:, None] - CORNERS
-        return gaps.mT @ (self.g_bar[..., None] * gaps)
+        scatter: Floats = gaps.mT @ (self.g_bar[..., None] * gaps)
+        return scatter
 
 
 def tighten(terms: Terms) -> Terms:
@@ -130,4 +134,7 @@ def _inverse(a: Floats) -> Floats:
 
 def _square_root(a: Floats) -> Floats:
     root = np.sqrt(_determinant(a))
-    return (a + root[:, None, None] * EYE) / np.sqrt(_trace(a) + 2 * root)[:, None, None]
+    square_root: Floats = (a + root[:, None, None] * EYE) / np.sqrt(_trace(a) + 2 * root)[
+        :, None, None
+    ]
+    return square_root

@@ -1,0 +1,155 @@
+"""The report of a credit fit, its demo and its example, and the numbers behind its figures."""
+
+import functools
+import runpy
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binomtest
+from sklearn import metrics
+
+import forerun
+from forerun.inference.credit import performance
+from forerun.inference.credit.telling import explained
+from forerun.reporting import page
+from forerun.reports.credit import shared
+
+pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
+OUTCOME = {"score": "score", "cuts": (620, 800)}
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return forerun.simulate_cohort(300, seed=1)
+
+
+@pytest.fixture(scope="module")
+def fit(cohort):
+    with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
+        return forerun.fit_credit(
+            cohort[:100], **OUTCOME, group="gender", method="variational", draws=200, seed=1
+        )
+
+
+def sections(made):
+    return {section.title: section for section in made.sections}
+
+
+def test_the_scores_match_other_libraries():
+    rng = np.random.default_rng(0)
+    probabilities, band = rng.dirichlet([2, 2, 2], 200), rng.integers(3, size=200)
+    tied, low = probabilities[:, 0].round(1), band == 0
+    expected = metrics.roc_curve(low, tied, drop_intermediate=False)[:2]
+    np.testing.assert_allclose(performance.roc(tied, low), expected)
+    assert performance.auc(tied, low) == pytest.approx(metrics.roc_auc_score(low, tied))
+    assert performance.log_loss(probabilities, band) == pytest.approx(
+        metrics.log_loss(band, probabilities)
+    )
+    wilson = binomtest(int(low.sum()), 200).proportion_ci(method="wilson")
+    assert performance.rate(low) == pytest.approx((low.mean(), *wilson), abs=1e-4)
+
+
+def test_reliability_tells_honest_forecasts_from_inflated_ones():
+    rng = np.random.default_rng(0)
+    truth = rng.uniform(0, 0.5, 50_000)
+    for factor in (1, 2):
+        bins = performance.reliability(factor * truth, rng.random(50_000) < truth)
+        np.testing.assert_allclose(factor * bins.observed[:, 0], bins.forecast, atol=0.05)
+
+
+def test_the_most_telling_answers_include_curves_and_categories():
+    rng = np.random.default_rng(0)
+    answers = pd.DataFrame({"noise": rng.normal(size=500), "curved": rng.normal(size=500)})
+    answers = answers.assign(word=rng.choice(["a", "b"], 500), constant=1.0)
+    outcome = answers["curved"] ** 2 + 0.5 * (answers["word"] == "a")
+    assert list(explained(answers, outcome.to_numpy()).index) == ["curved", "word", "noise"]
+
+
+def test_rates_by_group_on_a_case_worked_by_hand():
+    band = np.array([0, 0, 1, 2, 0, 1, 2, 2])
+    p_low = np.array([0.9, 0.8, 0.1, 0.2, 0.3, 0.7, 0.4, 0.1])
+    (table,) = shared.by_group(band, p_low, [*"aaaabbb", ""]).tables
+    assert [[row[0], row[1], row[4].split()[0], row[5].split()[0]] for row in table.rows] == [
+        ["(not given)", "1", "–", "0%"],
+        ["a", "4", "100%", "0%"],
+        ["b", "3", "0%", "50%"],
+    ]
+
+
+def test_many_groups_are_pooled_and_nobody_is_lost():
+    rng = np.random.default_rng(0)
+    section = shared.by_group(rng.integers(3, size=200), rng.random(200), np.arange(200) % 50)
+    rows = section.tables[0].rows
+    assert (rows[-1][0], sum(int(row[1]) for row in rows)) == ("(44 smallest)", 200)
+
+
+def test_awkward_answers_are_explored_without_a_warning():
+    band = np.arange(30) % 3
+    answers = pd.DataFrame(
+        {"$x$": np.where(band == 1, np.nan, band), "word": ["", "b"] * 15, "y": np.arange(30) / 7}
+    )
+    with warnings.catch_warnings(action="error"):
+        figure = shared.exploration(answers, band).charts[1].figure
+        figure.draw_without_rendering()
+    counts = {axes.get_xlabel(): axes.collections[0].get_array().sum() for axes in figure.axes[:3]}
+    assert counts == {"$x$": 20, "word": 30, "y": 30}
+
+
+def test_a_report_judges_left_out_rows_and_says_simulated_on_every_figure(fit):
+    made = page({"fit": fit}, None)
+    survey = fit.trace["survey"]
+    area = metrics.roc_auc_score(survey["band"] == 0, survey["held_out"][:, 0])
+    assert "100 simulated people, each left out" in made.summaries[0].findings[0]
+    assert sections(made)["How good the forecasts are"].tables[0].rows[0][1] == f"{area:.3f}"
+    assert "holds every training answer" in " ".join(sections(made)["Caution on use"].text)
+    figures = made.figures()
+    assert {"roc", "calibration", "group_rates", "exploration", "hyperparameters"} <= set(figures)
+    for figure in figures.values():
+        assert "simulated" in [text.get_text() for text in figure.texts]
+
+
+def test_a_report_judges_another_table(fit, cohort):
+    new = cohort[100:]
+    forecast = fit.predict(new)[["p_low", "p_medium", "p_high"]].to_numpy()
+    band = pd.cut(new["score"], [-1, 620, 800, 1000], labels=False)
+    made = sections(page({"fit": fit}, new))
+    assert made["How good the forecasts are"].tables[0].rows[0][1:] == [
+        f"{metrics.roc_auc_score(band == 0, forecast[:, 0]):.3f}",
+        f"{metrics.log_loss(band, forecast):.3f}",
+    ]
+    people = {row[0]: int(row[1]) for row in made["Rates by group"].tables[0].rows}
+    assert people == new["gender"].value_counts().to_dict()
+
+
+def test_a_table_without_low_scores_gets_no_roc_and_is_told_why(fit, cohort):
+    made = page({"fit": fit}, cohort[100:].query("score > 620"))
+    assert "none are in the low band" in made.summaries[0].findings[0]
+    assert "roc" not in made.figures()
+
+
+def test_a_table_without_the_outcome_is_refused(fit, cohort, tmp_path):
+    with pytest.raises(forerun.InputError, match="'score'"):
+        fit.report(tmp_path / "page.html", against=cohort.drop(columns="score"))
+
+
+def test_the_demo(cli, tmp_path, monkeypatch):
+    short = functools.partial(forerun.fit_credit, draws=30, tune=50, chains=2)
+    monkeypatch.setattr(forerun, "fit_credit", short)
+    outcome = cli("demo", "credit", "-o", tmp_path)
+    assert outcome.status == 0
+    assert "200 simulated people" in outcome.stdout
+    assert len(pd.read_csv(tmp_path / "simulated-training.csv")) == 800
+    assert forerun.load(tmp_path / "fit.nc").family == "credit"
+    assert "posterior and prior" in (tmp_path / "report.html").read_text()
+
+
+def test_the_example(capsys):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "credit.py"))
+    with warnings.catch_warnings(action="ignore"):
+        script["main"](60, draws=60, tune=60, chains=2, progressbar=False)
+    printed = capsys.readouterr().out
+    assert "elpd_loo" in printed
+    assert [line.split()[0] for line in printed.splitlines()[-5:]] == ["simulated"] * 5

@@ -1,27 +1,48 @@
 """`forerun demo`."""
 
+import warnings
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import forerun
 from forerun.cli import options
 from forerun.cli.output import Format, show_table, show_text, tell
-from forerun.cli.predict import FORECAST
+from forerun.cli.predict import FORECAST, PROBABILITIES
 from forerun.data import example
-from forerun.data.files import check_writable
+from forerun.data.errors import ForerunWarning
+from forerun.data.files import check_writable, write_atomically
+
+CUTS = (620, 800)
+FITTED_PEOPLE = 800
+SHOWN_PEOPLE = 10
+
+
+class Demo(StrEnum):
+    tasks = "tasks"
+    credit = "credit"
 
 
 def demo(
+    which: Annotated[
+        Demo, Argument(help="A real benchmark trace, or a simulated credit survey.")
+    ] = Demo.tasks,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path(
         "forerun-demo"
     ),
     seed: options.Seed = 1,
     form: options.Form = Format.table,
 ) -> None:
-    """Fit a real benchmark trace, and compare its forecasts with jobs timed on that cluster."""
+    """Fit an example, compare its forecasts with what happened, and write a report."""
     check_writable(output / "fit.nc")
+    check_writable(output / "report.html")
+    {Demo.tasks: _tasks, Demo.credit: _credit}[which](output, seed, form)
+    tell(f"Saved {output / 'fit.nc'} and {output / 'report.html'}.")
+
+
+def _tasks(output: Path, seed: int | None, form: Format) -> None:
     tell("Fitting the bundled trace: 88 seconds of benchmarks on 1 to 8 machines.")
     fit = forerun.fit_tasks(example.TRACE, seed=seed)
     fit.save(output / "fit.nc")
@@ -39,4 +60,33 @@ def demo(
         show_text(
             f"\nMean error {error:.1%}. The intervals held {held} of {len(jobs)} measured times."
         )
-    tell(f"Saved {output / 'fit.nc'}.")
+    with warnings.catch_warnings(action="ignore", category=ForerunWarning):  # said above already
+        fit.report(output / "report.html", against=example.JOBS, sum_stage=False)
+
+
+def _credit(output: Path, seed: int | None, form: Format) -> None:
+    from forerun.data.csv_text import to_csv
+    from forerun.inference.credit.fitted import FittedCredit
+    from forerun.inference.credit.trial import trial
+    from forerun.reports.credit.contents import finding
+
+    cohort = forerun.simulate_cohort(seed=seed)
+    training, held_out = output / "simulated-training.csv", output / "simulated-held-out.csv"
+    write_atomically(training, to_csv(cohort[:FITTED_PEOPLE]).encode())
+    write_atomically(held_out, to_csv(cohort[FITTED_PEOPLE:]).encode())
+    tell(f"Simulated {len(cohort):,} people. Fitting {training}, and testing on {held_out}.")
+    with warnings.catch_warnings():
+        # Every result below says that it is simulated.
+        warnings.filterwarnings("ignore", r".* simulated( data)?\.", ForerunWarning)
+        fit = forerun.fit_credit(training, score="score", cuts=CUTS, group="gender", seed=seed)
+        fit.save(output / "fit.nc")
+        people = fit.predict(held_out, labels="population")
+        people = people[["source", *PROBABILITIES, "label", "score"]]
+        fit.report(output / "report.html", against=held_out)
+
+    if form is not Format.table:
+        show_table(people, form)
+        return
+    show_text(f"Simulated people whom the fit has not seen. A score up to {CUTS[0]} is low.\n")
+    show_table(people.head(SHOWN_PEOPLE), form, rounded=PROBABILITIES)
+    show_text("\n" + "\n".join(finding(trial(FittedCredit(fit._record), held_out))))

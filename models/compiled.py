@@ -1,17 +1,27 @@
 """Numba, as forerun uses it."""
 
-from typing import cast
+from typing import Any, cast
 
 import numba
+
+_NOT_FROM_PYTHON: Any = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+}
 
 
 def compiled[F](function: F) -> F:
     """Compile on first use and keep the result on disk. The code runs outside the GIL.
 
-    Numba notices changes to a function's own file only, so compiled functions that call each
-    other must share a file.
+    Numba notices changes to the function's own file only, and not to others that it calls.
     """
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=True)(function))
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def allocating[F](function: F) -> F:
+    """A function that only compiled code calls, and that makes or returns arrays."""
+    return cast(F, numba.njit(_nrt=True, **_NOT_FROM_PYTHON)(function))
 
 
 def inner[F](function: F) -> F:
@@ -19,5 +29,4 @@ def inner[F](function: F) -> F:
 
     It then needs no reference counting, which halves both its compile time and its run time.
     """
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(F, numba.njit(error_model="numpy", **options)(function))
+    return cast(F, numba.njit(_nrt=False, **_NOT_FROM_PYTHON)(function))

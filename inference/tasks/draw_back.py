@@ -11,7 +11,8 @@ from forerun.inference.tasks.draws import parameters
 from forerun.inference.trees import flatten
 from forerun.models.packing import pack
 from forerun.models.tasks import terms
-from forerun.models.tasks.likelihood import READ_PARTS, draw_latents
+from forerun.models.tasks.layers.layout import READ_PARTS
+from forerun.models.tasks.likelihood import draw_latents
 from forerun.models.tasks.observations import Observations
 
 
@@ -29,9 +30,10 @@ class Latents:
 
 def draw_back(observed: Observations, posterior: xr.Dataset, rng: np.random.Generator) -> Latents:
     data, arrays = observed.data, pack(observed.data)
-    sampled = [flatten(posterior["read_noise"])] if observed.has_unlabelled else []
+    of_reads = READ_PARTS * observed.effects_in_part * observed.has_unlabelled
+    sampled = [flatten(posterior["read_noise"])[:, :of_reads]] if of_reads else []
     packed = np.concatenate([*parameters(posterior), *sampled], axis=1)
-    fresh = (len(Part) - READ_PARTS * observed.has_unlabelled) * observed.effects_in_part
+    fresh = len(Part) * observed.effects_in_part - of_reads
     knots, chances, layers = [], [], []
     for draw in packed:
         knot, s = draw_latents(np.append(draw, rng.standard_normal(fresh)), *arrays, rng.random())

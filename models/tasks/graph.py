@@ -6,7 +6,8 @@ import pytensor.tensor as pt
 from forerun.data.tasks.parts import PARTS
 from forerun.models.density import compiled_density
 from forerun.models.tasks import terms
-from forerun.models.tasks.likelihood import READ_PARTS, Parameters, log_likelihood
+from forerun.models.tasks.layers.layout import READ_PARTS, Parameters
+from forerun.models.tasks.likelihood import log_likelihood
 from forerun.models.tasks.observations import Observations
 from forerun.models.tensors import beta, log_normal, shared_values, sized
 
@@ -42,7 +43,9 @@ def task_graph(observed: Observations) -> pm.Model:
         misfit_share = beta("misfit_share", prior, "part")
         read_noise = pt.zeros(0)
         if observed.has_unlabelled:
-            model.add_coord("read_effect", range(READ_PARTS * observed.effects_in_part))
+            # Spare entries up to a power of 2 let traces of like size share compiled code.
+            needed = READ_PARTS * observed.effects_in_part
+            model.add_coord("read_effect", range(1 << (needed - 1).bit_length()))
             read_noise = pm.Normal("read_noise", **sized("read_effect"))
         parameters = Parameters(
             shape=log_normal("shape", prior, "part"),

@@ -9,7 +9,7 @@ from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import PARTS, Part, split_into_parts
 from forerun.data.tasks.trace import SETTINGS, Trace
 from forerun.models.tasks import terms
-from forerun.models.tasks.likelihood import Data
+from forerun.models.tasks.layers.layout import Data
 from forerun.models.tasks.locality import guess_log_odds
 from forerun.models.tasks.nodes import place_nodes
 from forerun.models.tasks.priors import TaskPriors

@@ -66,7 +66,7 @@ def _cells(events: pd.DataFrame, weight: Any) -> pd.DataFrame:
 
 
 def _pools(reads: pd.DataFrame, log_rate: Floats) -> dict[str, Any]:
-    """Reads that are equally likely to be local share a pool, a narrow one where that is in doubt."""
+    """Reads equally likely to be local share a pool, a narrow one where that is in doubt."""
     places = reads.groupby(PLACE)
     doubt = np.round(5 * np.arcsinh(reads["log_odds"].clip(-12, 12)))
     pools = (

@@ -17,7 +17,8 @@ from forerun.models.density import compiled_density
 from forerun.models.kernels import JITTER
 from forerun.models.packing import pack
 from forerun.models.tasks import terms
-from forerun.models.tasks.likelihood import Parameters, draw_latents, log_likelihood
+from forerun.models.tasks.layers.layout import Parameters
+from forerun.models.tasks.likelihood import draw_latents, log_likelihood
 from forerun.models.tasks.observations import observe
 
 READS = [Part.local_read, Part.remote_read]

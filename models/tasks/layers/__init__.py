@@ -1,0 +1,1 @@
+"""The compiled pieces of the task likelihood. `likelihood` explains and joins them."""

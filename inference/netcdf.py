@@ -30,12 +30,13 @@ def _read_group(group: Any) -> xr.DataTree:
         if not dataset.attrs.get("NAME", b"").startswith(BARE_DIMENSION)
     }
     own = xr.Dataset(variables, attrs=_attributes(group))
-    listed = [holder.attrs.pop("coordinates", "") for holder in (own, *own.variables.values())]
+    holders: list[Any] = [own, *own.variables.values()]
+    listed = [holder.attrs.pop("coordinates", "") for holder in holders]
     children = {name: _read_group(item) for name, item in members.items() if name not in datasets}
     return xr.DataTree(own.set_coords(" ".join(listed).split()), children)
 
 
-def _read_variable(name: str, dataset: Any, names: dict[Any, str]) -> xr.Variable:
+def _read_variable(name: str, dataset: Any, names: dict[Any, str]) -> Any:
     dims = [name] if dataset.is_scale else [names[axis[0].id] for axis in dataset.dims]
     is_text = h5py.check_string_dtype(dataset.dtype)
     values = dataset.asstr()[...].astype(str) if is_text else dataset[...]

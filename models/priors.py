@@ -40,7 +40,8 @@ def check_fields(priors: Any) -> None:
         value = getattr(priors, field.name)
         try:
             if isinstance(field.default, tuple):
-                value = numbers = type(field.default)(*map(float, value))
+                pair: Any = type(field.default)
+                value = numbers = pair(*map(float, value))
             elif isinstance(field.default, float):
                 value = float(value)
                 numbers = (value,)

@@ -51,7 +51,7 @@ def read_survey(
     outcome = check_outcome(band, score, cuts)
     column, ignore = str(band or score), [ignore] if isinstance(ignore, str) else list(ignore)
     table = read_table(source, expect=[column])
-    table.require(column, *ignore, *[group] * bool(group))  # type: ignore[list-item]
+    table.require(column, *ignore, *([group] if group else []))
     if len(table.frame) > MAX_PEOPLE:
         raise InputError(
             f"{table.name}: found {len(table.frame):,} rows. At most {MAX_PEOPLE:,} can be fitted."

@@ -33,4 +33,5 @@ def busy_slots(events: pd.DataFrame) -> Floats:
             running = starts.searchsorted(moment[rows], "right") - ends.searchsorted(moment[rows])
             busy[rows] = np.where(np.isnan(moment[rows]), np.nan, running)
     capacity: Floats = (events["machines"] * events["slots"]).to_numpy(float)
-    return np.clip(busy, 1, capacity)
+    np.clip(busy, 1, capacity, out=busy)
+    return busy

@@ -97,7 +97,7 @@ class SimulatedCluster:
                 own["machines"], own["slots"], own["replication"], own["tile"],
             )  # fmt: skip
             events = pd.DataFrame(self._run(job, job.products(), self._run_noise(rng), rng))
-            tables.append(pd.DataFrame({"run": run, **own, **events}))  # type: ignore[dict-item]
+            tables.append(pd.DataFrame({"run": run, **own, **events}))
         return pd.concat(tables, ignore_index=True)
 
     def time_jobs(self, jobs: Source, *, sum_stage: bool = True, seed: int | None = None) -> Floats:
@@ -106,7 +106,7 @@ class SimulatedCluster:
         defaults = {k: np.full(len(table.frame), getattr(self, k)) for k in ("replication", "tile")}
         seconds = []
         for values in read_jobs(table, defaults).to_dict("records"):
-            job, noise = Job(**values), self._run_noise(rng)  # type: ignore[misc]
+            job, noise = Job(**values), self._run_noise(rng)  # type: ignore[arg-type]
             runs = (self._run(job, stage, noise, rng) for stage in job.stages(sum_stage))
             seconds.append(
                 sum(
@@ -145,7 +145,7 @@ class SimulatedCluster:
     def _event_noise(self, parts: np.ndarray, rng: np.random.Generator) -> Floats:
         """Factors with mean 1 for the events of one task."""
         shape = _by_part(SHAPE, self.shape)[parts]
-        return rng.gamma(shape) / shape
+        return np.asarray(rng.gamma(shape) / shape)
 
     def _task(
         self, job: Job, stage: Stage, shape: int, log_rates: Floats, rng: np.random.Generator

@@ -110,7 +110,7 @@ def _filled(table: Table, column: str) -> bool:
     return bool(table.find(column)) and bool((table.text(column, blank=True) != "").any())
 
 
-def _read_phases(table: Table) -> pd.Categorical:
+def _read_phases(table: Table) -> "pd.Categorical[str]":
     codes, spellings = pd.factorize(table.text("phase"))
     known = pd.Index(PHASES).get_indexer(pd.Index(spellings).str.lower())[codes]
     _refuse(table, known < 0, "phase", "read, write, compute or task")

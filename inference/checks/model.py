@@ -92,10 +92,10 @@ def uninformed(trace: xr.DataTree, essential: Collection[str]) -> Check:
         return UNINFORMED.not_applicable(why)
     prior = scalars(trace["prior"].to_dataset())
     posterior = scalars(trace["posterior"].to_dataset()).sel(parameter=prior["parameter"])
-    pooled = [
+    before, after = [
         draws.to_numpy().reshape(-1, prior.sizes["parameter"]) for draws in (prior, posterior)
     ]
-    distance = ks_2samp(*pooled, method="asymp").statistic
+    distance = ks_2samp(before, after, method="asymp").statistic
     unmoved = prior["parameter"].to_numpy()[distance < UNMOVED].tolist()
     missed = [name for name in unmoved if name in essential]
     check = UNINFORMED.judge(

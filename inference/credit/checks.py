@@ -77,7 +77,7 @@ def _band_sizes(band: Ints) -> Check:
     counts = np.bincount(band, minlength=len(BANDS))
     found = f"The smallest band, {BANDS[counts.argmin()]}, has {counts.min():,} people"
     return BAND_SIZE.judge(
-        counts.min(), f"{found}.", f"{found}: too few to learn what sets it apart."
+        int(counts.min()), f"{found}.", f"{found}: too few to learn what sets it apart."
     )
 
 

@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from forerun.data.tasks.jobs import Job
 from forerun.data.tasks.parts import UNLABELLED, Part
+from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.seeds import stream
@@ -171,12 +172,10 @@ def _typical_tasks(fitted: Fitted) -> xr.DataArray:
     """Draws of a middling task's log time on the smallest and the largest measured cluster."""
     rates, effects = fitted.rates, fitted.trace["effects"]
     ranked = rates.runs.sort_values(["machines", "slots"])
-    block = {name: round(rates.centre[name]) for name in ("rows", "inner", "cols")}
+    rows, inner, cols = (round(rates.centre[name]) for name in BLOCK)
     draws = np.empty((rates.size, 2))
     for column, run in enumerate(ranked.iloc[[0, -1]].to_dict("records")):
-        job = Job(
-            *block.values(), 1, 1, 1, run["machines"], run["slots"], run["replication"], run["tile"]
-        )
+        job = Job(rows, inner, cols, 1, 1, 1, **{name: run[name] for name in (*CLUSTER, "tile")})
         times = task_times(rates, job, job.products(), np.zeros((rates.size, len(Part))))
         draws[rates.order, column] = np.log(times.by_part.sum(axis=(1, 2)))
     coords = {"chain": effects["chain"], "draw": effects["draw"]}

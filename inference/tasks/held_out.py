@@ -4,6 +4,7 @@ import numpy as np
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
+from forerun.inference.tasks.draws import select
 from forerun.inference.tasks.fitted import Fitted
 from forerun.models import kernels
 from forerun.models.tasks import terms
@@ -29,7 +30,8 @@ def compute_errors(fitted: Fitted) -> tuple[Floats, Floats]:
     ratios = events["seconds"].to_numpy() * np.exp(-model.log_mean(events, part))
 
     errors, variances = [], []
-    for i, p in enumerate(map(model.p._make, zip(*model.p, strict=True))):
+    for i in range(len(ratios)):
+        p = select(model.p, i)
         seen = model.run_rate[i, part, run] + np.log(np.bincount(index, ratios[i]) / count)
         precision = np.linalg.inv(
             trend @ trend.T

@@ -1,21 +1,44 @@
-"""What the benchmark scripts share: the measured clusters, a stopwatch and the table."""
+"""What the benchmark scripts share: the data, a stopwatch and the table."""
 
+import resource
 import sys
 import time
 from pathlib import Path
 
-MATMUL = Path(__file__).resolve().parents[2] / "shared" / "data" / "matmul"
+import pandas as pd
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def shared(name):
+    """A folder of data that the project does not carry. Without it, the script ends here."""
+    if not (SHARED / name).is_dir():
+        print(f"Skipped: this needs the data in {SHARED / name}, which is absent.")
+        sys.exit()
+    return SHARED / name
 
 
 def clusters():
-    """Each measured cluster's trace and jobs. Without them, the script ends here."""
-    if not MATMUL.is_dir():
-        print(f"Skipped: this needs the measurements in {MATMUL}, which is absent.")
-        sys.exit()
+    """Each measured cluster's trace and jobs."""
+    folder = shared("matmul")
     return {
-        "first": (MATMUL / "trace.csv", MATMUL / "jobs.csv"),
-        "second": (MATMUL / "second-trace.csv", MATMUL / "second-jobs.csv"),
+        "first": (folder / "trace.csv", folder / "jobs.csv"),
+        "second": (folder / "second-trace.csv", folder / "second-jobs.csv"),
     }
+
+
+def survey_draws(name, rows, draws=5):
+    """Random draws of this many rows from a survey, each with its seed and the remaining rows."""
+    table = pd.read_csv(shared("credit") / f"{name}.csv")
+    for seed in range(draws):
+        chosen = table.sample(rows, random_state=seed)
+        yield seed, chosen, table.drop(chosen.index)
+
+
+def peak_bytes():
+    """The most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def timed(function, *arguments, **options):

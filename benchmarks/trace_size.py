@@ -4,15 +4,13 @@ Each fit has a process of its own. Its time leaves out importing and compiling, 
 flatter the ratio.
 """
 
-import resource
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from common import figure, show, timed
+from common import figure, peak_bytes, show, timed
 
 import forerun
 from forerun.data import example
@@ -37,8 +35,7 @@ def measure(copies, labelled, **sampler):
     with TemporaryDirectory() as folder:
         fit.save(path := Path(folder, "fit.nc"))
         size = path.stat().st_size
-    unit = 1 if sys.platform == "darwin" else 1024
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, size
+    return seconds, peak_bytes(), size
 
 
 def main(**sampler):

@@ -70,7 +70,7 @@ class Basis:
         """Turns the powers of u, rescaled to (−1, 1), into the weight of each node."""
         return np.linalg.inv(np.vander(_unit(self.log_lengths), increasing=True))
 
-    def node_weights(self, log_length_scale: Any) -> Floats:
+    def node_weights(self, log_length_scale: Any) -> Any:
         return (
             np.power.outer(_unit(log_length_scale), np.arange(len(self.lagrange))) @ self.lagrange
         )

@@ -7,9 +7,9 @@ import forerun
 from forerun.data import example
 
 
-def main(**sampler):
+def main():
     model = forerun.task_model(example.TRACE)
-    draws = pm.sample(model=model, **{"chains": 4, "random_seed": 1} | sampler)
+    draws = pm.sample(model=model, chains=4, random_seed=1)
     print(az.summary(draws, var_names=["contention", "r"], ci_prob=0.9))
 
     # This draws back what the graph integrates out: trends, GPs, the knot and each read's locality.

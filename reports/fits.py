@@ -19,10 +19,12 @@ def fits_page(fits: Sequence[Reviewed]) -> Page:
     if len(fits) == 1:
         (fit,) = fits
         return Page(_title(fit.record.sources), [_summary(fit, "")], _sections(fit))
+    compared = comparison(fits)
     return Page(
         f"{len(fits)} fits compared",
         [_summary(fit, fit.name) for fit in fits],
-        [*comparison(fits), *(own.about(fit.name) for fit in fits for own in _sections(fit))],
+        [*compared, *(own.about(fit.name) for fit in fits for own in _sections(fit))],
+        lead=[about(section.subject, text) for section in compared for text in section.text],
     )
 
 
@@ -36,7 +38,8 @@ def _summary(fit: Reviewed, subject: str) -> Summary:
     findings = [forecasts.finding(fit.accuracy)] if fit.accuracy else []
     for model, contents in fit.contents.items():
         findings += [about(model, finding) for finding in contents.findings]
-    return Summary([*findings, *fit.record.notes], fit.diagnosis, subject)
+    warnings = [forecasts.TOO_FEW] if fit.accuracy and fit.accuracy.misses_too_many else []
+    return Summary(findings, fit.diagnosis, subject, warnings, fit.record.notes)
 
 
 def _sections(fit: Reviewed) -> list[Section]:

@@ -53,6 +53,8 @@ class Summary:
     findings: Sequence[str]
     diagnosis: Diagnosis | None = None
     subject: str = ""
+    warnings: Sequence[str] = ()  # set off, so that a PASS cannot hide them
+    notes: Sequence[str] = ()  # in small print
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Page:
     title: str
     summaries: Sequence[Summary]
     sections: Sequence[Section]
+    lead: Sequence[str] = ()  # what holds for all the summaries
 
     def figures(self) -> dict[str, Figure]:
         return {

@@ -65,7 +65,7 @@ def average_read(rates: Rates, local: Curve, remote: Curve) -> Floats:
 def compute_curves(fitted: Fitted) -> dict[str, Curve]:
     """Along each input of the GP, a little beyond what was measured."""
     rate, runs = PartRate(fitted, Part.compute), fitted.rates.runs
-    low, high = (runs.min() / 1.5).clip(lower=1), runs.max() * 1.5
+    low, high = (runs.min() / 1.5).clip(lower=1), (runs.max() * 1.5).clip(lower=2)
     return {
         name: rate.along(name, np.geomspace(low[name], high[name], STEPS))
         for name in terms.COMPUTE_INPUTS

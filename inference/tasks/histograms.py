@@ -10,7 +10,7 @@ from forerun.inference.seeds import stream
 from forerun.inference.tasks.curves import BAND
 from forerun.inference.tasks.fitted import Fitted
 
-BINS = 48
+FEWEST_BINS, MOST_BINS = 12, 48
 # The prior is so wide that a few events, or a few whole tasks, show it as well as all would.
 PRIOR_EVENTS = 300
 PRIOR_TASK_EVENTS = 2_000
@@ -92,7 +92,8 @@ def _predictive(measured: Floats, prior: Floats, posterior: Floats) -> Predictiv
 
 
 def _edges(values: Floats, margin: float) -> Floats:
-    return np.geomspace(values.min() / margin, values.max() * margin, BINS + 1)
+    bins = int(np.clip(2 * np.sqrt(len(values)), FEWEST_BINS, MOST_BINS))
+    return np.geomspace(values.min() / margin, values.max() * margin, bins + 1)
 
 
 def _shares(values: Floats, edges: Floats, weights: Floats | None = None) -> Floats:

@@ -13,24 +13,22 @@ from forerun.reports.words import aligned, counted, fixed, number
 
 MOST_SHOWN = 300
 INTERVAL = f"{LEVEL:.0%} interval"
+TOO_FEW = (
+    "The intervals held too few of these jobs, so do not rely on this fit for others like them. "
+    "Make sure that they ran where the fit was measured, and did the work that was forecast."
+)
 MARKS: dict[bool, dict[str, Any]] = {
-    True: {"marker": "o", "color": style.BLUE, "label": "inside the interval"},
-    False: {"marker": "X", "color": style.RED, "label": "outside it", "markersize": 6},
+    True: {"marker": "o", "color": style.BLUE, "label": "interval held"},
+    False: {"marker": "X", "color": style.RED, "label": "interval missed", "markersize": 6},
 }
 
 
 def finding(accuracy: Accuracy) -> str:
     count = len(accuracy.jobs)
-    found = (
+    return (
         f"On {counted(count, 'measured job')}, the forecasts were {accuracy.mean_error:.1%} off "
         f"on average, and their {INTERVAL}s held {accuracy.held:,} of {count:,} "
         f"({accuracy.held / count:.0%})."
-    )
-    if not accuracy.misses_too_many:
-        return found
-    return (
-        f"{found} That is too few, whatever the checks say: do not rely on this fit for such jobs. "
-        "Make sure that they ran on the same cluster, and did the work that was forecast."
     )
 
 
@@ -65,7 +63,7 @@ def _against(jobs: pd.DataFrame, finding: str) -> Chart:
     figure, axes = style.canvas("Measured time (s)", f"Forecast and {INTERVAL} (s)")
     times = jobs[["measured", "lower", "upper"]].to_numpy()
     ends = (times.min() / 1.08, times.max() * 1.08)
-    axes.plot(ends, ends, color=style.GREY, linewidth=0.8, linestyle="--", label="exact")
+    axes.plot(ends, ends, color=style.GREY, linewidth=0.8, linestyle="--", label="exact forecast")
     for held, own in jobs.groupby("held"):
         marks = MARKS[bool(held)]
         axes.vlines(own["measured"], own["lower"], own["upper"], color=marks["color"], alpha=0.5)
@@ -93,7 +91,9 @@ def _errors(jobs: pd.DataFrame) -> Chart:
     axes.axhline(0, color=style.GREY, linewidth=0.8, linestyle="--")
     for held in np.unique(jobs["held"])[::-1]:
         own = jobs["held"] == held
-        marks = dict(MARKS[held], label=f"measured, {'inside' if held else 'outside'}")
+        marks: dict[str, Any] = dict(
+            MARKS[held], label=f"measured, {'inside' if held else 'outside'}"
+        )
         axes.plot(rows[own], off["measured"][own], linestyle="", **marks)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: "+" * int(y > 0) + number(y)))
     style.whole_numbers(axes, "x")

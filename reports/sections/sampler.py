@@ -80,7 +80,9 @@ def _by_parameter(draws: xr.DataArray, x: str, y: str) -> tuple[Figure, dict[str
     panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
     panels[-1].set_xlabel(x)
     figure.supylabel(y, fontsize="medium")
-    collection = _collection(figure, panels, data, "parameter", color=["chain"], overlay=["chain"])
+    collection = _collection(
+        figure, list(panels), data, "parameter", color=["chain"], overlay=["chain"]
+    )
     return figure, {
         "plot_collection": collection,
         "labeller": NoVarLabeller(),
@@ -93,7 +95,8 @@ def _trace(draws: xr.DataArray, stats: xr.Dataset) -> Chart:
     tree = xr.DataTree.from_dict(
         {"posterior": draws.to_dataset(name="value"), "sample_stats": stats}
     )
-    visuals = {"trace": {"width": 0.4, "alpha": 0.7}, "xlabel": False, "ticklabels": False}
+    width = 0.4 if draws.sizes["draw"] > 200 else 1.0
+    visuals = {"trace": {"width": width, "alpha": 0.7}, "xlabel": False, "ticklabels": False}
     azp.plot_trace(tree, visuals=visuals, **panels)
     return Chart(
         "trace",

@@ -61,6 +61,9 @@ def _by_size(fitted: Fitted, local: Curve, remote: Curve) -> Chart:
     machines = max(settings["machines"], int(remote.x[0]))
     near, far = (number(MS_PER_MB * c.median_at(machines), 2) for c in (local, remote))
     found = f"On {machines} machines, a megabyte takes {near} ms locally and {far} ms remotely."
+    for name, own in [("local", local), ("remote", remote)]:
+        if not len(own.run_x):
+            found += f" Few reads were {name}, if any, so that curve leans on the priors."
     return Chart(
         "read_time",
         "Read time by cluster size",

@@ -63,6 +63,7 @@ def _parts(rates: Rates, by_part: pd.DataFrame) -> Chart:
     starts, sizes = seconds.cumsum(axis="columns") - seconds, seconds.index.astype(str)
     for name, colour in zip(seconds, COLOURS, strict=True):
         axes.barh(sizes, seconds[name], 0.7, starts[name], color=colour, label=name)
+    axes.locator_params(axis="x", nbins=5)
     margin = max(0.6, (5 - len(sizes)) / 2)
     axes.set_ylim(len(sizes) - 1 + margin, -margin)
     style.legend(axes)

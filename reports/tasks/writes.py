@@ -15,12 +15,14 @@ TEXT = (
     "clusters and another in large ones, and the cluster size at which it bends is the knot. "
     "Writes on a single machine never touch the network, and are modelled apart."
 )
+UNMEASURED = "No run wrote across a network, so this curve comes from the priors."
+FLAT = 0.05  # probabilities that differ by less than this say nothing
 
 
 def writes(fitted: Fitted) -> Section:
     chance = fitted.trace["constant_data"]["knot_probability"].to_series()
     return Section(
-        "Writes", [TEXT], [_spline(fitted, chance.index[chance.argmax()]), _knot(chance)]
+        "Writes", [TEXT], [_spline(fitted, chance.index[int(chance.argmax())]), _knot(chance)]
     )
 
 
@@ -33,9 +35,9 @@ def _spline(fitted: Fitted, knot: int) -> Chart:
     machines_axis(axes, spline)
     style.legend(axes)
     settings = typical(fitted.rates)
-    machines = max(settings["machines"], 3)
-    first, last = (number(MS_PER_MB * spline.median_at(size), 2) for size in (2, machines))
-    found = f"A megabyte takes {first} ms on 2 machines and {last} ms on {machines}."
+    ends = sorted({min(spline.run_x), max(spline.run_x)}) if len(spline.run_x) else []
+    times = [f"{number(MS_PER_MB * spline.median_at(n), 2)} ms on {n:.0f} machines" for n in ends]
+    found = f"A megabyte takes {' and '.join(times)}." if times else UNMEASURED
     return Chart(
         "write_spline",
         "Write time by cluster size",
@@ -54,9 +56,11 @@ def _knot(chance: "pd.Series[float]") -> Chart:
     axes.set_xticks(chance.index[:: -(-len(chance) // 10)])
     style.legend(axes)
     found = f"The knot is most likely at {chance.idxmax()} machines ({chance.max():.0%})."
+    if chance.max() - chance.min() < FLAT:
+        found = "The data do not favour any place for the knot."
     caption = f"{found} Forecasts average over all its places, so it need not be certain."
     if len(chance) == 1:
-        caption = "With one copy of each tile, the knot can only be at 2 machines."
+        found = caption = "With one copy of each tile, the knot can only be at 2 machines."
     return Chart(
         "knot",
         "Where write time bends",

@@ -9,8 +9,8 @@ import xarray as xr
 
 from forerun.inference.accuracy import Accuracy
 from forerun.inference.checks.check import Diagnosis
+from forerun.inference.comparison import compare, obstacle
 from forerun.inference.record import Record
-from forerun.reporting import page as build_page
 from forerun.reports.fits import fits_page
 from forerun.reports.page import Contents
 from forerun.reports.render import render
@@ -43,6 +43,7 @@ def test_loo_ranks_fits_of_the_same_data():
     assert "not all of the same data" in overview.text[0]
     assert ranking.text[0].startswith("$right$ predicts left-out observations best")
     assert [row[0] for row in ranking.tables[0].rows] == ["1. $right$", "2. biased"]
+    assert ranking.text[0] in page.lead
     assert render(page).count('class="verdict"') == 3
 
 
@@ -66,11 +67,17 @@ def test_it_says_why_loo_cannot_compare(other, why):
     assert len(overview.tables[0].rows) == 2
 
 
-def test_task_fits_with_different_priors_are_ranked(quick_fit, small_trace):
-    short = {"draws": 50, "tune": 50}
-    rigid = quick_fit(small_trace, priors={"shape": (0.5, 0.01)}, **short)
-    page = build_page({"rigid": rigid, "default": quick_fit(small_trace, **short)}, None)
-    assert page.sections[1].text[0].startswith("default predicts left-out observations best")
+def test_the_traces_of_task_fits_can_be_ranked(task_fit):
+    trace = task_fit.trace.isel(draw=slice(50))
+    worse = trace.copy()
+    worse["log_likelihood"] = trace["log_likelihood"].to_dataset() - 1
+    traces = {"worse": worse, "fit": trace}
+    assert not obstacle(traces)
+    scores = compare(traces)
+    assert list(scores.index) == ["fit", "worse"]
+    assert abs(scores["elpd_diff"]["worse"]) == pytest.approx(
+        scores["observations"]["fit"], abs=0.1
+    )
 
 
 def test_an_unlabelled_fit_has_its_figures_by_name(quick_fit, small_trace):
@@ -84,5 +91,5 @@ def test_intervals_that_miss_too_often_are_called_out(held, warned):
     jobs = pd.DataFrame(times | {"held": np.arange(1000) < held, "outside": False})
     accuracy = Accuracy("jobs.csv", pd.DataFrame({"size": range(1000)}), jobs)
     page = fits_page([replace(normal_fit("a"), accuracy=accuracy)])
-    assert ("do not rely" in page.summaries[0].findings[0]) == warned
+    assert ("held too few" in render(page).partition("</header>")[0]) == warned
     assert len(page.sections[0].tables[0].rows) <= forecasts.MOST_SHOWN

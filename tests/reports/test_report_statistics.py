@@ -9,6 +9,7 @@ import pytest
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.simulator import CONTENTION, RATE
 from forerun.inference import plain_scheduler
+from forerun.inference.sampling import Sampler, sample
 from forerun.inference.tasks import curves, histograms
 from forerun.inference.tasks.fitted import Fitted
 from forerun.inference.tasks.typical_job import schedule, time_by_part
@@ -74,9 +75,12 @@ def test_numbers_read_well():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_example_script_ends_in_a_forecast(capsys):
+def test_the_example_script_ends_in_a_forecast(capsys, monkeypatch):
+    # The same sampler, without compiling the model anew as pm.sample would.
+    short = Sampler(draws=60, tune=100, chains=2)
+    monkeypatch.setattr("pymc.sample", lambda model, **_: sample(model, short, 1, progress=False))
     script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "tasks.py"))
-    script["main"](chains=2, draws=60, tune=100, progressbar=False)
+    script["main"]()
     *_, header, _, _, last = capsys.readouterr().out.splitlines()
     forecast = dict(zip(header.split(), map(float, last.split()), strict=True))
     assert 10 < forecast["lower"] < forecast["median"] < forecast["upper"] < 40

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 from scipy.special import log_softmax, logsumexp, softmax
+from threadpoolctl import threadpool_limits
 
 import forerun
 from forerun.data.credit.encoding import Encoder
@@ -18,6 +19,13 @@ from forerun.models.credit.priors import CreditPriors
 
 PRIORS = CreditPriors()
 SETTINGS = Settings(0.2, 1.3, 0.6, -0.4)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """As in `fit_variational`, whose parts are called directly here."""
+    with threadpool_limits(1):
+        yield
 
 
 def cohort(people, seed):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from forerun.data.tables import Source
     from forerun.inference.checks.check import Check
     from forerun.inference.predictor import Predictor
+    from forerun.inference.record import Record
     from forerun.reports.page import Contents
 
 NAMES = ("tasks", "credit")
@@ -25,7 +26,8 @@ class Family:
     inspect: Callable[["Source"], dict[str, Any]]
     predictor: Callable[..., "Predictor"]  # from a record, a seed and `options`
     checks: Callable[["xr.DataTree", int, bool], list["Check"]]  # a trace, a seed, `thorough`
-    report: Callable[["xr.DataTree", int], "Contents"]  # from a trace and a seed
+    # For each of a record's traces, given a seed and any table of outcomes to compare with.
+    report: Callable[["Record", int, "Source | None"], dict[str, "Contents"]]
     options: tuple[str, ...] = ()
 
 

@@ -102,10 +102,10 @@ def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
     return task_checks(trace, seed, thorough)
 
 
-def _report(trace: "xr.DataTree", seed: int) -> "Contents":
+def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
     from forerun.reports.tasks.contents import task_contents
 
-    return task_contents(trace, seed)
+    return {model: task_contents(trace, seed) for model, trace in record.traces.items()}
 
 
 FAMILY = Family(

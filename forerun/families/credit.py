@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from forerun.data.arrays import Ints
 from forerun.data.credit.encoding import Encoder
@@ -17,6 +18,7 @@ from forerun.inference.checks.check import Check
 from forerun.inference.credit.classify import check_method, draw_posterior
 from forerun.inference.credit.fitted import FittedCredit
 from forerun.inference.credit.fitting import credit_record
+from forerun.inference.record import Record
 from forerun.inference.sampling import CHAINS, DRAWS, TUNE, Sampler
 from forerun.inference.seeds import choose_seed
 from forerun.models.credit.basis import Basis
@@ -57,14 +59,13 @@ def fit_credit(
     sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
     priors = as_priors(CreditPriors, priors)
     survey = read_survey(table, band=band, score=score, cuts=cuts, ignore=ignore, group=group)
-    bands, basis = _prepare(survey)
-    drawn = draw_posterior(basis, bands, priors, method, sampler, seed, progress=progress)
-    settings = {
-        "method": method,
-        "group": group,
-        **(asdict(sampler) if method == "nuts" else {"draws": draws}),
-    }
-    return finish(credit_record(survey, bands, basis, priors, drawn, settings, seed))
+    effort = asdict(sampler) if method == "nuts" else {"draws": sampler.draws}
+    settings = {"method": method, "group": group, **effort}
+    # On matrices this small, BLAS's threads cost more than they give, and change the rounding.
+    with threadpool_limits(1):
+        bands, basis = _prepare(survey)
+        drawn = draw_posterior(basis, bands, priors, method, sampler, seed, progress=progress)
+        return finish(credit_record(survey, bands, basis, priors, drawn, settings, seed))
 
 
 def credit_model(
@@ -118,10 +119,10 @@ def _checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
     return credit_checks(trace, thorough)
 
 
-def _report(*given: Any) -> "Contents":
+def _report(record: Record, seed: int, against: Source | None) -> dict[str, "Contents"]:
     from forerun.reports.credit.contents import credit_contents
 
-    return credit_contents(*given)
+    return {"": credit_contents(FittedCredit(record, seed), against)}
 
 
 FAMILY = Family(

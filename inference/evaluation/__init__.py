@@ -1,0 +1,1 @@
+"""Comparing the credit GP with its rivals by repeated cross-validation."""

@@ -1,0 +1,123 @@
+"""How well each method did at one cut. The low band is the positive class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from forerun.data.arrays import Bools, Floats
+from forerun.inference.credit.labels import RULES, label
+from forerun.inference.credit.performance import auc
+from forerun.inference.evaluation.losses import log_losses
+from forerun.inference.evaluation.mixture import Goal, least_cost_weights
+from forerun.inference.evaluation.protocol import Protocol, Split
+from forerun.inference.evaluation.sweep import Cut
+from forerun.inference.seeds import stream
+
+LEVEL = 0.95
+# A mixture may also label by a threshold on `p_low`, which reaches the rest of the ROC curve.
+THRESHOLDS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# Always on offer to a mixture, so that every cap can be met.
+CONSTANT_RATES = {"nobody-low": 0.0, "everybody-low": 1.0}
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`probabilities` are methods × repeats × people × bands, each from a fit without that person.
+
+    `called_low` holds, for each labelling rule, methods × repeats × people.
+    """
+
+    cut: Cut
+    methods: tuple[str, ...]
+    probabilities: Floats
+    called_low: dict[str, Bools]
+
+    @classmethod
+    def at(cls, protocol: Protocol, place: int, probabilities: Floats) -> "Scored":
+        """Labels are given fold by fold, from the low band's share of the training rows."""
+        cut = protocol.cuts[place]
+        called_low = {rule: np.empty(probabilities.shape[:-1], bool) for rule in RULES}
+        rng = stream(protocol.seed, "ties", place)
+        for repeat, fold in np.ndindex(protocol.repeats, protocol.folds):
+            held_out = protocol.test_rows(Split(place, repeat, fold))
+            share = float(cut.low[~held_out].mean())
+            # Earlier rows win ties, and a table may be sorted by its outcome.
+            test = rng.permutation(np.flatnonzero(held_out))
+            for rule, called in called_low.items():
+                for method, own in enumerate(probabilities[:, repeat]):
+                    called[method, repeat, test] = label(own[test], rule, share) == 0
+        return cls(cut, protocol.methods, probabilities, called_low)
+
+    @property
+    def low_share(self) -> float:
+        return float(self.cut.low.mean())
+
+    @property
+    def log_loss_of_shares(self) -> float:
+        """What knowing only the size of each band achieves."""
+        return float(stats.entropy(np.bincount(self.cut.band)))
+
+    def quality(self) -> pd.DataFrame:
+        """A row for each method, as means over the repeats.
+
+        `gap` is the log loss above the best method's, and its standard error is over people.
+        """
+        p_low, low = self.probabilities[..., 0], self.cut.low
+        losses = log_losses(self.probabilities, self.cut.band).mean(axis=1)
+        gaps = losses - losses[losses.mean(axis=1).argmin()]
+        columns = {
+            "method": self.methods,
+            "auc": np.apply_along_axis(auc, -1, p_low, low).mean(axis=1),
+            "log_loss": losses.mean(axis=1),
+            "gap": gaps.mean(axis=1),
+            "gap_se": stats.sem(gaps, axis=1),
+            "calibration_error": np.apply_along_axis(calibration_error, -1, p_low, low).mean(1),
+        }
+        return pd.DataFrame(columns)
+
+    def rates(self, rule: str) -> pd.DataFrame:
+        """A row for each method: the true and false positive rates, with their bands."""
+        table = pd.DataFrame({"method": self.methods, "labels": rule})
+        for name, people in [("tpr", self.cut.low), ("fpr", ~self.cut.low)]:
+            by_repeat = self.called_low[rule][..., people].mean(axis=-1)
+            table[name] = by_repeat.mean(axis=1)
+            table[f"{name}_lower"], table[f"{name}_upper"] = repeat_band(by_repeat)
+        return table
+
+    def mixture(self, goal: Goal) -> pd.DataFrame:
+        """Every method under every rule, with its rates, cost and weight in the best mixture."""
+        p_low, low = self.probabilities[..., 0], self.cut.low
+        rules = self.called_low | {f"p_low>{least}": p_low > least for least in THRESHOLDS}
+        offered = [(name, "", rate, rate) for name, rate in CONSTANT_RATES.items()]
+        offered += [
+            (method, rule, called[:, low].mean(), called[:, ~low].mean())
+            for rule, by_method in rules.items()
+            for method, called in zip(self.methods, by_method, strict=True)
+        ]
+        table = pd.DataFrame(offered, columns=["method", "labels", "tpr", "fpr"])
+        tpr, fpr = table["tpr"].to_numpy(), table["fpr"].to_numpy()
+        return table.assign(
+            cost=goal.cost(tpr, fpr, self.low_share),
+            weight=least_cost_weights(tpr, fpr, self.low_share, goal),
+        )
+
+
+def calibration_error(p_low: Floats, low: Bools) -> float:
+    """The mean gap between `p_low` and the share who are low, in bins between its deciles."""
+    bins = np.searchsorted(np.quantile(p_low, np.arange(1, 10) / 10), p_low)
+    return float(np.abs(np.bincount(bins, weights=p_low - low)).sum() / len(low))
+
+
+def repeat_band(rates: Floats) -> tuple[Floats, Floats]:
+    """Where 95% of repeats (the last axis) fall. One repeat gives no band.
+
+    It is Student's prediction interval, since the percentiles of a few repeats are far too narrow.
+    """
+    mean, repeats = rates.mean(axis=-1), rates.shape[-1]
+    if repeats == 1:
+        return mean * np.nan, mean * np.nan
+    factor = stats.t.ppf((1 + LEVEL) / 2, repeats - 1) * np.sqrt(1 + 1 / repeats)
+    half = factor * rates.std(axis=-1, ddof=1)
+    return (mean - half).clip(0, 1), (mean + half).clip(0, 1)

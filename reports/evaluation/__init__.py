@@ -1,0 +1,1 @@
+"""The report of an evaluation of the credit GP against its rivals."""

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from forerun.data.errors import ForerunWarning as ForerunWarning
     from forerun.data.errors import InputError as InputError
     from forerun.data.tasks.simulator import SimulatedCluster as SimulatedCluster
+    from forerun.evaluation import Evaluation as Evaluation
+    from forerun.evaluation import evaluate_credit as evaluate_credit
     from forerun.families.credit import credit_model as credit_model
     from forerun.families.credit import fit_credit as fit_credit
     from forerun.families.tasks import fit_tasks as fit_tasks
@@ -23,12 +25,14 @@ if TYPE_CHECKING:
 # Each public name and its module, which is imported when the name is first used.
 _HOMES = {
     "CreditPriors": "models.credit.priors",
+    "Evaluation": "evaluation",
     "Fit": "fit",
     "ForerunWarning": "data.errors",
     "InputError": "data.errors",
     "SimulatedCluster": "data.tasks.simulator",
     "TaskPriors": "models.tasks.priors",
     "credit_model": "families.credit",
+    "evaluate_credit": "evaluation",
     "fit_credit": "families.credit",
     "fit_tasks": "families.tasks",
     "from_draws": "fit",

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from forerun.cli import demo, diagnose, fit, inspect, predict
+from forerun.cli import demo, diagnose, evaluate, fit, inspect, predict, report
 from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
 
@@ -21,6 +21,8 @@ app.command()(inspect.inspect)
 app.add_typer(fit.app, name="fit")
 app.command()(predict.predict)
 app.command()(diagnose.diagnose)
+app.command()(report.report)
+app.add_typer(evaluate.app, name="evaluate")
 
 
 def _show_version(wanted: bool) -> None:

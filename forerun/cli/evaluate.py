@@ -1,0 +1,148 @@
+"""`forerun evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+import forerun
+from forerun.cli import options
+from forerun.cli.output import Format, show_json, show_table, show_text, tell
+from forerun.data.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from forerun.evaluation import Evaluation
+
+app = Typer(help="Compare a model with its rivals by cross-validation.", no_args_is_help=True)
+
+METHODS = "gp, gp-nuts, elastic-net, naive-bayes, svm-polynomial, svm-radial, svm-sigmoid"
+
+
+@app.command()
+def credit(
+    table: Annotated[Path, Argument(metavar="TABLE", help="One row for each person.")],
+    band: options.Band = None,
+    score: options.Score = None,
+    cuts: options.Cuts = None,
+    sweep: Annotated[
+        str | None,
+        Option(metavar="A,B..C,D", help="The first and last cuts. By default, from quantiles."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="DIR", help="For progress, tables and the report."),
+    ] = None,
+    ignore: options.Ignore = None,
+    group: options.Group = None,
+    full: Annotated[
+        bool, Option("--full", help="50 repeats at 9 cuts, with more tuning. Takes many hours.")
+    ] = False,
+    folds: Annotated[int, Option(help="Folds in each repeat.")] = 8,
+    repeats: Annotated[int | None, Option(help="By default 3, or 15 at a single cut.")] = None,
+    steps: Annotated[int | None, Option(help="Cuts in the sweep. By default 5.")] = None,
+    methods: Annotated[
+        list[str] | None, Option(metavar="NAMES", help=f"Some of {METHODS}.")
+    ] = None,
+    sample: Annotated[
+        bool, Option("--sample", help="Sample the GP with NUTS instead of approximating it.")
+    ] = False,
+    labels: Annotated[
+        str, Option(metavar="population|largest", help="How probabilities become labels.")
+    ] = "population",
+    costs: Annotated[
+        str, Option(metavar="MISS,ALARM", help="The costs of a miss and of a false alarm.")
+    ] = "1,1",
+    max_fnr: Annotated[
+        float | None, Option(help="Cap the share of the low band that the mixture misses.")
+    ] = None,
+    max_fpr: Annotated[
+        float | None, Option(help="Cap the share of the others that the mixture labels low.")
+    ] = None,
+    restart: Annotated[bool, Option("--restart", help="Discard the progress in DIR.")] = False,
+    workers: Annotated[int | None, Option(help="Processes. By default one a core.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    seed: options.Seed = None,
+    form: options.Form = Format.table,
+) -> None:
+    """Compare the credit GP with an elastic net, naive Bayes and SVMs.
+
+    The default run takes about ten minutes on 1,000 rows and two cores. With -o, the same command
+    resumes after an interruption.
+    """
+    if output is None:
+        tell("Without -o DIR, no progress is saved and no report is written.")
+    try:
+        found = forerun.evaluate_credit(
+            table,
+            band=band,
+            score=score,
+            cuts=None if cuts is None else _pair("cuts", cuts),
+            sweep=None if sweep is None else _ends(sweep),
+            ignore=options.names(ignore),
+            group=group,
+            full=full,
+            folds=folds,
+            repeats=repeats,
+            steps=steps,
+            methods=None if methods is None else options.names(methods),
+            sample=sample,
+            labels=labels,
+            costs=_pair("costs", costs),
+            max_fnr=max_fnr,
+            max_fpr=max_fpr,
+            output=output,
+            restart=restart,
+            workers=workers,
+            scheduler=scheduler,
+            seed=seed,
+        )
+    except KeyboardInterrupt:
+        if output is not None:
+            tell(f"Stopped. To resume from {output}, run the command again, without --restart.")
+        raise
+    _show(found, form)
+    saved = "" if output is None else f" Saved the tables and {output / 'report.html'}."
+    tell(f"Done (seed {found.seed}).{saved}")
+
+
+def _pair(name: str, text: str) -> tuple[float, float]:
+    try:
+        first, second = map(float, text.split(","))
+    except ValueError:
+        raise InputError(
+            f"{name}: found {text!r}, expected two numbers with a comma between."
+        ) from None
+    return first, second
+
+
+def _ends(text: str) -> list[tuple[float, float]]:
+    if text.count("..") != 1:
+        raise InputError(f"sweep: found {text!r}, expected two ends, such as 420,750..820,850.")
+    return [_pair("sweep", end) for end in text.split("..")]
+
+
+def _show(found: "Evaluation", form: Format) -> None:
+    if form is Format.csv:
+        show_table(found.scores, form)
+    elif form is Format.json:
+        facts = {"positive": "low", "simulated": found.simulated, "seed": found.seed}
+        tables = {"scores": found.scores, "mixture": found.mixture}
+        rows = {name: table.to_dict("records") for name, table in tables.items()}
+        show_json({**facts, **rows, "notes": found.notes})
+    else:
+        of = " on simulated data" if found.simulated else ""
+        show_text(f"Scores{of}. The low band is the positive class.")
+        _show_briefly(found.scores, ["method", "auc", "log_loss", "gap", "gap_se", "tpr", "fpr"])
+        show_text(f"\nThe least-cost mixture{of}, when {found.goal}.")
+        _show_briefly(found.mixture, ["method", "labels", "weight", "tpr", "fpr", "cost"])
+
+
+def _show_briefly(table: "pd.DataFrame", columns: list[str]) -> None:
+    brief = table.filter(["cut_low", "cut_high", *columns])
+    for name in table[columns].select_dtypes("number"):
+        brief[name] = brief[name].map("{:.3f}".format)
+    show_table(brief, Format.table)

@@ -45,7 +45,11 @@ def for_nutpie(model: pm.Model) -> Any:
     """Models with the same name, variables and coordinates must differ only in their `pm.Data`."""
     form = (model.name, tuple(model.named_vars), tuple(model.coords.items()))
     if form not in _known:
-        with warnings.catch_warnings(action="ignore"):
+        # With fast maths, freshly compiled code can round differently from the copy kept on disk.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            pytensor.config.change_flags(numba__fastmath=False),
+        ):
             _known[form] = _Functions(model)
     functions = _known[form]
     for variable in model.data_vars:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -83,7 +83,7 @@ class Job:
         return blocks, np.ravel(shape_of_task).astype(np.int64)
 
 
-@cache
+@lru_cache(maxsize=256)
 def _cut_side(side: int, pieces: int, tile: int) -> tuple[Floats, Ints]:
     """The distinct lengths of a side's pieces, and which one each piece has.
 

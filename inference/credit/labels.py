@@ -9,9 +9,11 @@ RULES = ("largest", "population")
 
 
 def match_population(p_low: Floats, low_share: float) -> Bools:
-    """Low for this share of people, those with the highest `p_low`. Earlier rows win ties."""
+    """Low for this share of people, those with the highest `p_low`."""
+    # Ties go by a fixed shuffle, or a table sorted by outcome would flatter a constant forecast.
+    order = np.lexsort([np.random.default_rng(0).permutation(len(p_low)), -p_low])
     low = np.zeros(len(p_low), bool)
-    low[np.argsort(-p_low, kind="stable")[: round(low_share * len(p_low))]] = True
+    low[order[: round(low_share * len(p_low))]] = True
     return low
 
 

@@ -80,7 +80,7 @@ def _task_spread(observed: Observations, model: EventModel, rng: np.random.Gener
     A slow moment slows a run of events, so the ratio is usually above 1. It is drawn from its
     conjugate posterior given the tasks' residuals, and does not feed back into the events' model.
     """
-    tasks = model.thinned(20).task_moments(observed.events)
+    tasks = model.thinned(10).task_moments(observed.events)
     squares = ((tasks["seconds"] - tasks["mean"]) ** 2 / tasks["variance"]).sum()
     freedom = SPREAD_PRIOR_TASKS + len(tasks) - len(observed.runs) / 2  # run effects take some
     return np.sqrt((SPREAD_PRIOR_TASKS + squares) / rng.chisquare(freedom, len(model.run_rate)))

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from forerun.data.tasks.trace import Trace
 from forerun.inference.record import Record
@@ -29,11 +30,13 @@ def task_record(
         for name, own in observed.items()
         for note in gaps(own.events)
     ]
+    with threadpool_limits(1):  # BLAS's threads only get in each other's way on matrices this small
+        traces = {
+            name: assemble(own, draw(own), stream(seed, name)) for name, own in observed.items()
+        }
     return Record(
         family=FAMILY,
-        traces={
-            name: assemble(own, draw(own), stream(seed, name)) for name, own in observed.items()
-        },
+        traces=traces,
         settings={
             **settings,
             "priors": {name: asdict(own.priors) for name, own in observed.items()},

@@ -97,3 +97,9 @@ def test_population_matching_labels_the_training_share_low():
     p = np.array([[0.1, 0.2, 0.7], [0.4, 0.5, 0.1], [0.2, 0.5, 0.3], [0.3, 0.3, 0.4]])
     assert label(p, "largest", 0.5).tolist() == [2, 1, 1, 2]
     assert label(p, "population", 0.5).tolist() == [2, 0, 1, 0]
+
+
+def test_ties_are_not_settled_by_the_order_of_rows():
+    low = label(np.full((1000, 3), 1 / 3), "population", 0.5) == 0
+    assert low.sum() == 500
+    assert 200 < low[:500].sum() < 300

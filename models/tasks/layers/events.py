@@ -11,6 +11,8 @@ from forerun.models.tasks.layers.layout import (
     State,
 )
 
+HALF_LOG_2PI = math.log(2 * math.pi) / 2
+
 
 @inner
 def run_evidence(p: Parameters, data: Data, s: State) -> None:
@@ -22,7 +24,8 @@ def run_evidence(p: Parameters, data: Data, s: State) -> None:
             scale += p.slope[term] * data.cell_design[cell, term]
         s.cell_scale[cell] = scale
         s.run_sums[part, run, 0] += data.cell_sums[cell, 0]
-        s.run_sums[part, run, 1] += data.cell_sums[cell, 2] * math.exp(-scale)
+        s.cell_total[cell] = data.cell_sums[cell, 2] * math.exp(-scale)
+        s.run_sums[part, run, 1] += s.cell_total[cell]
     for part in range(PARTS):
         for run in range(len(data.run_locality)):
             count, total = s.run_sums[part, run, 0], s.run_sums[part, run, 1]
@@ -52,11 +55,12 @@ def event_terms(
             d_centre, d_weight, d_total = d.runs[part, run, 1] * precision, 0.0, 0.0
             if part >= drawn:
                 events += count
-                value += (math.log(precision) - precision * centre * centre) / 2
-                d_precision += (1 / precision - centre * centre) / 2
+                log_mean = centre - 0.5 / (weight + 0.1)
+                size, d_size = _evidence_size(weight)
+                value += size - weight * (1 + log_mean) - precision * centre * centre / 2
+                d_precision -= centre * centre / 2
                 d_centre -= precision * centre
-                value += math.lgamma(weight) - weight * math.log(shape * total)
-                d_weight, d_total = _digamma(weight) - math.log(shape * total) - 1, -weight / total
+                d_weight, d_total = d_size - 1 - log_mean, -weight / total
             d_weight += d_precision * (1 - 0.75 / (weight + 1.5) ** 2)
             d_weight -= d_centre * 0.5 / (weight + 0.1) ** 2
             d_p.shape[part] += d_weight * count
@@ -67,9 +71,7 @@ def event_terms(
     for cell in range(len(data.cell_index)):
         part, run = data.cell_index[cell, 0], data.cell_index[cell, 1]
         count, load, scale = data.cell_sums[cell, 0], data.cell_sums[cell, 1], s.cell_scale[cell]
-        d_scale = d.cell_scale[cell] - d.run_sums[part, run, 1] * data.cell_sums[
-            cell, 2
-        ] * math.exp(-scale)
+        d_scale = d.cell_scale[cell] - d.run_sums[part, run, 1] * s.cell_total[cell]
         if part >= drawn:
             value += p.shape[part] * (data.cell_sums[cell, 3] - count * scale)
             d_p.shape[part] += data.cell_sums[cell, 3] - count * scale
@@ -78,6 +80,17 @@ def event_terms(
         for term in range(len(p.slope)):
             d_p.slope[term] += d_scale * data.cell_design[cell, term]
     return value
+
+
+@inner
+def _evidence_size(w: float) -> tuple[float, float]:
+    """log(Γ(w) · (e/w)^w · √precision) for a run of weight w, and its derivative."""
+    if w > 30:  # most runs, for which a series saves all the logarithms
+        x = 1 / w
+        value = HALF_LOG_2PI + x * (-1 / 6 + x * (5 / 16 + x * (-287 / 720 + x * 65 / 128)))
+        return value, x * x * (1 / 6 + x * (-5 / 8 + x * (287 / 240 - x * 65 / 32)))
+    value = math.lgamma(w) + w - (w - 0.5) * math.log(w) + math.log((w + 1) / (w + 1.5)) / 2
+    return value, _digamma(w) - math.log(w) + (1 / w + 1 / (w + 1) - 1 / (w + 1.5)) / 2
 
 
 @inner

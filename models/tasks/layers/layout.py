@@ -53,6 +53,7 @@ class State(NamedTuple):
     """Everything between the parameters and the likelihood. Matrices are padded to be square."""
 
     cell_scale: Floats  # log of the factor between a cell's mean and its run's
+    cell_total: Floats  # the sum of its rates, over that factor
     cell_mean: Floats  # for the mixture: log mean, 1 / mean, log chance of the cell's locality
     run_sums: Floats  # part × run: count, rescaled total
     runs: Floats  # evidence, as are the next two
@@ -104,7 +105,7 @@ def blank(data: Data) -> State:
     )
     width = terms + nodes
     return State(
-        np.zeros(cells), np.zeros((cells, 3)), np.zeros((PARTS, runs, 2)),
+        np.zeros(cells), np.zeros(cells), np.zeros((cells, 3)), np.zeros((PARTS, runs, 2)),
         np.zeros((PARTS, runs, 2)), np.zeros((PARTS, settings, 2)), np.zeros((PARTS, nodes, 2)),
         np.zeros((width, width)), np.zeros((width, width)),
         np.zeros((regressions, width, width)), np.zeros((regressions, width, width)),

@@ -1,4 +1,10 @@
-"""The credit GP against its rivals, on five draws of 1,000 rows, tested on the remaining rows."""
+"""The credit GP against its rivals, on five draws of 1,000 rows, tested on the remaining rows.
+
+The first draw gets a default fit, whose time and convergence are shown. The others get short
+chains, and the rivals get the default tuning of `evaluate credit`. `--full` lifts both economies.
+"""
+
+import sys
 
 import numpy as np
 import pandas as pd
@@ -12,6 +18,8 @@ import forerun
 from forerun.data.credit.encoding import Encoder
 from forerun.inference.evaluation.methods import METHODS
 
+EFFORT = "full" if "--full" in sys.argv else "short"
+SHORT = {"chains": 2, "draws": 300, "tune": 150}
 P = ["p_low", "p_medium", "p_high"]
 RIVALS = [name for name in METHODS if not name.startswith("gp")]
 
@@ -24,20 +32,21 @@ def rivals(seed, train, test):
     answers = [table.drop(columns="band").astype(float) for table in (train, test)]
     x, x_test = map(Encoder.learn(answers[0]).encode, answers)
     band = train["band"].to_numpy()
-    found = {name: METHODS[name](x, band, x_test, seed, "full") for name in RIVALS}
+    found = {name: METHODS[name](x, band, x_test, seed, EFFORT) for name in RIVALS}
     peer = GaussianProcessClassifier(1.0 * RBF(np.sqrt(x.shape[1])), random_state=seed)
     found["scikit-learn GP"] = peer.fit(x, band).predict_proba(x_test)
     return pd.DataFrame({name: scores(test["band"], p) for name, p in found.items()})
 
 
 def ours(seed, train, test):
-    seconds, fit = timed(forerun.fit_credit, train, band="band", seed=seed)
+    sampler = SHORT if seed and EFFORT == "short" else {}
+    seconds, fit = timed(forerun.fit_credit, train, band="band", seed=seed, **sampler)
     quick = forerun.fit_credit(train, band="band", method="variational", seed=seed)
     sampled, approximate = (one.predict(test)[P].to_numpy() for one in (fit, quick))
     checks = {check.name: check.value for check in fit._record.checks}
     return scores(test["band"], sampled) | {
-        "seconds": seconds,
-        "R-hat": checks["R-hat"],
+        "seconds": np.nan if sampler else seconds,
+        "R-hat": np.nan if sampler else checks["R-hat"],
         "divergences": int(fit.trace["sample_stats"]["diverging"].sum()),
         "gap": np.abs(sampled - approximate).mean(),
         "fall": max(0, -np.diff(quick.trace["variational"]["bound"]).min()),
@@ -68,9 +77,11 @@ def main():
                 paired(f"  less the best ({best})", own["AUC"] - auc[best], at_least=-0.005),
                 figure("variational against sampled", own["gap"].mean(), "{:.4f}", at_most=0.03),
                 figure("largest fall of the bound", own["fall"].max(), "{:g}", at_most=0),
-                figure("largest R-hat", own["R-hat"].max(), "{:.4f}", at_most=1.01),
+                figure(
+                    "largest R-hat of a default fit", own["R-hat"].max(), "{:.4f}", at_most=1.01
+                ),
                 figure("divergences", own["divergences"].sum(), "{}", at_most=0),
-                figure("median time of a fit", own["seconds"].median(), "{:.0f} s"),
+                figure("time of a default fit", own["seconds"].median(), "{:.0f} s"),
             ],
         )
 

@@ -12,7 +12,7 @@ from forerun.data.credit.encoding import Encoder
 from forerun.inference.credit.classify import draw_posterior
 from forerun.inference.credit.latent import probabilities
 from forerun.inference.credit.posterior import as_latent
-from forerun.inference.sampling import Sampler
+from forerun.inference.sampling.nuts import Sampler
 from forerun.models.credit.basis import CONTRASTS, JITTER, RANK, Basis
 from forerun.models.credit.graph import credit_graph
 from forerun.models.credit.priors import CreditPriors

@@ -16,7 +16,7 @@ from forerun.data.settings import settings_grid
 from forerun.data.tasks.parts import split_into_parts
 from forerun.data.tasks.trace import read_trace
 from forerun.inference.parallel import cores
-from forerun.inference.sampling import Sampler, sample
+from forerun.inference.sampling.nuts import Sampler, sample
 
 KINDS = ["remote_read", "local_read"]
 PEER_DRAWS, PEER_TUNE = 80, 40

@@ -5,9 +5,9 @@ import heapq
 import numpy as np
 from common import fastest, figure, show
 
+from forerun.inference.forecasts.scheduler import finish_times
 from forerun.inference.parallel import batches, cores, in_threads
-from forerun.inference.scheduler import finish_times
-from forerun.inference.tasks.job_time import BATCH_TASKS
+from forerun.inference.tasks.forecast.job_time import BATCH_TASKS
 
 DRAWS, TASKS = 1_000, 2_000
 SLOTS = (8, 40, 400)

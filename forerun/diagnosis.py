@@ -5,7 +5,7 @@ from dataclasses import replace
 from forerun.data.errors import warn
 from forerun.families import family
 from forerun.inference.checks.check import Check, Diagnosis, Status
-from forerun.inference.record import Record
+from forerun.inference.fits.record import Record
 
 
 def run_checks(record: Record, *, thorough: bool) -> tuple[Check, ...]:

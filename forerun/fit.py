@@ -14,10 +14,10 @@ from forerun.data.settings import check_names, settings_grid
 from forerun.data.tables import Source, Table, read_table
 from forerun.diagnosis import repeat_failure, run_checks, warn_of_problems
 from forerun.families import family
-from forerun.inference import storage
 from forerun.inference.checks.check import Diagnosis
-from forerun.inference.predictor import Predictor
-from forerun.inference.record import Record
+from forerun.inference.fits import storage
+from forerun.inference.fits.record import Record
+from forerun.inference.forecasts.predictor import Predictor
 from forerun.inference.seeds import choose_seed
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Fit:
 
     def summary(self) -> pd.DataFrame:
         """Each variable's worst R-hat and effective draws, and the number of divergences."""
-        from forerun.inference.convergence import summary
+        from forerun.inference.sampling.convergence import summary
 
         return summary(self._record)
 

@@ -9,8 +9,8 @@ from forerun.data.files import Location, check_writable
 from forerun.data.tables import Source, read_table
 from forerun.families import family
 from forerun.fit import Fit, load
-from forerun.inference.accuracy import accuracy
-from forerun.inference.forecast import TimePredictor
+from forerun.inference.forecasts.accuracy import accuracy
+from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.seeds import choose_seed
 from forerun.reports.fits import fits_page
 from forerun.reports.page import Page

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from forerun.inference.accuracy import Accuracy
 from forerun.inference.checks.check import Diagnosis
-from forerun.inference.record import Record
+from forerun.inference.fits.record import Record
+from forerun.inference.forecasts.accuracy import Accuracy
 from forerun.reports.page import Contents
 
 

@@ -9,7 +9,7 @@ import forerun
 from forerun.cli import options
 from forerun.cli.output import Format, show_table, show_text, tell
 from forerun.data.files import check_writable
-from forerun.inference.sampling import CHAINS, DRAWS, TUNE
+from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE
 
 if TYPE_CHECKING:
     from forerun.fit import Fit

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
     from forerun.data.tables import Source
     from forerun.inference.checks.check import Check
-    from forerun.inference.predictor import Predictor
-    from forerun.inference.record import Record
+    from forerun.inference.fits.record import Record
+    from forerun.inference.forecasts.predictor import Predictor
     from forerun.reports.page import Contents
 
 NAMES = ("tasks", "credit")

@@ -18,8 +18,8 @@ from forerun.inference.checks.check import Check
 from forerun.inference.credit.classify import check_method, draw_posterior
 from forerun.inference.credit.fitted import FittedCredit
 from forerun.inference.credit.fitting import credit_record
-from forerun.inference.record import Record
-from forerun.inference.sampling import CHAINS, DRAWS, TUNE, Sampler
+from forerun.inference.fits.record import Record
+from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler
 from forerun.inference.seeds import choose_seed
 from forerun.models.credit.basis import Basis
 from forerun.models.credit.priors import CreditPriors

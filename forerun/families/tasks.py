@@ -11,10 +11,10 @@ from forerun.data.tasks.parts import split_into_parts
 from forerun.data.tasks.trace import Sources, read_trace
 from forerun.families import Family
 from forerun.fit import Fit, attach_finisher, finish
-from forerun.inference.forecast import TimePredictor
-from forerun.inference.sampling import CHAINS, DRAWS, TUNE, Sampler, sample
+from forerun.inference.forecasts.times import TimePredictor
+from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
 from forerun.inference.seeds import choose_seed
-from forerun.inference.tasks.gaps import gaps
+from forerun.inference.tasks.fit.gaps import gaps
 from forerun.models.priors import as_priors
 from forerun.models.tasks.priors import TaskPriors
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from forerun.inference.checks.check import Check
-    from forerun.inference.record import Record
+    from forerun.inference.fits.record import Record
     from forerun.reports.page import Contents
 
 type Priors = TaskPriors | Mapping[str, Any] | None
@@ -47,7 +47,7 @@ def fit_tasks(
     sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
     priors, read = as_priors(TaskPriors, priors), read_trace(trace)
 
-    from forerun.inference.tasks.fitting import task_record
+    from forerun.inference.tasks.fit.fitting import task_record
     from forerun.models.tasks.graph import task_graph
     from forerun.models.tasks.observations import observe
 
@@ -65,7 +65,7 @@ def fit_tasks(
 
 def task_model(trace: Sources, *, priors: Priors = None) -> "pm.Model":
     """The PyMC model of one machine type's trace. `from_draws` turns its draws into a `Fit`."""
-    from forerun.inference.tasks.fitting import task_record
+    from forerun.inference.tasks.fit.fitting import task_record
     from forerun.models.tasks.graph import task_graph
     from forerun.models.tasks.observations import observe
 
@@ -91,13 +91,13 @@ def _inspect(source: Source) -> dict[str, Any]:
 
 
 def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
-    from forerun.inference.tasks.forecaster import TaskForecaster
+    from forerun.inference.tasks.forecast.forecaster import TaskForecaster
 
     return TimePredictor(TaskForecaster(record, seed, **options))
 
 
 def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
-    from forerun.inference.tasks.checks import task_checks
+    from forerun.inference.tasks.review.checks import task_checks
 
     return task_checks(trace, seed, thorough)
 

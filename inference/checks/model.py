@@ -11,7 +11,7 @@ from scipy.stats import ks_2samp
 
 from forerun.data.arrays import Floats
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.convergence import scalars
+from forerun.inference.sampling.convergence import scalars
 
 PARETO = Rule(
     "PSIS-LOO",

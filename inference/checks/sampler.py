@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.convergence import convergence, scalars
+from forerun.inference.sampling.convergence import convergence, scalars
 
 LONGER = "Fit again with more --draws and --tune."
 R_HAT = Rule("R-hat", LONGER, review=1.01, fail=1.05)

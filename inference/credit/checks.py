@@ -11,7 +11,7 @@ from forerun.inference.checks.check import Check, Rule
 from forerun.inference.credit.latent import probability_draws
 from forerun.inference.credit.posterior import as_latent
 from forerun.inference.credit.stored import stored_answers, stored_basis
-from forerun.inference.trees import by_chain
+from forerun.inference.fits.trees import by_chain
 
 BAND_SIZE = Rule(
     "band sizes", "Move the cuts, or collect more rows.", review=20, higher_is_better=True

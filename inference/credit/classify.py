@@ -6,7 +6,7 @@ from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
 from forerun.inference.credit.latent import probabilities
 from forerun.inference.credit.posterior import as_latent, as_tree
-from forerun.inference.sampling import Sampler, sample
+from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
 from forerun.models.credit.basis import Basis
 from forerun.models.credit.priors import CreditPriors

@@ -18,8 +18,8 @@ from forerun.inference.credit.labels import label
 from forerun.inference.credit.latent import probability_draws
 from forerun.inference.credit.posterior import as_latent
 from forerun.inference.credit.stored import stored_answers, stored_basis
-from forerun.inference.predictor import beside, by_row, check_level
-from forerun.inference.record import Record
+from forerun.inference.fits.record import Record
+from forerun.inference.forecasts.predictor import beside, by_row, check_level
 
 PREDICTION_DRAWS = 1_000
 

@@ -12,10 +12,10 @@ from forerun.data.credit.survey import BANDS, Survey
 from forerun.inference.credit.latent import Latent, probability_draws
 from forerun.inference.credit.posterior import as_latent
 from forerun.inference.credit.stored import store_basis, store_survey
-from forerun.inference.record import Record
-from forerun.inference.sampling import sample_stats
+from forerun.inference.fits.record import Record
+from forerun.inference.fits.trees import by_chain, draw_priors, log_priors
+from forerun.inference.sampling.nuts import sample_stats
 from forerun.inference.seeds import stream
-from forerun.inference.trees import by_chain, draw_priors, log_priors
 from forerun.models.credit.basis import Basis
 from forerun.models.credit.priors import CreditPriors
 

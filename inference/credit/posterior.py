@@ -5,7 +5,7 @@ import xarray as xr
 
 from forerun.data.arrays import Floats
 from forerun.inference.credit.latent import Latent
-from forerun.inference.trees import flatten
+from forerun.inference.fits.trees import flatten
 from forerun.models.credit.basis import CONTRAST_NAMES
 
 DIMS = {"intercept": ("contrast",), "weights": ("direction", "contrast")}

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats
-from forerun.inference.trees import flatten
+from forerun.inference.fits.trees import flatten
 from forerun.models.tasks import terms
 
 

@@ -8,9 +8,9 @@ from scipy import stats
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import PARTS
+from forerun.inference.fits.trees import draw_priors, flatten
 from forerun.inference.tasks.draws import parameters
 from forerun.inference.tasks.events import EventModel
-from forerun.inference.trees import draw_priors, flatten
 from forerun.models import kernels
 from forerun.models.tasks import terms
 from forerun.models.tasks.observations import Observations

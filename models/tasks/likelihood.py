@@ -41,7 +41,7 @@ from forerun.models.tasks.layers.trends import (
 
 # Numba recompiles only when this file changes, so it carries a checksum of the code that it calls.
 # A test says when to update it.
-CALLED_CODE = "e641b041"
+CALLED_CODE = "b499bc6a"
 
 
 @compiled

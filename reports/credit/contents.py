@@ -1,7 +1,7 @@
 """What a credit fit adds to its report."""
 
 from forerun.data.tables import Source
-from forerun.inference.comparison import fingerprint
+from forerun.inference.checks.comparison import fingerprint
 from forerun.inference.credit.fitted import FittedCredit
 from forerun.inference.credit.trial import Trial, trial
 from forerun.reports.credit.hyperparameters import hyperparameters

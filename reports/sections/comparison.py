@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from forerun.inference.comparison import compare, obstacle
+from forerun.inference.checks.comparison import compare, obstacle
 from forerun.reports import style
 from forerun.reports.page import Chart, Section, Table, about
 from forerun.reports.reviewed import Reviewed

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import FuncFormatter
 
-from forerun.inference.accuracy import LEVEL, Accuracy
+from forerun.inference.forecasts.accuracy import LEVEL, Accuracy
 from forerun.reports import style
 from forerun.reports.page import Chart, Section, Table
 from forerun.reports.words import aligned, counted, fixed, number

@@ -11,7 +11,7 @@ import xarray as xr
 from arviz_base.labels import NoVarLabeller
 from matplotlib.figure import Figure
 
-from forerun.inference.convergence import convergence, scalars
+from forerun.inference.sampling.convergence import convergence, scalars
 from forerun.reports import style
 from forerun.reports.page import Chart, Section, Table
 from forerun.reports.words import aligned, counted, fixed

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from forerun.inference.tasks.curves import compute_curves
-from forerun.inference.tasks.fitted import Fitted
+from forerun.inference.tasks.review.curves import compute_curves
+from forerun.inference.tasks.review.fitted import Fitted
 from forerun.models.tasks.terms import COMPUTE_INPUTS
 from forerun.reports import style
 from forerun.reports.page import Chart, Section

@@ -3,9 +3,9 @@
 import xarray as xr
 
 from forerun.data.tasks.trace import SETTINGS
-from forerun.inference.comparison import fingerprint
-from forerun.inference.tasks.fitted import Fitted
-from forerun.inference.tasks.typical_job import time_by_part
+from forerun.inference.checks.comparison import fingerprint
+from forerun.inference.tasks.review.fitted import Fitted
+from forerun.inference.tasks.review.typical_job import time_by_part
 from forerun.reports.page import Contents
 from forerun.reports.tasks.compute import compute
 from forerun.reports.tasks.predictive import predictive

@@ -1,7 +1,7 @@
 """Measured times against the prior and posterior predictive distributions."""
 
-from forerun.inference.tasks.fitted import Fitted
-from forerun.inference.tasks.histograms import Predictive, local_shares, of_phase, of_tasks
+from forerun.inference.tasks.review.fitted import Fitted
+from forerun.inference.tasks.review.histograms import Predictive, local_shares, of_phase, of_tasks
 from forerun.reports import style
 from forerun.reports.page import Chart, Section
 from forerun.reports.words import duration

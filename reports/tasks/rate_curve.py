@@ -2,7 +2,7 @@
 
 from matplotlib.axes import Axes
 
-from forerun.inference.tasks.curves import Curve
+from forerun.inference.tasks.review.curves import Curve
 from forerun.reports import style
 
 MS_PER_MB = 1e9  # from seconds for a byte

@@ -1,9 +1,9 @@
 """Local and remote reads."""
 
 from forerun.data.tasks.parts import Part
-from forerun.inference.tasks.curves import Curve, average_read, by_cluster_size, typical
-from forerun.inference.tasks.fitted import Fitted
-from forerun.inference.tasks.histograms import local_shares, of_reads
+from forerun.inference.tasks.review.curves import Curve, average_read, by_cluster_size, typical
+from forerun.inference.tasks.review.fitted import Fitted
+from forerun.inference.tasks.review.histograms import local_shares, of_reads
 from forerun.reports import style
 from forerun.reports.page import Chart, Section
 from forerun.reports.tasks.rate_curve import MS_PER_MB, draw_curve, machines_axis

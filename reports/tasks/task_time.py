@@ -3,9 +3,9 @@
 import pandas as pd
 
 from forerun.data.tasks.trace import BLOCK
-from forerun.inference.tasks.curves import typical
-from forerun.inference.tasks.rates import Rates
-from forerun.inference.tasks.typical_job import one_schedule
+from forerun.inference.tasks.forecast.rates import Rates
+from forerun.inference.tasks.review.curves import typical
+from forerun.inference.tasks.review.typical_job import one_schedule
 from forerun.reports import style
 from forerun.reports.page import Chart, Section
 from forerun.reports.words import counted, duration

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from forerun.data.tasks.parts import Part
-from forerun.inference.tasks.curves import by_cluster_size, typical
-from forerun.inference.tasks.fitted import Fitted
+from forerun.inference.tasks.review.curves import by_cluster_size, typical
+from forerun.inference.tasks.review.fitted import Fitted
 from forerun.reports import style
 from forerun.reports.page import Chart, Section
 from forerun.reports.tasks.rate_curve import MS_PER_MB, draw_curve, machines_axis

@@ -15,7 +15,7 @@ import forerun
 from forerun.inference.checks.check import Diagnosis
 from forerun.inference.credit.checks import calibration, credit_checks
 from forerun.inference.credit.fitted import FittedCredit
-from forerun.inference.sampling import Sampler, sample
+from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.models.credit.basis import CONTRASTS
 from forerun.models.credit.priors import CreditPriors, mixing
 

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import forerun
-from forerun.inference import storage
+from forerun.inference.fits import storage
 
 
 def assert_refused(outcome, *phrases):

@@ -12,9 +12,9 @@ import forerun
 from forerun.inference.checks.check import Diagnosis, Rule
 from forerun.inference.checks.model import calibration, pareto_k, prior_sensitivity
 from forerun.inference.checks.sampler import sampler_checks
-from forerun.inference.tasks.checks import task_checks
-from forerun.inference.tasks.fitted import Fitted
-from forerun.inference.tasks.held_out import compute_errors
+from forerun.inference.tasks.review.checks import task_checks
+from forerun.inference.tasks.review.fitted import Fitted
+from forerun.inference.tasks.review.held_out import compute_errors
 
 FIRED = {"REVIEW", "FAIL"}
 

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forerun.inference import parallel, plain_scheduler
-from forerun.inference.scheduler import finish_times
+from forerun.inference import parallel
+from forerun.inference.forecasts import plain_scheduler
+from forerun.inference.forecasts.scheduler import finish_times
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 durations = st.lists(st.floats(0, 1e4) | st.sampled_from([0.0, 1.0, 2.0]), min_size=1, max_size=80)

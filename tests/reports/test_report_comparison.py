@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from forerun.inference.accuracy import Accuracy
 from forerun.inference.checks.check import Diagnosis
-from forerun.inference.comparison import compare, obstacle
-from forerun.inference.record import Record
+from forerun.inference.checks.comparison import compare, obstacle
+from forerun.inference.fits.record import Record
+from forerun.inference.forecasts.accuracy import Accuracy
 from forerun.reports.fits import fits_page
 from forerun.reports.page import Contents
 from forerun.reports.render import render

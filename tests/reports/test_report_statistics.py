@@ -8,11 +8,11 @@ import pytest
 
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.simulator import CONTENTION, RATE
-from forerun.inference import plain_scheduler
-from forerun.inference.sampling import Sampler, sample
-from forerun.inference.tasks import curves, histograms
-from forerun.inference.tasks.fitted import Fitted
-from forerun.inference.tasks.typical_job import schedule, time_by_part
+from forerun.inference.forecasts import plain_scheduler
+from forerun.inference.sampling.nuts import Sampler, sample
+from forerun.inference.tasks.review import curves, histograms
+from forerun.inference.tasks.review.fitted import Fitted
+from forerun.inference.tasks.review.typical_job import schedule, time_by_part
 from forerun.models.tasks import terms
 from forerun.reports.words import aligned, duration, number
 

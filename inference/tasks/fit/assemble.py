@@ -8,14 +8,14 @@ import xarray as xr
 
 from forerun.data.tasks.parts import PARTS
 from forerun.data.tasks.trace import SETTINGS
+from forerun.inference.fits.trees import by_chain, log_priors, thin
 from forerun.inference.parallel import batches
-from forerun.inference.sampling import sample_stats
-from forerun.inference.tasks.draw_back import Latents, draw_back
+from forerun.inference.sampling.nuts import sample_stats
 from forerun.inference.tasks.draws import parameters, select
 from forerun.inference.tasks.events import EventModel
+from forerun.inference.tasks.fit.draw_back import Latents, draw_back
 from forerun.inference.tasks.prior_draws import distributions, draw_prior, prior_events
 from forerun.inference.tasks.stored_events import PHASE_NAMES, phase_of, store_events
-from forerun.inference.trees import by_chain, log_priors, thin
 from forerun.models.tasks import terms
 from forerun.models.tasks.observations import Observations
 

@@ -11,7 +11,7 @@ from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import BLOCK, CLUSTER, ELEMENT_BYTES
 from forerun.inference.parallel import batches, in_threads
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.rates import Rates
+from forerun.inference.tasks.forecast.rates import Rates
 from forerun.models.tasks import terms
 
 type Scheduler = Callable[[Floats, int, Floats], Floats]

@@ -9,8 +9,8 @@ import xarray as xr
 from forerun.data.arrays import Floats
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.events import EventModel
+from forerun.inference.tasks.forecast.rates import Rates
 from forerun.inference.tasks.prior_draws import prior_events
-from forerun.inference.tasks.rates import Rates
 from forerun.inference.tasks.stored_events import stored_events
 
 MODEL_DRAWS = 100

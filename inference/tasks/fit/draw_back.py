@@ -7,8 +7,8 @@ import xarray as xr
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import PARTS, Part
+from forerun.inference.fits.trees import flatten
 from forerun.inference.tasks.draws import parameters
-from forerun.inference.trees import flatten
 from forerun.models.packing import pack
 from forerun.models.tasks import terms
 from forerun.models.tasks.layers.layout import READ_PARTS

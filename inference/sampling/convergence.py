@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forerun.inference.record import Record
+from forerun.inference.fits.record import Record
 
 FEWEST_DRAWS = 4  # ArviZ needs this many in each chain
 

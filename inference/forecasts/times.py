@@ -10,8 +10,8 @@ import xarray as xr
 from forerun.data.arrays import Floats
 from forerun.data.errors import warn
 from forerun.data.tables import Table
+from forerun.inference.forecasts.predictor import beside, by_row, check_level
 from forerun.inference.parallel import batches
-from forerun.inference.predictor import beside, by_row, check_level
 
 BATCH_ROWS = 1_000
 

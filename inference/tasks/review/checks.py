@@ -11,9 +11,9 @@ from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.fitted import Fitted
-from forerun.inference.tasks.held_out import compute_errors
-from forerun.inference.tasks.job_time import task_times
+from forerun.inference.tasks.forecast.job_time import task_times
+from forerun.inference.tasks.review.fitted import Fitted
+from forerun.inference.tasks.review.held_out import compute_errors
 from forerun.models.tasks import terms
 
 OUTLIERS = (

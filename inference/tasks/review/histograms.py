@@ -7,8 +7,8 @@ import numpy as np
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.curves import BAND
-from forerun.inference.tasks.fitted import Fitted
+from forerun.inference.tasks.review.curves import BAND
+from forerun.inference.tasks.review.fitted import Fitted
 
 FEWEST_BINS, MOST_BINS = 12, 48
 # The prior is so wide that a few events, or a few whole tasks, show it as well as all would.

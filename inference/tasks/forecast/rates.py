@@ -8,10 +8,10 @@ import xarray as xr
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import SETTINGS
+from forerun.inference.fits.trees import flatten
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.draws import parameters, select
 from forerun.inference.tasks.stored_events import stored_runs
-from forerun.inference.trees import flatten
 from forerun.models import kernels
 from forerun.models.tasks import terms
 

@@ -10,8 +10,8 @@ import xarray as xr
 from forerun.data.errors import InputError
 from forerun.data.files import Location, write_atomically
 from forerun.inference.checks.check import Check, Diagnosis, Status
-from forerun.inference.netcdf import read_tree
-from forerun.inference.record import Record
+from forerun.inference.fits.netcdf import read_tree
+from forerun.inference.fits.record import Record
 
 FORMAT_VERSION = 1
 ATTRIBUTE = "forerun"

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import bdtr
 
 from forerun.data.tables import Table
-from forerun.inference.forecast import Forecaster, forecast
+from forerun.inference.forecasts.times import Forecaster, forecast
 
 LEVEL = 0.9
 UNLIKELY = 0.02

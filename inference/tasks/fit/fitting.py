@@ -8,10 +8,10 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from forerun.data.tasks.trace import Trace
-from forerun.inference.record import Record
+from forerun.inference.fits.record import Record
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.assemble import assemble
-from forerun.inference.tasks.gaps import gaps
+from forerun.inference.tasks.fit.assemble import assemble
+from forerun.inference.tasks.fit.gaps import gaps
 from forerun.models.tasks.observations import Observations
 
 FAMILY = "tasks"

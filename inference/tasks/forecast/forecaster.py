@@ -8,11 +8,11 @@ from forerun.data.errors import InputError
 from forerun.data.tables import Table
 from forerun.data.tasks import jobs
 from forerun.data.tasks.trace import BLOCK, CLUSTER
-from forerun.inference import plain_scheduler
-from forerun.inference.forecast import outside_range
-from forerun.inference.record import Record
-from forerun.inference.tasks.job_time import Scheduler, job_times
-from forerun.inference.tasks.rates import Rates
+from forerun.inference.fits.record import Record
+from forerun.inference.forecasts import plain_scheduler
+from forerun.inference.forecasts.times import outside_range
+from forerun.inference.tasks.forecast.job_time import Scheduler, job_times
+from forerun.inference.tasks.forecast.rates import Rates
 
 DEFAULTED = ("replication", "tile")
 # A very large job gets fewer draws, so that simulating it stays a matter of seconds.
@@ -83,6 +83,6 @@ class TaskForecaster:
 def _scheduler(work: float) -> Scheduler:
     if work <= plain_scheduler.MOST_WORK:
         return plain_scheduler.finish_times
-    from forerun.inference.scheduler import finish_times
+    from forerun.inference.forecasts.scheduler import finish_times
 
     return finish_times

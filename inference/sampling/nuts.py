@@ -44,8 +44,8 @@ def sample(
     import nutpie
     from threadpoolctl import threadpool_limits
 
-    from forerun.inference.compiling import for_nutpie
     from forerun.inference.progress import progress_bar
+    from forerun.inference.sampling.compiling import for_nutpie
 
     with progress_bar(progress) as bar, threadpool_limits(1):
         step = bar.add_task("Compiling the model", total=None)

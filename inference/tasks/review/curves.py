@@ -9,8 +9,8 @@ from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import BLOCK, CLUSTER, SETTINGS
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.fitted import Fitted
-from forerun.inference.tasks.rates import Rates
+from forerun.inference.tasks.forecast.rates import Rates
+from forerun.inference.tasks.review.fitted import Fitted
 from forerun.models import kernels
 from forerun.models.tasks import terms
 

@@ -1,0 +1,1 @@
+"""Forecasts from any model family, and the scheduler behind job times."""

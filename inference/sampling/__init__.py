@@ -1,0 +1,1 @@
+"""Running NUTS, and measuring how well it ran."""

@@ -1,0 +1,1 @@
+"""From a trace to the record of a task fit."""

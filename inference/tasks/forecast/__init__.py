@@ -1,0 +1,1 @@
+"""From a task fit to the time of a job."""

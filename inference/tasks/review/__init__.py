@@ -1,0 +1,1 @@
+"""The statistics behind a task fit's checks and figures."""

@@ -1,11 +1,14 @@
 """The closed forms of Jarrett's 2015 thesis, on plain arrays. See docs/exact-forms.md."""
 
 from forerun.inference.exact.hypergeometric import bernoulli_error
+from forerun.inference.exact.job import JobTime, job_time, normal_job_mean
 from forerun.inference.exact.knot import knot_posterior
 from forerun.inference.exact.locality import local_chance, locality_gibbs
+from forerun.inference.exact.mixture import TMixture
 from forerun.inference.exact.process import TProcess, t_process
 from forerun.inference.exact.regression import TEmulator, t_emulator
 from forerun.inference.exact.student import JointT, StudentT
+from forerun.inference.exact.sums import t_sum, task_time
 from forerun.inference.exact.transfers import (
     local_read_emulator,
     local_read_rows,
@@ -14,22 +17,31 @@ from forerun.inference.exact.transfers import (
     write_emulator,
     write_rows,
 )
+from forerun.inference.exact.waves import Waves, waves
 
 __all__ = [
+    "JobTime",
     "JointT",
     "StudentT",
     "TEmulator",
+    "TMixture",
     "TProcess",
+    "Waves",
     "bernoulli_error",
+    "job_time",
     "knot_posterior",
     "local_chance",
     "local_read_emulator",
     "local_read_rows",
     "locality_gibbs",
+    "normal_job_mean",
     "remote_read_emulator",
     "remote_read_rows",
     "t_emulator",
     "t_process",
+    "t_sum",
+    "task_time",
+    "waves",
     "write_emulator",
     "write_rows",
 ]

@@ -47,6 +47,11 @@ def flags(name: str, values: ArrayLike) -> Floats:
     return require(name, array, (array == 0) | (array == 1), "0 or 1")
 
 
+def degrees_of_freedom(values: ArrayLike) -> Floats:
+    array = numbers("Degrees of freedom", values)
+    return require("Degrees of freedom", array, array >= 1, "at least 1 (inf for a Normal)")
+
+
 def counts(name: str, values: ArrayLike, least: int = 1) -> Floats:
     array = finite(name, values)
     whole = (array >= least) & (array % 1 == 0)

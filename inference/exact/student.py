@@ -17,6 +17,11 @@ class StudentT:
     scale: Floats | float
     df: float
 
+    def times(self, volume: float) -> "StudentT":
+        """A rate turned into the time for this many bytes or multiply-adds [3.24]."""
+        volume = arguments.single("volume", arguments.positive("volume", volume))
+        return StudentT(self.location * volume, self.scale * volume, self.df)
+
 
 @dataclass(frozen=True)
 class JointT:

@@ -87,7 +87,7 @@ class Diagnosis:
 
     @property
     def headline(self) -> str:
-        names = ", ".join(c.title for c in self.problems if c.status is self.verdict)
+        names = ", ".join(dict.fromkeys(c.name for c in self.problems if c.status is self.verdict))
         if self.verdict is Status.FAIL:
             return f"Do not rely on this fit's forecasts. It failed on {names}."
         if self.verdict is Status.REVIEW:

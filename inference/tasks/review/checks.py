@@ -119,13 +119,14 @@ def _separation(fitted: Fitted) -> Check:
 def _local_share(fitted: Fitted) -> Check:
     reads = fitted.events.query("phase == 'read'")
     reads = reads.assign(expected=terms.local_share(reads))
+    which = "reads"
     if (reads["expected"] < 1).any():
-        reads = reads[reads["expected"] < 1]
+        reads, which = reads[reads["expected"] < 1], "reads on clusters larger than γ"
     found, expected = reads["p_local"].mean(), reads["expected"].mean()
     error = 0.5 / np.sqrt(len(reads))
     # Too few local reads are modelled, as passed-over copies. Too many are not.
     fail = 0.25 + 3 * error if found > expected else None
-    words = f"{found:.0%} of reads were local, where random placement (γ/N) gives {expected:.0%}"
+    words = f"{found:.0%} of {which} were local, where random placement gives {expected:.0%}"
     return Rule("local share", SHARE, review=0.05 + 3 * error, fail=fail).judge(
         abs(found - expected), f"{words}.", f"{words}: tiles are not placed as the model assumes."
     )

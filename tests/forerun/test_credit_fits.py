@@ -56,11 +56,8 @@ def test_probabilities_and_their_intervals_recover_the_truth(fit):
 
 
 def test_the_sampler_matches_importance_sampling_from_the_prior():
-    table, rng, count = (
-        people(7, 3)[0].assign(band=[0, 0, 0, 1, 2, 2, 2]),
-        np.random.default_rng(0),
-        300_000,
-    )
+    table = people(7, 3)[0].assign(band=[0, 0, 0, 1, 2, 2, 2])
+    rng, count = np.random.default_rng(0), 500_000
     model = forerun.credit_model(table, band="band")
     fit = forerun.from_draws(model, sample(model, Sampler(1000, 300, 2), 1), seed=1)
 
@@ -72,7 +69,8 @@ def test_the_sampler_matches_importance_sampling_from_the_prior():
     p = softmax((f + rng.normal(0, 2, (count, 1, 2))) @ CONTRASTS, axis=-1)
     weight = p[:, np.arange(7), table["band"]].prod(axis=1)
     assert weight.sum() ** 2 / (weight**2).sum() > 3000
-    np.testing.assert_allclose(fit.predict(table)[P], np.average(p, 0, weight), atol=0.03)
+    # Four standard errors, for probabilities with an sd of 0.28 and 1,000 draws against 3,000.
+    np.testing.assert_allclose(fit.predict(table)[P], np.average(p, 0, weight), atol=0.04)
     for name in ("amplitude", "log_length_scale"):
         sampled = fit.trace["posterior"][name]
         assert sampled.mean() == pytest.approx(

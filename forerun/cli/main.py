@@ -1,5 +1,7 @@
 """The `forerun` program: its commands, and how errors and warnings reach the user."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Annotated, Any
@@ -43,6 +45,9 @@ def _program(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Imports make many lasting objects, which the collector would scan over and over, and at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

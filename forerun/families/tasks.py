@@ -92,8 +92,10 @@ def _inspect(source: Source) -> dict[str, Any]:
 
 def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
     from forerun.inference.tasks.forecast.forecaster import TaskForecaster
+    from forerun.inference.tasks.forecast.task_time import FittedTasks
 
-    return TimePredictor(TaskForecaster(record, seed, **options))
+    sources = {name: FittedTasks(trace, seed) for name, trace in record.traces.items()}
+    return TimePredictor(TaskForecaster(sources, seed, **options))
 
 
 def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:

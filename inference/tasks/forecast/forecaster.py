@@ -1,4 +1,6 @@
-"""A task fit as a source of job times."""
+"""A model of task times as a source of job times."""
+
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,11 +10,9 @@ from forerun.data.errors import InputError
 from forerun.data.tables import Table
 from forerun.data.tasks import jobs
 from forerun.data.tasks.trace import BLOCK, CLUSTER
-from forerun.inference.fits.record import Record
 from forerun.inference.forecasts import plain_scheduler
 from forerun.inference.forecasts.times import outside_range
-from forerun.inference.tasks.forecast.job_time import Scheduler, job_times
-from forerun.inference.tasks.forecast.rates import Rates
+from forerun.inference.tasks.forecast.job_time import Scheduler, TaskSource, job_times
 
 DEFAULTED = ("replication", "tile")
 # A very large job gets fewer draws, so that simulating it stays a matter of seconds.
@@ -21,18 +21,18 @@ FEWEST_DRAWS = 200
 
 
 class TaskForecaster:
-    """Implements `Forecaster`."""
+    """Implements `Forecaster`, given a source of task times for each machine type."""
 
-    def __init__(self, record: Record, seed: int, *, sum_stage: bool = True):
-        self.rates = {name: Rates(trace, seed) for name, trace in record.traces.items()}
+    def __init__(self, sources: Mapping[str, TaskSource], seed: int, *, sum_stage: bool = True):
+        self.sources, self.seed = sources, seed
         self.sum_stage = sum_stage
-        self.size = min(rates.size for rates in self.rates.values())
-        self.names = (*jobs.REQUIRED, *DEFAULTED, *["machine_type"] * ("" not in self.rates))
+        self.size = min(source.size for source in sources.values())
+        self.names = (*jobs.REQUIRED, *DEFAULTED, *["machine_type"] * ("" not in self.sources))
 
     def settings(self, table: Table) -> pd.DataFrame:
         machine_type = self._machine_types(table)
         usual = pd.DataFrame(
-            {name: r.runs[list(DEFAULTED)].mode().iloc[0] for name, r in self.rates.items()}
+            {name: r.runs[list(DEFAULTED)].mode().iloc[0] for name, r in self.sources.items()}
         )
         defaults = {name: usual.loc[name][machine_type].to_numpy(float) for name in DEFAULTED}
         return jobs.read_jobs(table, defaults).assign(machine_type=machine_type)
@@ -40,7 +40,7 @@ class TaskForecaster:
     def outside(self, settings: pd.DataFrame) -> pd.DataFrame:
         found = []
         for machine_type, own in settings.groupby("machine_type"):
-            runs = self.rates[str(machine_type)].runs
+            runs = self.sources[str(machine_type)].runs
             words = {
                 name: outside_range(name, own[name], runs[name]) for name in (*CLUSTER, "tile")
             }
@@ -57,16 +57,21 @@ class TaskForecaster:
         work = settings[[*jobs.SPLITS, "machines", "slots"]].astype(float).prod(axis="columns")
         scheduler = _scheduler(count * work.clip(lower=1_000).sum())
         for row, values in enumerate(settings.to_dict("records")):
-            rates = self.rates[values.pop("machine_type")]
+            source = self.sources[values.pop("machine_type")]
             job = jobs.Job(**values)  # type: ignore[arg-type]
             affordable = min(count, max(FEWEST_DRAWS, TASK_DRAWS // (job.fm * job.fl * job.fn)))
             seconds[row, :affordable] = job_times(
-                rates, job, affordable, sum_stage=self.sum_stage, scheduler=scheduler
+                source,
+                job,
+                affordable,
+                seed=self.seed,
+                sum_stage=self.sum_stage,
+                scheduler=scheduler,
             )
         return seconds
 
     def _machine_types(self, table: Table) -> list[str]:
-        known = list(self.rates)
+        known = list(self.sources)
         if known == [""] or (len(known) == 1 and not table.find("machine_type")):
             return known * len(table.frame)
         if not table.find("machine_type"):

@@ -1,103 +1,61 @@
-"""From the rates of parts to the times of tasks, and through the scheduler to the job's."""
+"""From the times of tasks, through the scheduler, to the job's."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import Job, Stage
-from forerun.data.tasks.parts import Part
-from forerun.data.tasks.trace import BLOCK, CLUSTER, ELEMENT_BYTES
 from forerun.inference.parallel import batches, in_threads
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.forecast.rates import Rates
-from forerun.models.tasks import terms
 
 type Scheduler = Callable[[Floats, int, Floats], Floats]
 
 BATCH_TASKS = 250_000
 FEWEST_IN_BATCH = 4  # draws, of which the scheduler advances several at once
-STREAMED = [i for i, term in enumerate(terms.SLOPES) if term.feature == "streamed"]
 
 
-@dataclass(frozen=True)
-class TaskTimes:
-    """A stage's task times with every slot busy, for each posterior draw."""
+class StageTimes(Protocol):
+    """The distribution of a stage's task times, for each posterior draw."""
 
-    by_part: Floats  # draw × part × shape: expected seconds
-    variance: Floats  # draw × shape
-    relief: Floats  # the share of that time which each idle slot saves
+    @property
+    def relief(self) -> Floats:
+        """The share of a task's time that each idle slot saves."""
 
     def draw(self, draws: slice, stage: Stage, rng: np.random.Generator) -> Floats:
-        """Each task's total in one step, from the log-normal with its mean and variance."""
-        mean = self.by_part[draws].sum(axis=1)
-        spread = np.log1p(self.variance[draws] / mean**2)
-        seconds = rng.standard_normal((len(mean), len(stage.shape_of_task)))
-        shapes = stage.shape_of_task if mean.shape[1] > 1 else slice(None)
-        seconds *= np.sqrt(spread)[:, shapes]
-        seconds += (np.log(mean) - spread / 2)[:, shapes]
-        return np.exp(seconds, out=seconds)
+        """Seconds with every slot busy, as draw × task."""
 
 
-def task_times(rates: Rates, job: Job, stage: Stage, run_noise: Floats) -> TaskTimes:
-    """`run_noise` is standard normal, draw × part, and its length is the number of draws."""
-    count, p = len(run_noise), rates.p
-    first = np.argsort(np.arange(len(stage.blocks)) != stage.shape_of_task[0], kind="stable")
-    settings = {
-        **{name: np.full(len(first), getattr(job, name)) for name in (*CLUSTER, "tile")},
-        **dict(zip(BLOCK, stage.blocks[first].T, strict=True)),
-        "reads": (stage.loaded + stage.streamed)[first],
-        "writes": stage.written[first],
-    }
-    log_rate = rates.log_rate(settings, count)[..., np.argsort(first)]
-    full_load = terms.load(job.machines * job.slots, job.machines)
-    slowdown = 1 + p.contention[:count] * full_load
-    rate = np.exp(log_rate + (p.run_sd[:count] * run_noise)[..., None]) * slowdown[..., None]
-    squared_cv = 1 / p.shape[:count, :, None]
-    tile_bytes = ELEMENT_BYTES * job.tile**2
+class TaskSource(Protocol):
+    """All that a job's forecast asks of one machine type's model."""
 
-    mean = np.zeros_like(rate)
-    write = Part.write if job.machines > 1 else Part.lone_write
-    mean[:, write] = rate[:, write] * tile_bytes * stage.written
-    mean[:, Part.compute] = rate[:, Part.compute] * stage.multiply_adds
-    mean[:, Part.init] = rate[:, Part.init]
-    events = np.ones_like(mean[0])
-    events[write] = np.ceil(stage.written)
-    variance = (mean**2 * squared_cv / events).sum(axis=1)
+    @property
+    def size(self) -> int:
+        """The number of posterior draws."""
 
-    local = terms.local_share(vars(job)) * (1 - p.miss[:count, 0])
-    chance = np.stack([local, 1 - local], axis=1)[..., None]
-    for tiles, factor in [
-        (stage.loaded, 1),
-        (stage.streamed, np.exp(p.slope[:count, STREAMED, None])),
-    ]:
-        were_all = rate[:, :2] * factor * tile_bytes * tiles  # were all local, or all remote
-        expected = chance * were_all
-        second_moment = (expected * were_all * (1 + squared_cv[:, :2])).sum(axis=1)
-        mean[:, :2] += expected
-        variance += (second_moment - expected.sum(axis=1) ** 2) / np.maximum(np.ceil(tiles), 1)
+    @property
+    def runs(self) -> pd.DataFrame:
+        """The settings that were measured."""
 
-    total = mean @ np.bincount(stage.shape_of_task, minlength=len(stage.blocks))
-    sensitivity = (total * p.contention[:count] / slowdown).sum(axis=1) / total.sum(axis=1)
-    variance *= rates.task_spread[:count, None] ** 2
-    return TaskTimes(mean, variance, rates.load_measured * sensitivity / job.machines)
+    def task_times(self, job: Job, stage: Stage, count: int) -> StageTimes:
+        """For the first `count` posterior draws."""
 
 
 def job_times(
-    rates: Rates, job: Job, count: int, *, sum_stage: bool, scheduler: Scheduler
+    source: TaskSource, job: Job, count: int, *, seed: int, sum_stage: bool, scheduler: Scheduler
 ) -> Floats:
     """The time of one new run of the job, for each of the first `count` posterior draws."""
-    run_noise = stream(rates.seed, "run").standard_normal((count, len(Part)))
     total = np.zeros(count)
     for number, stage in enumerate(job.stages(sum_stage)):
-        times = task_times(rates, job, stage, run_noise)
-        total += _schedule(scheduler, times, stage, job.machines * job.slots, (rates.seed, number))
+        times = source.task_times(job, stage, count)
+        total += _schedule(scheduler, times, stage, job.machines * job.slots, (seed, number))
     return total
 
 
 def _schedule(
-    scheduler: Scheduler, times: TaskTimes, stage: Stage, slots: int, key: tuple[int, int]
+    scheduler: Scheduler, times: StageTimes, stage: Stage, slots: int, key: tuple[int, int]
 ) -> Floats:
     def finish(draws: slice) -> Floats:
         seconds = times.draw(draws, stage, stream(*key, draws.start))

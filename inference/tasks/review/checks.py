@@ -11,7 +11,7 @@ from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.forecast.job_time import task_times
+from forerun.inference.tasks.forecast.task_time import task_times
 from forerun.inference.tasks.review.fitted import Fitted
 from forerun.inference.tasks.review.held_out import compute_errors
 from forerun.models.tasks import terms

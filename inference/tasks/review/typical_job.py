@@ -10,8 +10,8 @@ from forerun.data.tasks.jobs import Job
 from forerun.data.tasks.parts import PARTS, Part
 from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.forecast.job_time import task_times
 from forerun.inference.tasks.forecast.rates import Rates
+from forerun.inference.tasks.forecast.task_time import task_times
 from forerun.inference.tasks.review.curves import DRAWS, typical
 
 MOST_SIZES = 8

@@ -12,6 +12,8 @@ import numpy as np
 
 from forerun.data.arrays import Floats, Ints
 
+FEWEST_ENTRIES = 32
+
 
 def pack(arrays: Sequence[Any]) -> tuple[Floats, Ints]:
     """The floats and the integers. The integers begin with each array's start and three sizes.
@@ -42,3 +44,12 @@ def view(values: Any, ints: Ints, position: int) -> Any:
         ints[4 * position + 3],
     )
     return values[start : start + a * b * c].reshape((a, b, c))
+
+
+@numba.extending.register_jitable  # type: ignore[untyped-decorator]
+def with_spares(needed: int) -> int:
+    """A variable's length, rounded up to a power of 2 so that like sizes share compiled code."""
+    length = FEWEST_ENTRIES
+    while length < needed:
+        length *= 2
+    return length

@@ -11,7 +11,7 @@ from forerun.models.tasks import terms
 
 
 class Draws(NamedTuple):
-    """The draws of `likelihood.Parameters`, but for the noise."""
+    """The draws of `likelihood.Parameters`, but for those of single runs."""
 
     shape: Floats
     contention: Floats

@@ -6,8 +6,6 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from forerun.data.arrays import Floats
-from forerun.data.tasks.parts import PARTS
 from forerun.inference.fits.trees import draw_priors, flatten
 from forerun.inference.tasks.draws import parameters
 from forerun.inference.tasks.events import EventModel
@@ -26,7 +24,7 @@ def distributions(priors: TaskPriors) -> dict[str, Any]:
     return {
         **{
             name: log_normal(getattr(priors, name))
-            for name in ("shape", "contention", "scatter", "r")
+            for name in ("shape", "contention", "scatter", "disturbance", "r")
         },
         **{name: stats.beta(*getattr(priors, name)) for name in ("misfit_share", "miss")},
         "amplitude": log_normal(priors.amplitudes()),
@@ -53,5 +51,7 @@ def prior_events(
     settings = terms.with_volumes({name: runs[name].to_numpy() for name in runs})
     trend = flatten(prior["coefficient"].sel(term=[term.name for term in terms.TREND]))
     mean = terms.trend_by_part(trend, flatten(prior["knot"]), settings, centre)
-    sd: Floats = np.sqrt(p.amplitude**2 * (1 + kernels.JITTER) + p.setting_sd**2 + p.run_sd**2)
-    return EventModel(p, rng.normal(mean, sd.reshape(-1, len(PARTS), 1)), runs, centre)
+    misfit = p.amplitude**2 * (1 + kernels.JITTER) + p.setting_sd**2
+    scale = rng.lognormal(0, flatten(prior["disturbance"])[:, None, None], mean[:, :1].shape)
+    sd = np.sqrt(misfit[..., None] + (p.run_sd[..., None] * scale) ** 2)
+    return EventModel(p, rng.normal(mean, sd), runs, centre)

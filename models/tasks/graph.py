@@ -5,6 +5,7 @@ import pytensor.tensor as pt
 
 from forerun.data.tasks.parts import PARTS
 from forerun.models.density import compiled_density
+from forerun.models.packing import with_spares
 from forerun.models.tasks import terms
 from forerun.models.tasks.layers.layout import READ_PARTS, Parameters
 from forerun.models.tasks.likelihood import log_likelihood
@@ -17,6 +18,7 @@ def task_graph(observed: Observations) -> pm.Model:
 
         rate   ~ Gamma(shape, mean = exp(θ_run + slopes · x) · (1 + contention · load))
         θ_run  = trend(setting) + amplitude · GP(setting) + setting effect + run noise
+        noise  ~ Normal(0, run_sd · run_scale), with log run_scale ~ Normal(0, disturbance)
         local  ~ Bernoulli(min(1, γ/N) · (1 − miss))
         knot   ~ Uniform{γ+1, …, 2γ}, where the trend of writes bends
 
@@ -25,11 +27,12 @@ def task_graph(observed: Observations) -> pm.Model:
     from their exact conditionals.
     """
     priors = observed.priors
-    pairs = ("shape", "contention", "scatter", "misfit_share", "r", "miss")
+    pairs = ("shape", "contention", "scatter", "misfit_share", "disturbance", "r", "miss")
     coords = {
         "part": PARTS,
         "slope_term": [term.name for term in terms.SLOPES],
         "compute_input": terms.COMPUTE_INPUTS,
+        "run_entry": range(with_spares(len(observed.runs))),
     }
     with pm.Model(coords=coords) as model:
         prior = shared_values(
@@ -41,11 +44,12 @@ def task_graph(observed: Observations) -> pm.Model:
         # Without repeated settings only the sum of the two variances is seen, so sample it apart.
         scatter = log_normal("scatter", prior, "part")
         misfit_share = beta("misfit_share", prior, "part")
+        # One run in a noisy moment must not bend the trends, nor widen every interval.
+        disturbed = log_normal("disturbance", prior) * pm.Normal("disturbed", **sized("run_entry"))
         read_noise = pt.zeros(0)
         if observed.has_unlabelled:
-            # Spare entries up to a power of 2 let traces of like size share compiled code.
             needed = READ_PARTS * observed.effects_in_part
-            model.add_coord("read_effect", range(1 << (needed - 1).bit_length()))
+            model.add_coord("read_effect", range(with_spares(needed)))
             read_noise = pm.Normal("read_noise", **sized("read_effect"))
         parameters = Parameters(
             shape=log_normal("shape", prior, "part"),
@@ -56,6 +60,7 @@ def task_graph(observed: Observations) -> pm.Model:
             r=log_normal("r", prior, "compute_input"),
             miss=beta("miss", prior),
             slope=pm.Normal("slope", 0, prior["slope"], **sized("slope_term")),
+            run_scale=pt.exp(disturbed),
             noise=read_noise,
         )
         pm.Potential("events", compiled_density(log_likelihood, list(parameters), observed.data))

@@ -3,7 +3,7 @@
 For each part, with θ a run's log rate:
 
     event rate ~ Gamma(shape, mean = exp(θ + slopes · x) · (1 + contention · load))
-    θ          ~ Normal(setting, run_sd)
+    θ          ~ Normal(setting, run_sd · run_scale)
     setting    ~ Normal(node, setting_sd)
     node       = basis · weights, the trend and the GP together, with weights ~ Normal(0, I)
 
@@ -16,7 +16,14 @@ in PyTensor's own operations takes minutes to compile.
 
 from forerun.data.arrays import Floats, Ints
 from forerun.models.compiled import compiled, inner
-from forerun.models.tasks.layers.effects import climb, climb_back, descend, descend_back
+from forerun.models.tasks.layers.effects import (
+    climb,
+    climb_back,
+    descend,
+    descend_back,
+    spread,
+    spread_back,
+)
 from forerun.models.tasks.layers.events import event_terms, label_terms, mixture_terms, run_evidence
 from forerun.models.tasks.layers.layout import (
     PARTS,
@@ -41,7 +48,7 @@ from forerun.models.tasks.layers.trends import (
 
 # Numba recompiles only when this file changes, so it carries a checksum of the code that it calls.
 # A test says when to update it.
-CALLED_CODE = "b499bc6a"
+CALLED_CODE = "411f0334"
 
 
 @compiled
@@ -70,15 +77,15 @@ def log_likelihood(packed: Floats, floats: Floats, ints: Ints, gradient: Floats)
         value += mixture_terms(p, data, s, d, d_p)
     for part in range(drawn):
         noise, d_noise = p.noise[part * size :], d_p.noise[part * size :]
-        d_p.run_sd[part] += descend_back(
-            s.runs[part], p.run_sd[part], data.setting_of_run, s.setting_value[part],
-            noise[settings:], d.run_value[part], d.runs[part], d.setting_value[part],
-            d_noise[settings:],
+        descend_back(
+            s.runs[part], s.run_sd[part], data.setting_of_run, s.setting_value[part],
+            noise[settings:], d.run_value[part], d.runs[part], d.run_sd[part],
+            d.setting_value[part], d_noise[settings:],
         )  # fmt: skip
-        d_p.setting_sd[part] += descend_back(
-            s.settings[part], p.setting_sd[part], data.node_of_setting[part], s.node_value[part],
-            noise[weights:], d.setting_value[part], d.settings[part], d.node_value[part],
-            d_noise[weights:],
+        descend_back(
+            s.settings[part], s.setting_sd[part], data.node_of_setting[part], s.node_value[part],
+            noise[weights:], d.setting_value[part], d.settings[part], d.setting_sd[part],
+            d.node_value[part], d_noise[weights:],
         )  # fmt: skip
     for own in range(len(s.share)):
         first = min(own, drawn) * size
@@ -86,16 +93,15 @@ def log_likelihood(packed: Floats, floats: Floats, ints: Ints, gradient: Floats)
         regress_back(own, p, data, s, p.noise[first:last], d, d_p, d_p.noise[first:last])
     correlate_back(data, s, d, d_p)
     for part in range(PARTS):
-        d_p.setting_sd[part] += climb_back(
-            s.settings[part],
-            p.setting_sd[part],
-            data.node_of_setting[part],
-            d.nodes[part],
-            d.settings[part],
-        )
-        d_p.run_sd[part] += climb_back(
-            s.runs[part], p.run_sd[part], data.setting_of_run, d.settings[part], d.runs[part]
-        )
+        climb_back(
+            s.settings[part], s.setting_sd[part], data.node_of_setting[part],
+            d.nodes[part], d.settings[part], d.setting_sd[part],
+        )  # fmt: skip
+        climb_back(
+            s.runs[part], s.run_sd[part], data.setting_of_run,
+            d.settings[part], d.runs[part], d.run_sd[part],
+        )  # fmt: skip
+    spread_back(p, d, d_p)
     return value + event_terms(p, data, s, drawn, d, d_p)
 
 
@@ -103,12 +109,13 @@ def log_likelihood(packed: Floats, floats: Floats, ints: Ints, gradient: Floats)
 def _forward(p: Parameters, data: Data, s: State, uniform: float) -> tuple[int, float]:
     """Climb all the layers, choose a knot by `uniform`, and descend where there is noise."""
     run_evidence(p, data, s)
+    spread(p, s)
     correlate(p, data, s)
     value = 0.0
     for part in range(PARTS):
-        value += climb(s.runs[part], p.run_sd[part], data.setting_of_run, s.settings[part])
+        value += climb(s.runs[part], s.run_sd[part], data.setting_of_run, s.settings[part])
         value += climb(
-            s.settings[part], p.setting_sd[part], data.node_of_setting[part], s.nodes[part]
+            s.settings[part], s.setting_sd[part], data.node_of_setting[part], s.nodes[part]
         )
     for own in range(len(s.share)):
         s.share[own] = regress(own, p, data, s)
@@ -119,11 +126,11 @@ def _forward(p: Parameters, data: Data, s: State, uniform: float) -> tuple[int, 
         noise = p.noise[part * size :]
         draw_nodes(PARTS - 1 + knot if part == WRITE and knot else part, part, s, noise)
         descend(
-            s.settings[part], p.setting_sd[part], data.node_of_setting[part], s.node_value[part],
+            s.settings[part], s.setting_sd[part], data.node_of_setting[part], s.node_value[part],
             noise[weights:], s.setting_value[part],
         )  # fmt: skip
         descend(
-            s.runs[part], p.run_sd[part], data.setting_of_run, s.setting_value[part],
+            s.runs[part], s.run_sd[part], data.setting_of_run, s.setting_value[part],
             noise[settings:], s.run_value[part],
         )  # fmt: skip
     return knot, value + marginal

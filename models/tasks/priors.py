@@ -26,6 +26,7 @@ class TaskPriors:
     r: the compute GP's kernel is exp(−Σ r_d Δ_d²), over log inputs.
     scatter: how far runs lie from the trend and GP, on the log scale.
     misfit_share: the share of that variance which belongs to the setting and not to the run.
+    disturbance: the standard deviation of the log of the factor on a run's noise.
     miss: the chance that a local copy is passed over.
     """
 
@@ -38,6 +39,7 @@ class TaskPriors:
     r: tuple[float, float] = LogNormal(0.3, 1.0)
     scatter: tuple[float, float] = LogNormal(0.03, 0.8)
     misfit_share: tuple[float, float] = Beta(3.0, 2.0)
+    disturbance: tuple[float, float] = LogNormal(0.4, 0.6)
     miss: tuple[float, float] = Beta(1.5, 100.0)
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from forerun.data.tasks.simulator import CONTENTION, SHAPE
 from forerun.data.tasks.trace import SETTINGS, read_trace
 from forerun.models.density import compiled_density
 from forerun.models.kernels import JITTER
-from forerun.models.packing import pack
+from forerun.models.packing import pack, with_spares
 from forerun.models.tasks import terms
 from forerun.models.tasks.layers.layout import Parameters
 from forerun.models.tasks.likelihood import draw_latents, log_likelihood
@@ -50,7 +50,7 @@ class Twin:
             trend @ trend.T
             + p.amplitude[part] ** 2 * (np.exp(-distance) + JITTER * (distance == 0))
             + p.setting_sd[part] ** 2 * (setting[:, None] == setting)
-            + p.run_sd[part] ** 2 * np.eye(len(setting))
+            + np.diag(p.run_sd[part] * p.run_scale[: len(setting)]) ** 2
         )
 
     def log_density(self, part, events, theta):
@@ -157,6 +157,7 @@ def points(observed, count):
             r=around([0.3] * len(terms.COMPUTE_INPUTS), 1),
             miss=around([0.005], 0.5),
             slope=rng.normal([0.2 * (term.feature == "streamed") for term in terms.SLOPES], 0.05),
+            run_scale=around([1] * with_spares(len(observed.runs)), 0.5),
             noise=rng.standard_normal(noise),
         )
         for _ in range(count)

@@ -24,6 +24,7 @@ SAMPLED = (
     "contention",
     "scatter",
     "misfit_share",
+    "disturbance",
     "run_sd",
     "setting_sd",
     "amplitude",
@@ -127,6 +128,7 @@ def _effects(sampled: xr.Dataset, latents: Latents) -> xr.Dataset:
         name: by_chain(kept, getattr(latents, name)[rows].astype(np.float32), "part", dim)
         for name, dim in dims.items()
     }
+    effects["run_scale"] = by_chain(kept, latents.run_scale[rows].astype(np.float32), "run")
     return xr.Dataset(effects, {"part": list(PARTS)})
 
 

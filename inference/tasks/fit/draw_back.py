@@ -26,13 +26,15 @@ class Latents:
     surface: Floats  # part × node: the GPs
     setting_effect: Floats  # part × setting
     run_rate: Floats  # part × run
+    run_scale: Floats  # the factor on each run's noise
 
 
 def draw_back(observed: Observations, posterior: xr.Dataset, rng: np.random.Generator) -> Latents:
     data, arrays = observed.data, pack(observed.data)
     of_reads = READ_PARTS * observed.effects_in_part * observed.has_unlabelled
     sampled = [flatten(posterior["read_noise"])[:, :of_reads]] if of_reads else []
-    packed = np.concatenate([*parameters(posterior), *sampled], axis=1)
+    run_scale = flatten(np.exp(posterior["disturbance"] * posterior["disturbed"]))
+    packed = np.concatenate([*parameters(posterior), run_scale, *sampled], axis=1)
     fresh = len(Part) * observed.effects_in_part - of_reads
     knots, chances, layers = [], [], []
     for draw in packed:
@@ -57,4 +59,5 @@ def draw_back(observed: Observations, posterior: xr.Dataset, rng: np.random.Gene
         surface=nodes - (data.trend[regression] @ weights[..., :width, None])[..., 0],
         setting_effect=settings - np.take_along_axis(nodes, data.node_of_setting[None], axis=-1),
         run_rate=runs + log_rate[:, None].astype(np.float32),
+        run_scale=run_scale[:, : len(observed.runs)],
     )

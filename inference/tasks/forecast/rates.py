@@ -40,6 +40,8 @@ class Rates:
         self.p = select(parameters(posterior), order)
         self.trend, self.knot = coefficients(terms.TREND), draws(posterior["knot"])
         self.task_spread = draws(posterior["task_spread"])
+        self.disturbance = draws(posterior["disturbance"])
+        self.run_scale = draws(effects["run_scale"])
         self.surface = draws(effects["surface"])
         self.setting_effect = draws(effects["setting_effect"])
         self.run_rate = draws(effects["run_rate"])
@@ -81,6 +83,11 @@ class Rates:
         else:
             effect = self.p.setting_sd[:count] * self._noise(count, "setting", *own)
         return total + effect[:, :, None]
+
+    def run_noise(self, count: int) -> Floats:
+        """One new run's noise in units of `run_sd`, as draw × part. All jobs share it."""
+        scale = stream(self.seed, "disturbed").lognormal(0, self.disturbance[:count])
+        return scale[:, None] * self._noise(count, "run")
 
     def regression(self, settings: terms.Settings, count: int) -> Floats:
         """The trend and slopes alone, as draw × part × row."""

@@ -9,7 +9,6 @@ from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import Job, Stage
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import BLOCK, CLUSTER, ELEMENT_BYTES
-from forerun.inference.seeds import stream
 from forerun.inference.tasks.forecast.rates import Rates
 from forerun.models.tasks import terms
 
@@ -36,7 +35,7 @@ class TaskTimes:
 
 
 def task_times(rates: Rates, job: Job, stage: Stage, run_noise: Floats) -> TaskTimes:
-    """`run_noise` is standard normal, draw × part, and its length is the number of draws."""
+    """`run_noise` is in units of `run_sd`, draw × part, and its length is the number of draws."""
     count, p = len(run_noise), rates.p
     first = np.argsort(np.arange(len(stage.blocks)) != stage.shape_of_task[0], kind="stable")
     settings = {
@@ -87,6 +86,4 @@ class FittedTasks:
         self.size, self.runs = self.rates.size, self.rates.runs
 
     def task_times(self, job: Job, stage: Stage, count: int) -> TaskTimes:
-        # The stages of a job belong to one run, so they get the same noise.
-        run_noise = stream(self.rates.seed, "run").standard_normal((count, len(Part)))
-        return task_times(self.rates, job, stage, run_noise)
+        return task_times(self.rates, job, stage, self.rates.run_noise(count))

@@ -29,6 +29,8 @@ def compute_errors(fitted: Fitted) -> tuple[Floats, Floats]:
     trend *= [term.prior_sd for term in terms.TREND]
     ratios = events["seconds"].to_numpy() * np.exp(-model.log_mean(events, part))
 
+    scale = np.median(fitted.rates.run_scale[:, run], axis=0)
+
     errors, variances = [], []
     for i in range(len(ratios)):
         p = select(model.p, i)
@@ -37,8 +39,9 @@ def compute_errors(fitted: Fitted) -> tuple[Floats, Floats]:
             trend @ trend.T
             + p.amplitude[part] ** 2 * kernels.squared_exponential(inputs, inputs, p.r)
             + p.setting_sd[part] ** 2 * same
-            + np.diag(p.run_sd[part] ** 2 + 1 / (p.shape[part] * count))
+            + np.diag((p.run_sd[part] * scale) ** 2 + 1 / (p.shape[part] * count))
         )
         errors.append(precision @ (seen - seen.mean()) / precision.diagonal())
-        variances.append(1 / precision.diagonal())
+        # A run that is left out has not shown whether it was disturbed.
+        variances.append(1 / precision.diagonal() + p.run_sd[part] ** 2 * (1 - scale**2))
     return np.mean(errors, axis=0), np.sqrt(np.mean(variances, axis=0) + np.var(errors, axis=0))

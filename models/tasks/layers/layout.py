@@ -7,7 +7,7 @@ import numpy as np
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import Part
 from forerun.models.compiled import allocating, inner
-from forerun.models.packing import view
+from forerun.models.packing import view, with_spares
 
 PARTS = len(Part)
 COMPUTE = int(Part.compute)
@@ -26,6 +26,7 @@ class Parameters(NamedTuple):
     r: Floats
     miss: Floats
     slope: Floats
+    run_scale: Floats  # the factor on each run's noise, with spare entries
     noise: Floats  # for each drawn part: its weights, then settings, then runs
 
 
@@ -56,6 +57,8 @@ class State(NamedTuple):
     cell_total: Floats  # the sum of its rates, over that factor
     cell_mean: Floats  # for the mixture: log mean, 1 / mean, log chance of the cell's locality
     run_sums: Floats  # part × run: count, rescaled total
+    run_sd: Floats
+    setting_sd: Floats
     runs: Floats  # evidence, as are the next two
     settings: Floats
     nodes: Floats
@@ -77,11 +80,12 @@ def unpack(x: Floats, data: Data, parts: int) -> Parameters:
     """Views of a packed vector, with the noise of at most this many parts."""
     n = PARTS
     miss = 5 * n + data.compute_gaps.shape[2]
-    noise = miss + 1 + data.cell_design.shape[1]
+    scale = miss + 1 + data.cell_design.shape[1]
+    noise = scale + with_spares(len(data.run_locality))
     end = noise + parts * noise_layout(data)[2]
     return Parameters(
         x[:n], x[n : 2 * n], x[2 * n : 3 * n], x[3 * n : 4 * n], x[4 * n : 5 * n],
-        x[5 * n : miss], x[miss : miss + 1], x[miss + 1 : noise], x[noise:end],
+        x[5 * n : miss], x[miss : miss + 1], x[miss + 1 : scale], x[scale:noise], x[noise:end],
     )  # fmt: skip
 
 
@@ -106,6 +110,7 @@ def blank(data: Data) -> State:
     width = terms + nodes
     return State(
         np.zeros(cells), np.zeros(cells), np.zeros((cells, 3)), np.zeros((PARTS, runs, 2)),
+        np.zeros((PARTS, runs)), np.zeros((PARTS, settings)),
         np.zeros((PARTS, runs, 2)), np.zeros((PARTS, settings, 2)), np.zeros((PARTS, nodes, 2)),
         np.zeros((width, width)), np.zeros((width, width)),
         np.zeros((regressions, width, width)), np.zeros((regressions, width, width)),

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import xarray as xr
+
 from forerun.data.errors import warn
 from forerun.families import family
 from forerun.inference.checks.check import Check, Diagnosis, Status
@@ -10,13 +12,20 @@ from forerun.inference.fits.record import Record
 
 def run_checks(record: Record, *, thorough: bool) -> tuple[Check, ...]:
     """The quick checks, which every fit stores, and with `thorough` the slow ones too."""
-    from forerun.inference.checks.sampler import sampler_checks
-
     checks = []
     for name, trace in record.traces.items():
-        own = sampler_checks(trace) + family(record.family).checks(trace, record.seed, thorough)
+        own = _sampler_checks(trace, thorough)
+        own += family(record.family).checks(trace, record.seed, thorough)
         checks += [replace(check, model=name) if len(record.traces) > 1 else check for check in own]
     return tuple(checks)
+
+
+def _sampler_checks(trace: xr.DataTree, thorough: bool) -> list[Check]:
+    if not thorough and "sample_stats" not in trace.children:
+        return []  # none applies, and saying so is not worth the seconds that ArviZ takes to load
+    from forerun.inference.checks.sampler import sampler_checks
+
+    return sampler_checks(trace)
 
 
 def warn_of_problems(record: Record) -> None:

@@ -21,6 +21,20 @@ app = Typer(help="Fit a model, and save it.", no_args_is_help=True)
 def tasks(
     traces: Annotated[list[Path], Argument(metavar="TRACE...", help="Benchmark traces.")],
     output: options.FitOutput,
+    method: Annotated[
+        str,
+        Option(
+            metavar="joint|conditional",
+            help="Infer everything together, or take the thesis's quick shortcuts.",
+        ),
+    ] = "joint",
+    likelihood: Annotated[
+        str | None,
+        Option(
+            metavar="full|thesis",
+            help="The joint method's model of events: full, unless you ask for the thesis's.",
+        ),
+    ] = None,
     seed: options.Seed = None,
     draws: options.Draws = DRAWS,
     tune: options.Tune = TUNE,
@@ -29,7 +43,15 @@ def tasks(
 ) -> None:
     """Fit the task model to traces of a tiled matrix product."""
     check_writable(output, inputs=traces)
-    fit = forerun.fit_tasks(traces, seed=seed, draws=draws, tune=tune, chains=chains)
+    fit = forerun.fit_tasks(
+        traces,
+        method=method,
+        likelihood=likelihood,
+        seed=seed,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+    )
     save_and_summarise(fit, output, form)
 
 
@@ -72,9 +94,9 @@ def credit(
 
 def save_and_summarise(fit: "Fit", output: Path, form: Format) -> None:
     fit.save(output)
-    summary = fit.summary()
-    if summary.empty and form is Format.table:
+    has_chains = any("sample_stats" in node.children for node in fit.trace.subtree)
+    if not has_chains and form is Format.table:
         show_text("This method runs no chains, so there is no R-hat to show.")
     else:
-        show_table(summary, form, rounded=["r_hat"])
+        show_table(fit.summary(), form, rounded=["r_hat"])
     tell(f"Saved {output} (seed {fit.seed}). Quick checks: {fit.verdict}.")

@@ -8,13 +8,13 @@ from typer import Argument, Option
 import forerun
 from forerun.cli import options
 from forerun.cli.output import Format, show_facts
-from forerun.families import NAMES
+from forerun.families import INPUT_KINDS
 
 
 def inspect(
     file: Annotated[Path, Argument(metavar="FILE")],
     kind: Annotated[
-        str, Option("--as", metavar="|".join(NAMES), help="What to read it as.")
+        str, Option("--as", metavar="|".join(INPUT_KINDS), help="What to read it as.")
     ] = "tasks",
     form: options.Form = Format.table,
 ) -> None:

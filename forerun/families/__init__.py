@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from forerun.inference.forecasts.predictor import Predictor
     from forerun.reports.page import Contents
 
-NAMES = ("tasks", "credit")
+INPUT_KINDS = ("tasks", "credit")  # the families that read an input of their own
+NAMES = (*INPUT_KINDS, "thesis")
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from forerun.data.errors import InputError
 from forerun.data.tables import Source
 from forerun.data.tasks.overview import overview
 from forerun.data.tasks.parts import split_into_parts
-from forerun.data.tasks.trace import Sources, read_trace
-from forerun.families import Family
+from forerun.data.tasks.trace import Sources, Trace, read_trace
+from forerun.families import Family, thesis
 from forerun.fit import Fit, attach_finisher, finish
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
@@ -28,10 +28,15 @@ if TYPE_CHECKING:
 
 type Priors = TaskPriors | Mapping[str, Any] | None
 
+METHODS = ("joint", "conditional")
+LIKELIHOODS = ("full", "thesis")
+
 
 def fit_tasks(
     trace: Sources,
     *,
+    method: str = "joint",
+    likelihood: str | None = None,
     priors: Priors = None,
     seed: int | None = None,
     draws: int = DRAWS,
@@ -39,36 +44,61 @@ def fit_tasks(
     chains: int = CHAINS,
     progress: bool = True,
 ) -> Fit:
-    """Fit the joint task model to a trace: a path, a DataFrame, or a list of them.
+    """Fit the task model to a trace: a path, a DataFrame, or a list of them.
 
     A trace with several machine types gets a model for each. `priors` is a `TaskPriors`,
     or a dict of the fields to change. Progress is shown only on a terminal.
-    """
-    sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
-    priors, read = as_priors(TaskPriors, priors), read_trace(trace)
 
+    Two options serve comparisons with the thesis. `likelihood="thesis"`, in place of "full",
+    samples its simpler model, whose `priors` are a dict with other fields. `method="conditional"`
+    fits that model by its closed forms, with the knot, r and the reads' locality fixed.
+    """
+    _check_choice("method", method, METHODS)
+    if likelihood is not None:
+        _check_choice("likelihood", likelihood, LIKELIHOODS)
+    if (method, likelihood) == ("conditional", "full"):
+        raise InputError(
+            "likelihood: the conditional method has only the thesis's. "
+            "Leave the likelihood out, or use the joint method."
+        )
+    sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
+    read = read_trace(trace)
+    if method == "conditional":
+        return finish(thesis.conditional_record(read, priors, sampler, seed))
+    if likelihood == "thesis":
+        return finish(thesis.joint_record(read, priors, sampler, seed, progress=progress))
+    return finish(_full_record(read, as_priors(TaskPriors, priors), sampler, seed, progress))
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name}: found {value!r}, expected {' or '.join(map(repr, choices))}.")
+
+
+def _full_record(
+    read: Trace, priors: TaskPriors, sampler: Sampler, seed: int, progress: bool
+) -> "Record":
     from forerun.inference.tasks.fit.fitting import task_record
     from forerun.models.tasks.graph import task_graph
     from forerun.models.tasks.observations import observe
 
     observed = {name: observe(own, priors) for name, own in read.by_machine_type().items()}
-    return finish(
-        task_record(
-            read,
-            observed,
-            lambda own: sample(task_graph(own), sampler, seed, progress=progress),
-            asdict(sampler),
-            seed,
-        )
+    return task_record(
+        read,
+        observed,
+        lambda own: sample(task_graph(own), sampler, seed, progress=progress),
+        asdict(sampler),
+        seed,
     )
 
 
-def task_model(trace: Sources, *, priors: Priors = None) -> "pm.Model":
+def task_model(trace: Sources, *, likelihood: str = "full", priors: Priors = None) -> "pm.Model":
     """The PyMC model of one machine type's trace. `from_draws` turns its draws into a `Fit`."""
     from forerun.inference.tasks.fit.fitting import task_record
     from forerun.models.tasks.graph import task_graph
     from forerun.models.tasks.observations import observe
 
+    _check_choice("likelihood", likelihood, LIKELIHOODS)
     read = read_trace(trace)
     name, *others = read.by_machine_type()
     if others:
@@ -76,6 +106,8 @@ def task_model(trace: Sources, *, priors: Priors = None) -> "pm.Model":
             f"The trace has several machine types ({name}, {', '.join(others)}), and each has a "
             "model of its own. Pass the rows of one."
         )
+    if likelihood == "thesis":
+        return thesis.thesis_model(read, name, priors)
     observed = observe(read, as_priors(TaskPriors, priors))
     return attach_finisher(
         task_graph(observed),

@@ -1,0 +1,117 @@
+"""Fits of the thesis's model of a task. `fit_tasks` and `task_model` lead here."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from threadpoolctl import threadpool_limits
+
+from forerun.data.errors import InputError
+from forerun.data.tables import Source
+from forerun.data.tasks.trace import Trace
+from forerun.families import Family, family
+from forerun.fit import attach_finisher
+from forerun.inference.forecasts.times import TimePredictor
+from forerun.inference.sampling.nuts import Sampler, sample
+from forerun.inference.seeds import stream
+from forerun.inference.thesis.estimate import thesis_record
+from forerun.models.thesis.measurements import measure
+from forerun.models.thesis.priors import thesis_priors
+from forerun.models.thesis.standard import Standard, standardise
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+    from forerun.inference.checks.check import Check
+    from forerun.inference.fits.record import Record
+    from forerun.reports.page import Contents
+
+
+def conditional_record(trace: Trace, priors: Any, sampler: Sampler, seed: int) -> "Record":
+    from forerun.inference.thesis.conditional import R, conditional
+
+    if priors is not None:
+        raise InputError(
+            "priors: the conditional method has the thesis's flat priors, and takes no others."
+        )
+    fitted = {}
+    for name, own in trace.by_machine_type().items():
+        measured, rng = measure(own), stream(seed, name)
+        with threadpool_limits(1):
+            fitted[name] = measured, conditional(measured, sampler.chains, sampler.draws, rng)
+    settings = {"method": "conditional", "draws": sampler.draws, "chains": sampler.chains, "r": R}
+    return thesis_record(trace, fitted, settings, seed)
+
+
+def joint_record(
+    trace: Trace, priors: Any, sampler: Sampler, seed: int, *, progress: bool
+) -> "Record":
+    chosen = thesis_priors(priors)
+    forms = {n: standardise(measure(own), chosen) for n, own in trace.by_machine_type().items()}
+
+    from forerun.models.thesis.graph import thesis_graph
+
+    sampled = {
+        name: (standard, sample(thesis_graph(standard), sampler, seed, progress=progress))
+        for name, standard in forms.items()
+    }
+    return _from_draws(trace, sampled, asdict(sampler), seed)
+
+
+def thesis_model(trace: Trace, name: str, priors: Any) -> "pm.Model":
+    """The model of a trace whose one machine type has this name."""
+    from forerun.models.thesis.graph import thesis_graph
+
+    standard = standardise(measure(trace), thesis_priors(priors))
+    return attach_finisher(
+        thesis_graph(standard),
+        lambda draws, settings, seed: _from_draws(trace, {name: (standard, draws)}, settings, seed),
+    )
+
+
+def _from_draws(
+    trace: Trace,
+    sampled: Mapping[str, tuple[Standard, "xr.DataTree"]],
+    settings: Mapping[str, Any],
+    seed: int,
+) -> "Record":
+    from forerun.inference.thesis.joint import joint
+
+    with threadpool_limits(1):
+        fitted = {
+            name: (standard.measured, joint(standard, draws, stream(seed, name)))
+            for name, (standard, draws) in sampled.items()
+        }
+    priors = {name: asdict(standard.priors) for name, (standard, _) in sampled.items()}
+    return thesis_record(trace, fitted, {"method": "joint", **settings, "priors": priors}, seed)
+
+
+def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
+    from forerun.inference.tasks.forecast.forecaster import TaskForecaster
+    from forerun.inference.thesis.task_time import ThesisTasks
+
+    sources = {name: ThesisTasks(trace, seed) for name, trace in record.traces.items()}
+    return TimePredictor(TaskForecaster(sources, seed, **options))
+
+
+def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
+    from forerun.inference.thesis.checks import thesis_checks
+
+    return thesis_checks(trace, seed)
+
+
+def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
+    from forerun.reports.thesis.contents import thesis_contents
+
+    method = record.settings["method"]
+    return {model: thesis_contents(trace, method, seed) for model, trace in record.traces.items()}
+
+
+FAMILY = Family(
+    inspect=lambda source: family("tasks").inspect(source),
+    predictor=_predictor,
+    checks=_checks,
+    report=_report,
+    options=("sum_stage",),
+)

@@ -17,7 +17,7 @@ NUGGETS = np.geomspace(1e-3, 1e3, 25)
 FEWEST_DF = 3  # with fewer, a t variable has no variance
 GUESSED_SPREAD = 0.5  # of a rate that was hardly measured, as a share of it
 # One labelling needs few sweeps, and a long trace settles in the fewest.
-GIBBS_VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 150_000, 12, 100
+GIBBS_VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 100_000, 12, 100
 
 
 def conditional(

@@ -82,24 +82,35 @@ def _labelled_reads(p: Floats, grams: Floats, counts: Floats, gradient: Floats) 
 
 @inner
 def _unlabelled_reads(p: Floats, reads: Floats, gradient: Floats) -> float:
-    """`reads` is read × kind × (three regressors, response, log weight)."""
-    precision = (1 / p[VARIANCE], 1 / p[VARIANCE + 1])
-    height = (np.log(precision[0]) / 2, np.log(precision[1]) / 2)
-    total = 0.0
+    """`reads` is read × kind × (three regressors, response, log weight).
+
+    This loop is most of a fit's time, so it is written out in scalars, and takes few logarithms.
+    """
+    near, far = 1 / p[VARIANCE], 1 / p[VARIANCE + 1]  # the precisions of local and remote reads
+    near_height, far_height = np.log(near) / 2, np.log(far) / 2
+    total = g0 = g1 = g2 = g3 = g4 = g5 = g6 = 0.0
+    product = 1.0
     for i in range(len(reads)):
-        errors = (_residual(p, 0, reads[i, 0]), _residual(p, 1, reads[i, 1]))
-        local = reads[i, 0, 4] + height[0] - errors[0] ** 2 * precision[0] / 2
-        remote = reads[i, 1, 4] + height[1] - errors[1] ** 2 * precision[1] / 2
+        x0, x1 = reads[i, 0, 0], reads[i, 0, 1]
+        x2, x3, x4 = reads[i, 1, 0], reads[i, 1, 1], reads[i, 1, 2]
+        as_local = reads[i, 0, 3] - p[0] * x0 - p[1] * x1
+        as_remote = reads[i, 1, 3] - p[2] * x2 - p[3] * x3 - p[4] * x4
+        local = reads[i, 0, 4] + near_height - as_local * as_local * near / 2
+        remote = reads[i, 1, 4] + far_height - as_remote * as_remote * far / 2
         gap = abs(local - remote)
         odds = np.exp(-gap) if gap < 40 else 0.0  # of the less likely kind
-        total += max(local, remote) + np.log(1 + odds)
-        share = (1 if local > remote else odds) / (1 + odds)
-        for kind in range(2):
-            weight, pull = (share, 1 - share)[kind], errors[kind] * precision[kind]
-            gradient[VARIANCE + kind] += weight * (pull * pull - precision[kind]) / 2
-            for j in range(2 + kind):
-                gradient[2 * kind + j] += weight * pull * reads[i, kind, j]
-    return total
+        total, product = total + max(local, remote), product * (1 + odds)
+        if product > 1e300:
+            total, product = total + np.log(product), 1.0
+        share = (1.0 if local > remote else odds) / (1 + odds)
+        pull = share * as_local * near
+        g0, g1, g5 = g0 + pull * x0, g1 + pull * x1, g5 + pull * as_local - share
+        pull = (1 - share) * as_remote * far
+        g2, g3, g4 = g2 + pull * x2, g3 + pull * x3, g4 + pull * x4
+        g6 += pull * as_remote - (1 - share)
+    for j, slope in enumerate((g0, g1, g2, g3, g4, g5 * near / 2, g6 * far / 2)):
+        gradient[j] += slope
+    return float(total + np.log(product))
 
 
 @inner

@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 from common import fastest, figure, show
 
-from forerun.inference.forecasts.scheduler import finish_times
+from forerun.inference.forecasts.scheduler import free_times
 from forerun.inference.parallel import batches, cores, in_threads
 from forerun.inference.tasks.forecast.job_time import BATCH_TASKS
 
@@ -22,13 +22,13 @@ def heapq_finish(seconds, slots):
 
 
 def compare(seconds, slots):
-    lists, relief = seconds.tolist(), np.zeros(DRAWS)
+    lists = seconds.tolist()
 
     def plain():
         return [heapq_finish(row, slots) for row in lists]
 
     def compiled(rows=slice(None)):
-        return finish_times(seconds[rows], slots, relief[rows])
+        return free_times(seconds[rows], slots)[:, -1]
 
     def threaded():
         return np.concatenate(in_threads(compiled, batches(DRAWS, BATCH_TASKS // TASKS)))

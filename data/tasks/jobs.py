@@ -31,6 +31,10 @@ class Stage:
     multiply_adds: Floats
     written: Floats
 
+    @property
+    def tasks_of_shape(self) -> Ints:
+        return np.bincount(self.shape_of_task, minlength=len(self.blocks))
+
 
 @dataclass(frozen=True)
 class Job:

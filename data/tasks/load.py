@@ -9,7 +9,8 @@ from forerun.data.arrays import Floats
 def busy_slots(events: pd.DataFrame) -> Floats:
     """The number of running tasks as each event began, its own included.
 
-    An event without a `start` is placed at its task's last read, or else at the task's middle.
+    Initialisation, and any event without a `start`, is placed at the end of its task's last read,
+    or else at the task's middle.
     A run in which some task has no `start` gives NaN throughout.
     """
     tasks = events[events["phase"] == "task"].set_index("task")
@@ -18,7 +19,7 @@ def busy_slots(events: pd.DataFrame) -> Floats:
     middle = tasks["start"] + tasks["seconds"] / 2
     moment = (
         events["start"]
-        .where(events["phase"].isin(["read", "write"]))
+        .where(events["phase"] != "task")
         .fillna(events["task"].map(last_read))
         .fillna(events["task"].map(middle))
         .to_numpy()

@@ -160,9 +160,9 @@ class SimulatedCluster:
         local = self._localities(min(1, job.replication / job.machines), reads, rng)
         write = Part.write if job.machines > 1 else Part.lone_write
         parts = np.concatenate(
-            [np.where(local, 0, 1), [Part.compute, Part.init], [write] * written]
+            [np.where(local, 0, 1), [Part.init, Part.compute], [write] * written]
         ).astype(int)
-        volume = np.insert(size, reads, [stage.multiply_adds[shape], 1])
+        volume = np.insert(size, reads, [1, stage.multiply_adds[shape]])
         is_streamed = np.repeat([0, 1, 0], [loaded, streamed, 2 + written])
         seconds = volume * np.exp(log_rates[is_streamed, parts]) * self._event_noise(parts, rng)
         return zip(
@@ -196,9 +196,9 @@ class SimulatedCluster:
                 part, streamed, volume, seconds = event
                 seconds *= 1 + contention[part] * (len(running) - 1) / job.machines
                 heapq.heapreplace(running, (now + seconds, slot, began, task, events))
-                row |= {"phase": PHASE_OF[part], "seconds": seconds}
+                row |= {"phase": PHASE_OF[part], "seconds": seconds, "start": now}
                 if part < Part.compute:
-                    row |= {"bytes": volume, "start": now}
+                    row |= {"bytes": volume}
                 if part <= Part.remote_read:
                     row |= {"streamed": streamed, "local": 1 - part}
                 rows += [row] * (part != Part.init)

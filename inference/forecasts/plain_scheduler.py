@@ -7,11 +7,10 @@ from forerun.data.arrays import Floats
 MOST_WORK = 50_000_000  # draws × tasks × slots
 
 
-def finish_times(seconds: Floats, slots: int, relief: Floats) -> Floats:
-    """The same, to the last bit, as `scheduler.finish_times`."""
+def free_times(seconds: Floats, slots: int) -> Floats:
+    """The same, to the last bit, as `scheduler.free_times`."""
     draws, used = np.arange(len(seconds)), min(slots, seconds.shape[1])
     free_at = seconds[:, :used].copy()
     for task in seconds.T[used:]:
         free_at[draws, free_at.argmin(axis=1)] += task
-    gaps = np.diff(np.sort(free_at, axis=1), axis=1, prepend=0.0)
-    return np.cumsum(gaps * (1 - relief[:, None] * np.arange(slots - used, slots)), axis=1)[:, -1]
+    return np.sort(free_at, axis=1)

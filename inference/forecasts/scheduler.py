@@ -33,31 +33,24 @@ def _replace_earliest(heaps: Floats, depth: int, times: Floats, holes: Any) -> N
 
 
 @compiled
-def finish_times(seconds: Floats, slots: int, relief: Floats) -> Floats:
-    """When the last task ends, for each row of task times.
-
-    `seconds` are the times with every slot busy. Each idle slot shortens what is left of the
-    running tasks by `relief` (one value for each row) of that time.
-    """
+def free_times(seconds: Floats, slots: int) -> Floats:
+    """When each slot that is used falls idle, earliest first, for each row of task times."""
     draws, tasks = seconds.shape
     used, depth = min(slots, tasks), 0
     while 2 << depth <= used:
         depth += 1
-    finish = np.zeros(draws)
-    free_at = np.empty((2 << depth, LANES))
-    times, previous, holes = np.empty(LANES), np.empty(LANES), np.empty(LANES, np.uint64)
+    free_at, heaps = np.empty((draws, used)), np.empty((2 << depth, LANES))
+    times, holes = np.empty(LANES), np.empty(LANES, np.uint64)
     for first in range(0, draws, LANES):
         lanes = min(LANES, draws - first)
-        free_at[:] = np.inf
-        free_at[: used + 1] = previous[:] = times[:] = 0.0
+        heaps[:] = np.inf
+        heaps[: used + 1] = times[:] = 0.0
         for task in range(tasks):
             for lane in range(lanes):
-                times[lane] = free_at[1, lane] + seconds[first + lane, task]
-            _replace_earliest(free_at, depth, times, holes)
-        for idle in range(slots - used, slots):
+                times[lane] = heaps[1, lane] + seconds[first + lane, task]
+            _replace_earliest(heaps, depth, times, holes)
+        for slot in range(used):
             for lane in range(lanes):
-                gap = free_at[1, lane] - previous[lane]
-                finish[first + lane] += gap * (1 - relief[first + lane] * idle)
-                previous[lane], times[lane] = free_at[1, lane], np.inf
-            _replace_earliest(free_at, depth, times, holes)
-    return finish
+                free_at[first + lane, slot], times[lane] = heaps[1, lane], np.inf
+            _replace_earliest(heaps, depth, times, holes)
+    return free_at

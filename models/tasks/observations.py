@@ -15,7 +15,7 @@ from forerun.models.tasks.nodes import place_nodes
 from forerun.models.tasks.priors import TaskPriors
 from forerun.models.tasks.summaries import summarise
 
-LOAD_LEVELS = 4  # events share a cell when their load is in the same quarter of the full load
+LOAD_LEVELS = 8  # events share a cell when their load is in the same eighth of the full load
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from forerun import ForerunWarning, InputError, exact
-from forerun.inference.forecasts.plain_scheduler import finish_times
+from forerun.inference.forecasts.plain_scheduler import free_times
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def scheduled(seconds, slots):
-    return finish_times(seconds, slots, np.zeros(len(seconds)))
+    return free_times(seconds, slots)[:, -1]
 
 
 def normal_job(sd, tasks, slots):

@@ -9,25 +9,27 @@ from hypothesis import strategies as st
 
 from forerun.inference import parallel
 from forerun.inference.forecasts import plain_scheduler
-from forerun.inference.forecasts.scheduler import finish_times
+from forerun.inference.forecasts.scheduler import free_times
+from forerun.inference.tasks.forecast.relief import Relief
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 durations = st.lists(st.floats(0, 1e4) | st.sampled_from([0.0, 1.0, 2.0]), min_size=1, max_size=80)
 slot_counts = st.integers(1, 40)
 
 
-def compiled_finish(seconds, slots, relief=0.0):
-    return finish_times(np.array([seconds], float), slots, np.array([relief]))[0]
-
-
-def heapq_finish(seconds, slots):
-    free_at = [0.0] * slots
+def heapq_times(seconds, slots):
+    free_at = [0.0] * min(slots, len(seconds))
     for duration in seconds:
         heapq.heapreplace(free_at, free_at[0] + duration)
-    return max(free_at)
+    return sorted(free_at)
 
 
-def stepwise_finish(seconds, slots, relief):
+def finish(seconds, slots, *, phase, event, share):
+    relief = Relief(*(np.array([values], float) for values in (phase, event, share)))
+    return relief.finish(slice(1), free_times(np.array([seconds], float), slots), slots)[0]
+
+
+def stepwise_finish(seconds, slots, share):
     """From one task's end to the next, at the speed that the idle slots then allow."""
     waiting, left, now = list(seconds), [], 0.0
     while waiting or left:
@@ -35,41 +37,34 @@ def stepwise_finish(seconds, slots, relief):
             heapq.heappush(left, waiting.pop(0))
         idle = slots - len(left)
         done = heapq.heappop(left)
-        now += done * (1 - relief * idle)
+        now += done * (1 - share * idle)
         left = [work - done for work in left]
     return now
 
 
 @quick
 @given(durations, slot_counts)
-def test_it_matches_heapq(seconds, slots):
-    assert compiled_finish(seconds, slots) == pytest.approx(heapq_finish(seconds, slots), rel=1e-12)
+def test_both_schedulers_match_heapq_to_the_last_bit(seconds, slots):
+    for scheduler in (free_times, plain_scheduler.free_times):
+        assert scheduler(np.array([seconds]), slots)[0].tolist() == heapq_times(seconds, slots)
+
+
+def test_each_draw_has_its_own_times():
+    seconds = np.random.default_rng(1).exponential(size=(20, 30))
+    np.testing.assert_array_equal(free_times(seconds, 7), [heapq_times(s, 7) for s in seconds])
 
 
 @quick
 @given(durations, slot_counts, st.floats(0, 1))
-def test_the_tail_speeds_up_as_in_a_stepwise_simulation(seconds, slots, share):
-    relief = share / slots
-    expected = stepwise_finish(seconds, slots, relief)
-    assert compiled_finish(seconds, slots, relief) == pytest.approx(expected, rel=1e-9)
+def test_with_brief_events_the_tail_speeds_up_as_in_a_stepwise_simulation(seconds, slots, share):
+    found = finish(seconds, slots, phase=[1], event=[0], share=[share / slots])
+    assert found == pytest.approx(stepwise_finish(seconds, slots, share / slots), rel=1e-9)
 
 
-@quick
-@given(durations, slot_counts, st.floats(0, 1))
-def test_the_numpy_scheduler_for_small_jobs_agrees_to_the_last_bit(seconds, slots, share):
-    arguments = np.array([seconds], float), slots, np.array([share / slots])
-    assert plain_scheduler.finish_times(*arguments) == finish_times(*arguments)
-
-
-def test_a_task_alone_in_the_last_wave_is_faster():
-    assert compiled_finish([10] * 5, slots=4, relief=0.2) == pytest.approx(10 + 10 * (1 - 3 * 0.2))
-
-
-def test_each_draw_has_its_own_times_and_relief():
-    rng = np.random.default_rng(1)
-    seconds, relief = rng.exponential(size=(20, 30)), rng.uniform(0, 0.1, 20)
-    expected = [stepwise_finish(row, 7, own) for row, own in zip(seconds, relief, strict=True)]
-    np.testing.assert_allclose(finish_times(seconds, 7, relief), expected)
+def test_only_events_that_begin_after_a_slot_falls_idle_are_sped_up():
+    """The last task computes for 6 s and writes for 4 s. The other slot is idle for its last 5."""
+    found = finish([5, 10], 2, phase=[4, 6], event=[0, 6], share=[0.25, 0.5])
+    assert found == pytest.approx(10 - 4 * 0.25)
 
 
 def test_forecasts_do_not_depend_on_the_number_of_cores(task_fit, job, monkeypatch):

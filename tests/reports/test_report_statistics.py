@@ -10,6 +10,7 @@ from forerun.data.tasks.parts import Part
 from forerun.data.tasks.simulator import CONTENTION, RATE
 from forerun.inference.forecasts import plain_scheduler
 from forerun.inference.sampling.nuts import Sampler, sample
+from forerun.inference.tasks.forecast.relief import Relief
 from forerun.inference.tasks.review import curves, histograms
 from forerun.inference.tasks.review.fitted import Fitted
 from forerun.inference.tasks.review.typical_job import schedule, time_by_part
@@ -61,8 +62,9 @@ def test_small_clusters_spend_no_time_on_remote_reads(fitted):
 
 def test_the_drawn_schedule_is_the_forecasts_own():
     seconds = np.random.default_rng(1).lognormal(size=14)
-    tasks = schedule(seconds, 4, relief=0.1)
-    (finish,) = plain_scheduler.finish_times(seconds[None], 4, np.array([0.1]))
+    relief = Relief(np.array([[1.0]]), np.array([[0.1]]), np.array([[0.1]]))
+    tasks = schedule(seconds, 4, relief)
+    (finish,) = relief.finish(slice(1), plain_scheduler.free_times(seconds[None], 4), 4)
     assert tasks["end"].max() == pytest.approx(finish)
     for _, own in tasks.groupby("slot"):
         assert list(own["start"]) == [0, *own["end"][:-1]]

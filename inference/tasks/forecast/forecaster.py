@@ -87,7 +87,7 @@ class TaskForecaster:
 
 def _scheduler(work: float) -> Scheduler:
     if work <= plain_scheduler.MOST_WORK:
-        return plain_scheduler.finish_times
-    from forerun.inference.forecasts.scheduler import finish_times
+        return plain_scheduler.free_times
+    from forerun.inference.forecasts.scheduler import free_times
 
-    return finish_times
+    return free_times

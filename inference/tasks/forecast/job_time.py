@@ -10,8 +10,9 @@ from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import Job, Stage
 from forerun.inference.parallel import batches, in_threads
 from forerun.inference.seeds import stream
+from forerun.inference.tasks.forecast.relief import Relief
 
-type Scheduler = Callable[[Floats, int, Floats], Floats]
+type Scheduler = Callable[[Floats, int], Floats]
 
 BATCH_TASKS = 250_000
 FEWEST_IN_BATCH = 4  # draws, of which the scheduler advances several at once
@@ -21,8 +22,8 @@ class StageTimes(Protocol):
     """The distribution of a stage's task times, for each posterior draw."""
 
     @property
-    def relief(self) -> Floats:
-        """The share of a task's time that each idle slot saves."""
+    def relief(self) -> Relief:
+        """What idle slots save."""
 
     def draw(self, draws: slice, stage: Stage, rng: np.random.Generator) -> Floats:
         """Seconds with every slot busy, as draw × task."""
@@ -57,9 +58,11 @@ def job_times(
 def _schedule(
     scheduler: Scheduler, times: StageTimes, stage: Stage, slots: int, key: tuple[int, int]
 ) -> Floats:
+    relief = times.relief if isinstance(times.relief, Relief) else Relief.none(len(times.relief))
+
     def finish(draws: slice) -> Floats:
         seconds = times.draw(draws, stage, stream(*key, draws.start))
-        return scheduler(seconds, slots, times.relief[draws])
+        return relief.finish(draws, scheduler(seconds, slots), slots)
 
     size = max(FEWEST_IN_BATCH, BATCH_TASKS // len(stage.shape_of_task))
-    return np.concatenate(in_threads(finish, batches(len(times.relief), size)))
+    return np.concatenate(in_threads(finish, batches(len(relief.share), size)))

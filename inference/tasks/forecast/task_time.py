@@ -10,9 +10,12 @@ from forerun.data.tasks.jobs import Job, Stage
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import BLOCK, CLUSTER, ELEMENT_BYTES
 from forerun.inference.tasks.forecast.rates import Rates
+from forerun.inference.tasks.forecast.relief import Relief
 from forerun.models.tasks import terms
 
 STREAMED = [i for i, term in enumerate(terms.SLOPES) if term.feature == "streamed"]
+# The parts (rows) of a task's phases (columns), from its end backwards.
+PHASES = np.eye(4)[[3, 3, 0, 0, 1, 2]]
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class TaskTimes:
 
     by_part: Floats  # draw × part × shape: expected seconds
     variance: Floats  # draw × shape
-    relief: Floats  # the share of that time which each idle slot saves
+    relief: Relief
 
     def draw(self, draws: slice, stage: Stage, rng: np.random.Generator) -> Floats:
         """Each task's total in one step, from the log-normal with its mean and variance."""
@@ -72,10 +75,19 @@ def task_times(rates: Rates, job: Job, stage: Stage, run_noise: Floats) -> TaskT
         mean[:, :2] += expected
         variance += (second_moment - expected.sum(axis=1) ** 2) / np.maximum(np.ceil(tiles), 1)
 
-    total = mean @ np.bincount(stage.shape_of_task, minlength=len(stage.blocks))
-    sensitivity = (total * p.contention[:count] / slowdown).sum(axis=1) / total.sum(axis=1)
+    sensitivity = rates.load_measured * p.contention[:count] / slowdown / job.machines
     variance *= rates.task_spread[:count, None] ** 2
-    return TaskTimes(mean, variance, rates.load_measured * sensitivity / job.machines)
+    return TaskTimes(mean, variance, _relief(stage, mean, sensitivity))
+
+
+def _relief(stage: Stage, mean: Floats, sensitivity: Floats) -> Relief:
+    """For the stage's average task. `sensitivity` is the share of each part that a slot saves."""
+    average = stage.tasks_of_shape / len(stage.shape_of_task)
+    by_part = mean @ average
+    seconds = by_part @ PHASES
+    written, read = (np.ceil(n) @ average for n in (stage.written, stage.loaded + stage.streamed))
+    share = (by_part * sensitivity) @ PHASES / np.maximum(seconds, np.finfo(float).tiny)
+    return Relief(seconds, seconds / [written, 1, 1, read], share)
 
 
 class FittedTasks:

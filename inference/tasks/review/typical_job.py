@@ -11,6 +11,7 @@ from forerun.data.tasks.parts import PARTS, Part
 from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.forecast.rates import Rates
+from forerun.inference.tasks.forecast.relief import Relief
 from forerun.inference.tasks.forecast.task_time import task_times
 from forerun.inference.tasks.review.curves import DRAWS, typical
 
@@ -37,21 +38,22 @@ def one_schedule(rates: Rates) -> pd.DataFrame:
     job = _job(settings, tasks=int(np.ceil(WAVES * slots)))
     stage, rng = job.products(), stream(rates.seed, "schedule")
     times = task_times(rates, job, stage, rng.standard_normal((1, len(Part))))
-    return schedule(times.draw(slice(1), stage, rng)[0], slots, float(times.relief[0]))
+    return schedule(times.draw(slice(1), stage, rng)[0], slots, times.relief)
 
 
-def schedule(seconds: Floats, slots: int, relief: float) -> pd.DataFrame:
-    """Each task's `slot`, `wave`, `start` and `end`, by the rules of `scheduler.finish_times`."""
+def schedule(seconds: Floats, slots: int, relief: Relief) -> pd.DataFrame:
+    """Each task's `slot`, `wave`, `start` and `end`, as a forecast works them out."""
     free, rows = [(0.0, slot) for slot in range(slots)], []
     for task, length in enumerate(seconds):
         start, slot = free[0]
         heapq.heapreplace(free, (start + length, slot))
         rows.append((slot, task // slots, start, start + length))
     tasks = pd.DataFrame(rows, columns=["slot", "wave", "start", "end"])
-    # The clock of the last tasks runs faster with each slot that falls idle.
-    busy = np.array([0, *sorted(time for time, _ in free)])
-    real = np.cumsum([0, *(np.diff(busy) * (1 - relief * np.arange(slots)))])
-    return tasks.assign(**{name: np.interp(tasks[name], busy, real) for name in ("start", "end")})
+    last = tasks.drop_duplicates("slot", keep="last")["end"]
+    # Each of the last tasks is sped up by the slots that fell idle before it.
+    ends = relief.finish(slice(1), np.minimum.outer(last.to_numpy(), last.to_numpy()), slots)
+    tasks.loc[last.index, "end"] = ends
+    return tasks
 
 
 def _job(settings: dict[str, int], tasks: int) -> Job:

@@ -24,7 +24,7 @@ class Emulators:
     """
 
     def __init__(self, trace: xr.DataTree, seed: int):
-        posterior, constants = trace["posterior"], trace["constant_data"]
+        posterior, constants = trace["posterior"].to_dataset(), trace["constant_data"]
         self.trace, self.runs, self.init = trace, stored_runs(trace), float(constants["init"])
         self.inputs, self.centre, self.repeats, self.compute_means = (
             constants[name].to_numpy() for name in ("inputs", "centre", "repeats", "compute_mean")
@@ -34,7 +34,8 @@ class Emulators:
         self.size = len(order)
 
         def draws(name: str, **where: Any) -> Floats:
-            return flatten(posterior[name].sel(where))[order]
+            values: Floats = flatten(posterior[name].sel(where))[order]
+            return values
 
         self.coefficients = {p: draws("coefficient", term=terms.names(p)) for p in terms.PARTS}
         self.sigma = {part: draws("sigma", part=part) for part in terms.PARTS}
@@ -65,7 +66,9 @@ class Emulators:
         cells = self.cells(part)
         if part == "compute":
             return self.compute(cells, count)[0]
-        return self.transfer(part, *cells[["machines", "streamed"]].to_numpy().T, count)
+        return self.transfer(
+            part, cells["machines"].to_numpy(), cells["streamed"].to_numpy(), count
+        )
 
     @cached_property
     def _whitener(self) -> Floats:

@@ -109,9 +109,10 @@ def _constants(measured: Measurements, estimate: Estimate) -> xr.Dataset:
 def _cells(measured: Measurements, local: Floats) -> xr.Dataset:
     """The number of events and their mean rate, by part, run and streaming."""
     sources = [measured.reads, measured.reads, measured.writes, measured.computes]
+    shares: list[Floats | float] = [local, 1 - local, 1.0, 1.0]
     events = pd.concat(
         own[["run", "streamed", "rate"]].assign(part=part, count=share)
-        for part, (own, share) in enumerate(zip(sources, [local, 1 - local, 1.0, 1.0], strict=True))
+        for part, (own, share) in enumerate(zip(sources, shares, strict=True))
     )
     events["rate"] *= events["count"]
     cells = events.groupby(["part", "run", "streamed"]).sum().reset_index()

@@ -44,7 +44,8 @@ class Standard:
     def coefficients(self, part: str, standard: Floats) -> Floats:
         """From standard coefficients back to seconds."""
         level = np.arange(standard.shape[-1]) == 0
-        return self.priors.rate[part] * (level + standard * self.sds(part))
+        seconds: Floats = self.priors.rate[part] * (level + standard * self.sds(part))
+        return seconds
 
     @cached_property
     def reads(self) -> list[tuple[Floats, Floats, Floats]]:

@@ -18,7 +18,7 @@ COMPUTE = "Compute follows a Gaussian process over the block's sides and the slo
 
 def thesis_contents(trace: xr.DataTree, method: str, seed: int) -> Contents:
     emulators = Emulators(trace, seed)
-    runs, cells = emulators.runs, trace["cells"]
+    runs, cells = emulators.runs, trace["cells"].to_dataset()
     reads = [by_cluster_size(emulators, part) for part in ("local_read", "remote_read")]
     chance = trace["constant_data"]["knot_probability"].to_series()
     writes = [by_cluster_size(emulators, "write"), knot(chance, fixed=method == "conditional")]

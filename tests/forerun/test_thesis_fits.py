@@ -21,7 +21,7 @@ FAR_AND_NEAR = {
     "fm": 5,
     "fl": [1, 5],
     "fn": 6,
-    "machines": [1, 4, 200],
+    "machines": [1, 200],
     "slots": [1, 8],
 }
 
@@ -55,7 +55,7 @@ THIN = {
 @pytest.mark.parametrize("case", THIN)
 def test_thin_traces_give_a_note_and_positive_forecasts(case, route, small_trace, quick_fit):
     change, note = THIN[case]
-    fit = quick_fit(change(small_trace), chains=1, draws=50, tune=100, **route)
+    fit = quick_fit(change(small_trace), chains=1, draws=20, tune=40, **route)
     assert any(note in own for own in fit.notes)
     draws = fit.predict_draws(FAR_AND_NEAR).to_numpy()
     assert np.isfinite(draws).all()

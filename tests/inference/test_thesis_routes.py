@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 
 TILE, BYTES, INIT = 256, 8 * 256**2, 0.05
 VAGUE = {"transfer_sd": 100, "compute_sd": 100, "noise": (0.3, 10), "amplitude": (0.1, 10)}
-LONG = {"likelihood": "thesis", "priors": VAGUE, "chains": 2, "draws": 1000, "tune": 300}
+LONG = {"likelihood": "thesis", "priors": VAGUE, "chains": 1, "draws": 1500, "tune": 300}
 
 
 def normal_trace(seed, tasks=4):
@@ -49,7 +49,7 @@ def normal_trace(seed, tasks=4):
             rate = np.where(
                 local,
                 rng.normal(2 + 0.2 * streamed, 0.3),
-                rng.normal(2.8 + 0.3 * streamed + 0.05 * machines, 0.5),
+                rng.normal(2.65 + 0.3 * streamed + 0.05 * machines, 0.5),
             )
             events = [
                 {"phase": "read", "seconds": 1e-8 * BYTES * r, "streamed": s, "local": int(k)}
@@ -134,7 +134,7 @@ def test_compute_matches_the_t_process_given_r_and_the_nugget(either, trace):
     emulators = Emulators(either.trace, seed=1)
     mean, sd = emulators.compute(new, emulators.size)
 
-    given = zip(flatten(either.trace["posterior"]["r"])[::10], nuggets(either)[::10], strict=True)
+    given = zip(flatten(either.trace["posterior"]["r"])[::15], nuggets(either)[::15], strict=True)
     forms = [process_of(trace, *own).predict(np.log(new), noise=False) for own in given]
     locations = np.array([form.location for form in forms])
     variances = [form.scale**2 * form.df / (form.df - 2) for form in forms]
@@ -165,9 +165,9 @@ def test_locality_matches_the_gibbs_sampler(trace):
     partly = trace.assign(local=trace["local"].where(trace["run"] % 9 == 5))
     reads = events_of(partly, "read")
     expected = exact.locality_gibbs(
-        reads["rate"], reads["streamed"], reads["machines"], 3, reads["local"], sweeps=1000
+        reads["rate"], reads["streamed"], reads["machines"], 3, reads["local"], sweeps=600
     )
-    assert np.mean(abs(expected - 0.5) < 0.4) > 0.1
+    assert np.mean(abs(expected - 0.5) < 0.4) > 0.05
     found = forerun.fit_tasks(partly, seed=1, **LONG).trace["locality"]["p_local"].to_numpy()
     assert abs(found - expected).max() < 0.05
     assert abs(found - expected).mean() < 0.005

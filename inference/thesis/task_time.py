@@ -9,6 +9,7 @@ from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import Job, Stage
 from forerun.data.tasks.trace import BLOCK, ELEMENT_BYTES
 from forerun.inference.seeds import stream
+from forerun.inference.tasks.forecast.relief import Relief
 from forerun.inference.thesis.emulators import Emulators
 from forerun.models.thesis import terms
 
@@ -24,9 +25,9 @@ class NormalTimes:
     init: float
 
     @property
-    def relief(self) -> Floats:
+    def relief(self) -> Relief:
         """In the thesis, idle slots do not speed up the others."""
-        return np.zeros(len(self.mean))
+        return Relief.none(len(self.mean))
 
     def draw(self, draws: slice, stage: Stage, rng: np.random.Generator) -> Floats:
         mean, sd = self.mean[draws], self.sd[draws]

@@ -1,4 +1,4 @@
-"""How settings and durations are written on the command line."""
+"""How settings are written on the command line."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from itertools import product
 import pandas as pd
 
 from forerun.data.errors import InputError
+from forerun.data.quantities import DECIMAL
 from forerun.data.tables.names import column_key, nearest_name, quoted
 
 type Value = int | float | str
@@ -19,18 +20,6 @@ _SYNTAX = "NAME=VALUES, such as machines=8, slots=1,2 or machines=2..16"
 # Longer runs of digits do not fit in 64 bits, and are identifiers as 007 is.
 _WHOLE = r"[+-]?[0-9]{1,18}"
 _IDENTIFIER = r"0[0-9]+|[0-9]{19,}"
-_DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-
-_UNITS = {
-    0.001: "ms msec msecs millisecond milliseconds",
-    1.0: "s sec secs second seconds",
-    60.0: "m min mins minute minutes",
-    3600.0: "h hr hrs hour hours",
-    86400.0: "d day days",
-}
-_SECONDS_IN = {unit: seconds for seconds, units in _UNITS.items() for unit in units.split()}
-_AMOUNT = re.compile(rf"((?>{_DECIMAL}))\s*([a-z]++)\s*")
-_CLOCK = re.compile(r"([0-9]+)(?::([0-5][0-9]))?:([0-5][0-9](?:\.[0-9]+)?)")
 
 
 def parse_settings(words: Sequence[str]) -> dict[str, list[Value]]:
@@ -74,7 +63,7 @@ def _expand(item: str, word: str) -> Sequence[Value]:
         return [item]
     if re.fullmatch(_WHOLE, numeric):
         return [int(numeric)]
-    if re.fullmatch(f"[+-]?{_DECIMAL}", numeric) and math.isfinite(float(numeric)):
+    if re.fullmatch(f"[+-]?{DECIMAL}", numeric) and math.isfinite(float(numeric)):
         return [float(numeric)]
     return [item]
 
@@ -108,27 +97,3 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
             hint = f" (did you mean {quoted(near)}?)" if near else ""
             accepted = f"the settings are {', '.join(known)}" if known else "there are no settings"
             raise InputError(f"unknown setting {quoted(name)}{hint}; {accepted}")
-
-
-def parse_duration(text: str) -> float:
-    """The seconds in a duration such as "90", "250ms", "1m30s", "1:30" (m:s) or "0:01:30"."""
-    seconds = _seconds(text.strip().lower())
-    if not math.isfinite(seconds):
-        raise InputError(
-            f"found {quoted(text)}, expected a duration: seconds (90), amounts of ms, s, m, h "
-            "or d (20m, 1h30m), m:s (1:30) or h:m:s (0:01:30)"
-        )
-    return seconds
-
-
-def _seconds(text: str) -> float:
-    """NaN for text that is not a duration."""
-    if re.fullmatch(_DECIMAL, text):
-        return float(text)
-    if clock := _CLOCK.fullmatch(text):
-        parts = [float(part) for part in reversed(clock.groups()) if part is not None]
-        return sum(part * 60.0**power for power, part in enumerate(parts))
-    if re.fullmatch(f"(?:{_AMOUNT.pattern})+", text):
-        amounts = _AMOUNT.findall(text)
-        return sum(float(amount) * _SECONDS_IN.get(unit, math.nan) for amount, unit in amounts)
-    return math.nan

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from forerun.inspection import inspect as inspect
     from forerun.models.credit.priors import CreditPriors as CreditPriors
     from forerun.models.tasks.priors import TaskPriors as TaskPriors
+    from forerun.planning import plan as plan
     from forerun.reporting import report as report
 
 # Each public name and its module, which is imported when the name is first used.
@@ -38,6 +39,7 @@ _HOMES = {
     "from_draws": "fit",
     "inspect": "inspection",
     "load": "fit",
+    "plan": "planning",
     "report": "reporting",
     "simulate_cohort": "data.credit.simulator",
     "task_model": "families.tasks",

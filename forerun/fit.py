@@ -1,6 +1,7 @@
 """The fit that users hold. Its methods hand over to the layers below."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # A table, or a value or list of values for each setting, which stands for every combination.
 type Settings = Source | Mapping[str, Any]
+type Fits = Fit | Location | Iterable[Fit | Location] | Mapping[str, Fit | Location]
 type Finisher = Callable[[xr.DataTree, Mapping[str, Any], int], Record]
 
 
@@ -75,14 +77,20 @@ class Fit:
         the likeliest band or, with `labels="population"`, low for the training data's share.
         """
         predictor = self._predictor(seed, options)
-        return predictor.predict(_as_table(table, predictor), level)
+        return predictor.predict(as_table(table, predictor.names), level)
 
     def predict_draws(
         self, table: Settings, *, seed: int | None = None, **options: Any
     ) -> xr.DataArray:
         """The draws behind `predict`, with dimensions `row` and `sample`."""
         predictor = self._predictor(seed, options)
-        return predictor.draws(_as_table(table, predictor))
+        return predictor.draws(as_table(table, predictor.names))
+
+    def plan(self, settings: Settings, **options: Any) -> pd.DataFrame:
+        """The best plans among these settings, best first. See `forerun.plan` for the options."""
+        from forerun.planning import plan
+
+        return plan(self, settings, **options)
 
     def summary(self) -> pd.DataFrame:
         """Each variable's worst R-hat and effective draws, and the number of divergences."""
@@ -133,6 +141,29 @@ def load(path: Location) -> Fit:
     return Fit(record)
 
 
+def open_fits(fits: Fits) -> dict[str, Fit]:
+    return {n: fit if isinstance(fit, Fit) else load(fit) for n, fit in named_fits(fits).items()}
+
+
+def named_fits(fits: Fits) -> dict[str, Fit | Location]:
+    """A file goes by its path, and a fit without a name by its place in the list."""
+    if isinstance(fits, Fit | str | os.PathLike) or not isinstance(fits, Iterable):
+        fits = [fits]
+    if isinstance(fits, Mapping):
+        named = {str(name): fit for name, fit in fits.items()}
+    else:
+        named = {}
+        for place, fit in enumerate(fits, start=1):
+            name = f"fit {place}" if isinstance(fit, Fit) else str(fit)
+            named[f"{name} ({place})" if name in named else name] = fit
+    if not named:
+        raise InputError("fits: found none, expected at least one fit.")
+    for fit in named.values():
+        if not isinstance(fit, Fit | str | os.PathLike):
+            raise InputError(f"fits: found {type(fit).__name__}, expected a fit or its file.")
+    return named
+
+
 def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None) -> Fit:
     """The `Fit` for draws that you made yourself, from a model that a forerun builder returned."""
     finisher: Finisher | None = getattr(model, "forerun_finisher", None)
@@ -163,9 +194,9 @@ def finish(record: Record) -> Fit:
     return Fit(record)
 
 
-def _as_table(table: Settings, predictor: Predictor) -> Table:
+def as_table(table: Settings, names: Sequence[str]) -> Table:
     if isinstance(table, Mapping):
-        check_names(table, predictor.names)
+        check_names(table, names)
         listed = {name: [v] if np.isscalar(v) else list(v) for name, v in table.items()}
         return read_table(settings_grid(listed), name="the settings")
-    return read_table(table, expect=predictor.names)
+    return read_table(table, expect=names)

@@ -1,14 +1,13 @@
 """Reports: each fit's checks, forecasts and its family's figures, gathered into one page."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from forerun.data.errors import InputError
 from forerun.data.files import Location, check_writable
 from forerun.data.tables import Source, read_table
 from forerun.families import family
-from forerun.fit import Fit, load
+from forerun.fit import Fit, Fits, named_fits, open_fits
 from forerun.inference.forecasts.accuracy import accuracy
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.seeds import choose_seed
@@ -18,8 +17,6 @@ from forerun.reports.render import write_page
 from forerun.reports.reviewed import Reviewed
 from forerun.reports.style import house_style
 
-type Fits = Fit | Location | Iterable[Fit | Location] | Mapping[str, Fit | Location]
-
 
 def report(fits: Fits, path: Location, against: Source | None = None, **options: Any) -> None:
     """Write one HTML file about these fits, and compare those of the same data by LOO.
@@ -28,8 +25,8 @@ def report(fits: Fits, path: Location, against: Source | None = None, **options:
     measured jobs, whose seconds are in the column `time="seconds"`. The other options are
     `seed` and those of `Fit.predict`, such as `sum_stage=False`.
     """
-    given = _named(fits)
-    opened = {name: fit if isinstance(fit, Fit) else load(fit) for name, fit in given.items()}
+    given = named_fits(fits)
+    opened = open_fits(given)
     sources = [source for fit in opened.values() for source in fit._record.sources]
     files = [one for one in (*given.values(), against) if isinstance(one, str | os.PathLike)]
     check_writable(path, inputs=[*files, *sources])
@@ -60,22 +57,3 @@ def _review(
             measured = accuracy(predictor.forecaster, table, time)
     contents = family(record.family).report(record, seed, against)
     return Reviewed(name, record, seed, options, fit.diagnose(), contents, measured)
-
-
-def _named(fits: Fits) -> dict[str, Fit | Location]:
-    """A file goes by its path, and a fit without a name by its place in the list."""
-    if isinstance(fits, Fit | str | os.PathLike) or not isinstance(fits, Iterable):
-        fits = [fits]
-    if isinstance(fits, Mapping):
-        named = {str(name): fit for name, fit in fits.items()}
-    else:
-        named = {}
-        for place, fit in enumerate(fits, start=1):
-            name = f"fit {place}" if isinstance(fit, Fit) else str(fit)
-            named[f"{name} ({place})" if name in named else name] = fit
-    if not named:
-        raise InputError("fits: found none, expected at least one fit to report.")
-    for fit in named.values():
-        if not isinstance(fit, Fit | str | os.PathLike):
-            raise InputError(f"fits: found {type(fit).__name__}, expected a fit or its file.")
-    return named

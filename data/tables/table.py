@@ -1,8 +1,9 @@
 """A table that has been read, and checked access to its columns."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -109,6 +110,12 @@ class Table:
         if empty.any() and not blank:
             raise self.reject(int(empty.argmax()), column, "a value")
         return text.to_numpy(dtype=object)
+
+    def take(self, positions: NDArray[np.int64], added: Mapping[str, Any]) -> "Table":
+        """These rows, which may repeat, with these columns added or replaced."""
+        frame = self.frame.iloc[positions].reset_index(drop=True)
+        frame = frame.assign(**{self.find(name) or name: values for name, values in added.items()})
+        return replace(self, frame=frame, _row_labels=self._row_labels[positions])
 
     def place(self, position: int) -> str:
         """Where the user will find a row, such as "trace.csv, line 12"."""

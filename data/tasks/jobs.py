@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -30,10 +31,7 @@ class Stage:
     streamed: Floats
     multiply_adds: Floats
     written: Floats
-
-    @property
-    def tasks_of_shape(self) -> Ints:
-        return np.bincount(self.shape_of_task, minlength=len(self.blocks))
+    share: Floats  # of the tasks
 
 
 @dataclass(frozen=True)
@@ -50,41 +48,41 @@ class Job:
     slots: int
     replication: int
     tile: int
+    stream: int = 1  # or 0 to load the right-hand block whole
 
     def stages(self, sum_stage: bool) -> list[Stage]:
         return [self.products(), self.sums()] if sum_stage and self.fl > 1 else [self.products()]
 
     def products(self) -> Stage:
         """The fm·fl·fn tasks that each multiply two blocks."""
-        blocks, shape_of_task = self._cut(self.fl)
+        blocks, share, shape_of_task = self._cut(self.fl)
         rows, inner, cols = blocks.T
         area = self.tile**2
         return Stage(
             shape_of_task,
             blocks,
-            loaded=rows * inner / area,
-            streamed=inner * cols / area,
+            loaded=inner * (rows + (1 - self.stream) * cols) / area,
+            streamed=self.stream * inner * cols / area,
             multiply_adds=rows * inner * cols,
             written=rows * cols / area,
+            share=share,
         )
 
     def sums(self) -> Stage:
         """The fm·fn tasks that each add up fl partial products."""
-        blocks, shape_of_task = self._cut(1)
-        blocks[:, 1] /= self.fl
+        whole, share, shape_of_task = self._cut(1)
+        blocks = whole / [1, self.fl, 1]
         tiles = blocks[:, 0] * blocks[:, 2] / self.tile**2
         nothing = np.zeros_like(tiles)
-        return Stage(shape_of_task, blocks, self.fl * tiles, nothing, nothing, tiles)
+        return Stage(shape_of_task, blocks, self.fl * tiles, nothing, nothing, tiles, share)
 
-    def _cut(self, fl: int) -> tuple[Floats, Ints]:
-        cuts = [
-            _cut_side(side, pieces, self.tile)
-            for side, pieces in [(self.m, self.fm), (self.l, fl), (self.n, self.fn)]
-        ]
-        sizes, indices = zip(*cuts, strict=True)
-        blocks = np.stack(np.meshgrid(*sizes, indexing="ij"), axis=-1).reshape(-1, 3)
-        shape_of_task = np.ravel_multi_index(np.ix_(*indices), [len(s) for s in sizes])
-        return blocks, np.ravel(shape_of_task).astype(np.int64)
+    def _cut(self, fl: int) -> tuple[Floats, Floats, Ints]:
+        """The distinct blocks, the share of the tasks that has each, and which each task has."""
+        cuts = [(self.m, self.fm), (self.l, fl), (self.n, self.fn)]
+        (rows, i), (inner, j), (cols, k) = (_cut_side(*cut, self.tile) for cut in cuts)
+        shape_of_task = ((i[:, None, None] * len(inner) + j[:, None]) * len(cols) + k).ravel()
+        blocks = np.array(list(product(rows, inner, cols)))
+        return blocks, np.bincount(shape_of_task) / len(shape_of_task), shape_of_task
 
 
 @lru_cache(maxsize=256)
@@ -114,6 +112,8 @@ def read_jobs(table: Table, defaults: Mapping[str, Floats]) -> pd.DataFrame:
         for row in np.flatnonzero(columns[split] > columns[side])[:1]:
             accepted = f"a split no larger than the matrix ({side} = {columns[side][row]:.0f})"
             raise table.reject(row, split, accepted)
+    stream = table.flags("stream") if table.find("stream") else np.ones(len(table.frame))
+    columns["stream"] = np.nan_to_num(stream, nan=1)
     tasks = columns["fm"] * columns["fl"] * columns["fn"]
     for row in np.flatnonzero(tasks > MAX_TASKS)[:1]:
         accepted = (

@@ -10,11 +10,14 @@ from typer import Argument, Option
 import forerun
 from forerun.cli import options
 from forerun.cli.output import Format, show_table, show_text, tell
+from forerun.cli.plan import show_plans
 from forerun.cli.predict import FORECAST, PROBABILITIES
 from forerun.data import example
 from forerun.data.errors import ForerunWarning
 from forerun.data.files import check_writable, write_atomically
 
+JOB = {"m": 4608, "l": 4608, "n": 4608, "machines": range(4, 9)}
+PLAN = {"deadline": 20, "price": 0.40, "memory": "100MB", "top": 5}
 CUTS = (620, 800)
 FITTED_PEOPLE = 800
 SHOWN_PEOPLE = 10
@@ -62,6 +65,12 @@ def _tasks(output: Path, seed: int | None, form: Format) -> None:
         )
     with warnings.catch_warnings(action="ignore", category=ForerunWarning):  # said above already
         fit.report(output / "report.html", against=example.JOBS, sum_stage=False)
+    if form is Format.table:
+        show_text(
+            f"\nThe cheapest ways to finish in {PLAN['deadline']} s on 4 to 8 machines, at "
+            f"{PLAN['price']:.2f} an hour each and {PLAN['memory']} a slot, sums included\n"
+        )
+        show_plans(fit.plan(JOB, **PLAN), form)
 
 
 def _credit(output: Path, seed: int | None, form: Format) -> None:

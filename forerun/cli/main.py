@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from forerun.cli import demo, diagnose, evaluate, fit, inspect, predict, report
+from forerun.cli import demo, diagnose, evaluate, fit, inspect, plan, predict, report
 from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
 
@@ -22,6 +22,7 @@ app.command()(demo.demo)
 app.command()(inspect.inspect)
 app.add_typer(fit.app, name="fit")
 app.command()(predict.predict)
+app.command()(plan.plan)
 app.command()(diagnose.diagnose)
 app.command()(report.report)
 app.add_typer(evaluate.app, name="evaluate")

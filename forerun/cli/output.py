@@ -31,8 +31,14 @@ def show_text(text: str) -> None:
     print(_printable(text))
 
 
-def show_table(frame: "pd.DataFrame", form: Format, *, rounded: Collection[str] = ()) -> None:
-    """Only the `rounded` columns of the form for people lose any digits."""
+def show_table(
+    frame: "pd.DataFrame",
+    form: Format,
+    *,
+    rounded: Collection[str] = (),
+    right: Collection[str] = (),
+) -> None:
+    """In the form for people, `rounded` columns lose digits and `right` ones line up as numbers."""
     from forerun.data.csv_text import to_csv
 
     if form is Format.csv:
@@ -43,7 +49,7 @@ def show_table(frame: "pd.DataFrame", form: Format, *, rounded: Collection[str] 
         columns = []
         for name, values in frame.items():
             cells = [str(name), *(_cell(value, name in rounded) for value in values)]
-            align = str.rjust if values.dtype.kind in "iuf" else str.ljust
+            align = str.rjust if values.dtype.kind in "iuf" or name in right else str.ljust
             width = max(map(len, cells))
             columns.append([align(cell, width) for cell in cells])
         show_text("\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))

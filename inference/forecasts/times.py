@@ -39,6 +39,15 @@ class Forecaster(Protocol):
         A row that is very costly to simulate may end in NaN.
         """
 
+    def machines(self, settings: pd.DataFrame) -> Floats:
+        """How many machines each row rents. Raises `InputError` if the fit cannot tell."""
+
+    def alternatives(self, wanted: Table, memory: float | None) -> Table:
+        """The plans that a table stands for, once the settings that it leaves open are filled in.
+
+        `memory` is the bytes that a slot has, if the user gave a limit.
+        """
+
 
 @dataclass(frozen=True)
 class TimePredictor:
@@ -84,7 +93,7 @@ def _checked_settings(forecaster: Forecaster, table: Table) -> pd.DataFrame:
         if len(rows):
             others = f", and in {len(rows) - 1} more" if len(rows) > 1 else ""
             where = f" ({table.place(rows[0])}{others})" if len(settings) > 1 else ""
-            warn(f"{outside[name].iloc[rows[0]]}{where}. The interval is wider for it.")
+            warn(f"{outside[name].iloc[rows[0]]}{where}. The forecast is an extrapolation.")
     return settings
 
 

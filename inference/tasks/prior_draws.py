@@ -52,6 +52,7 @@ def prior_events(
     trend = flatten(prior["coefficient"].sel(term=[term.name for term in terms.TREND]))
     mean = terms.trend_by_part(trend, flatten(prior["knot"]), settings, centre)
     misfit = p.amplitude**2 * (1 + kernels.JITTER) + p.setting_sd**2
-    scale = rng.lognormal(0, flatten(prior["disturbance"])[:, None, None], mean[:, :1].shape)
+    disturbed = rng.normal(0, flatten(prior["disturbance"])[:, None, None], mean[:, :1].shape)
+    scale = np.exp(terms.log_run_scale(disturbed))
     sd = np.sqrt(misfit[..., None] + (p.run_sd[..., None] * scale) ** 2)
     return EventModel(p, rng.normal(mean, sd), runs, centre)

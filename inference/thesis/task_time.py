@@ -1,5 +1,6 @@
 """A task's time under the thesis's model: reads + writes + compute + a constant [3.22, 3.23]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +46,10 @@ class ThesisTasks:
         self.emulators, self.seed = Emulators(trace, seed), seed
         self.size, self.runs = self.emulators.size, self.emulators.runs
 
-    def task_times(self, job: Job, stage: Stage, count: int) -> NormalTimes:
+    def task_times(self, work: Sequence[tuple[Job, Stage]], count: int) -> list[NormalTimes]:
+        return [self._of_stage(job, stage, count) for job, stage in work]
+
+    def _of_stage(self, job: Job, stage: Stage, count: int) -> NormalTimes:
         local = float(terms.local_chance(vars(job)))
         reads = dict(zip(terms.READS, (local, 1 - local), strict=True))
         mean, variance = np.sum(

@@ -18,7 +18,7 @@ def task_graph(observed: Observations) -> pm.Model:
 
         rate   ~ Gamma(shape, mean = exp(θ_run + slopes · x) · (1 + contention · load))
         θ_run  = trend(setting) + amplitude · GP(setting) + setting effect + run noise
-        noise  ~ Normal(0, run_sd · run_scale), with log run_scale ~ Normal(0, disturbance)
+        noise  ~ Normal(0, run_sd · run_scale), with a heavy-tailed scale for each run
         local  ~ Bernoulli(min(1, γ/N) · (1 − miss))
         knot   ~ Uniform{γ+1, …, 2γ}, where the trend of writes bends
 
@@ -60,7 +60,7 @@ def task_graph(observed: Observations) -> pm.Model:
             r=log_normal("r", prior, "compute_input"),
             miss=beta("miss", prior),
             slope=pm.Normal("slope", 0, prior["slope"], **sized("slope_term")),
-            run_scale=pt.exp(disturbed),
+            run_scale=pt.exp(terms.log_run_scale(disturbed)),
             noise=read_noise,
         )
         pm.Potential("events", compiled_density(log_likelihood, list(parameters), observed.data))

@@ -60,6 +60,7 @@ COMPUTE_INPUTS = ("rows", "inner", "cols", "slots")
 CLUSTER_INPUTS = ("machines", "slots", "replication")
 # The cluster GPs only mop up misfit, which a dozen clusters cannot give a length scale to.
 CLUSTER_R = np.array([2.0, 0.5, 2.0])
+MOST_RUN_SCALE = 12.0
 
 
 def knots(replication: int) -> Floats:
@@ -70,6 +71,11 @@ def knots(replication: int) -> Floats:
 def load(busy: Any, machines: Any) -> Any:
     """The other busy slots, for each machine."""
     return (busy - 1) / machines
+
+
+def log_run_scale(disturbed: Any) -> Any:
+    """The log of the factor on a run's noise. Unless it were bounded, no time would have a mean."""
+    return disturbed * (1 + (disturbed / np.log(MOST_RUN_SCALE)) ** 2) ** -0.5
 
 
 def local_share(settings: Settings) -> Any:

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forerun.data.errors import InputError
-from forerun.data.settings import check_names, parse_duration, parse_settings, settings_grid
+from forerun.data.quantities import parse_duration
+from forerun.data.settings import check_names, parse_settings, settings_grid
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 

@@ -39,7 +39,8 @@ def test_the_write_curve_and_its_runs_follow_the_truth(fitted, cluster):
 def test_the_compute_curve_is_the_one_that_forecasts_use(fitted):
     rates, curve = fitted.rates, curves.compute_curves(fitted)["inner"]
     settings = {name: np.full(len(curve.x), x) for name, x in curves.typical(rates).items()}
-    log_rate = rates.log_rate(terms.with_volumes(settings | {"inner": curve.x}), curves.DRAWS)
+    settings = terms.with_volumes(settings | {"inner": curve.x})
+    log_rate = rates.log_rate(settings, curves.DRAWS, np.arange(len(curve.x)))
     slowdown = 1 + rates.p.contention[: curves.DRAWS, [Part.compute]] * terms.load(16, 8)
     expected = np.median(np.exp(log_rate[:, Part.compute]) * slowdown, axis=0)
     assert curve.band[1] / expected == pytest.approx(1, abs=0.02)

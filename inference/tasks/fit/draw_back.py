@@ -33,7 +33,8 @@ def draw_back(observed: Observations, posterior: xr.Dataset, rng: np.random.Gene
     data, arrays = observed.data, pack(observed.data)
     of_reads = READ_PARTS * observed.effects_in_part * observed.has_unlabelled
     sampled = [flatten(posterior["read_noise"])[:, :of_reads]] if of_reads else []
-    run_scale = flatten(np.exp(posterior["disturbance"] * posterior["disturbed"]))
+    disturbed = flatten(posterior["disturbance"] * posterior["disturbed"])
+    run_scale = np.exp(terms.log_run_scale(disturbed))
     packed = np.concatenate([*parameters(posterior), run_scale, *sampled], axis=1)
     fresh = len(Part) * observed.effects_in_part - of_reads
     knots, chances, layers = [], [], []

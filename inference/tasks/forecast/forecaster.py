@@ -1,6 +1,7 @@
 """A model of task times as a source of job times."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,14 @@ from forerun.data.tasks import jobs
 from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.forecasts import plain_scheduler
 from forerun.inference.forecasts.times import outside_range
-from forerun.inference.tasks.forecast.job_time import Scheduler, TaskSource, job_times
+from forerun.inference.tasks.forecast.alternatives import alternatives
+from forerun.inference.tasks.forecast.job_time import (
+    Scheduler,
+    TaskSource,
+    Timed,
+    stage_seconds,
+    timed_stages,
+)
 
 DEFAULTED = ("replication", "tile")
 # A very large job gets fewer draws, so that simulating it stays a matter of seconds.
@@ -27,7 +35,7 @@ class TaskForecaster:
         self.sources, self.seed = sources, seed
         self.sum_stage = sum_stage
         self.size = min(source.size for source in sources.values())
-        self.names = (*jobs.REQUIRED, *DEFAULTED, *["machine_type"] * ("" not in self.sources))
+        self.names = (*jobs.REQUIRED, "stream", *DEFAULTED, *["machine_type"] * ("" not in sources))
 
     def settings(self, table: Table) -> pd.DataFrame:
         machine_type = self._machine_types(table)
@@ -46,9 +54,8 @@ class TaskForecaster:
             }
             for name, side, split in zip(BLOCK, jobs.SIDES, jobs.SPLITS, strict=True):
                 size = np.ceil(own[side] / own[split])
-                words[name] = outside_range(
-                    f"the block's {name} ({side}/{split})", size, runs[name]
-                )
+                label = f"{side}/{split}"
+                words[label] = outside_range(f"the block's {name} ({label})", size, runs[name])
             found.append(pd.DataFrame(words))
         return pd.concat(found).loc[settings.index]
 
@@ -56,19 +63,30 @@ class TaskForecaster:
         seconds = np.full((len(settings), count), np.nan)
         work = settings[[*jobs.SPLITS, "machines", "slots"]].astype(float).prod(axis="columns")
         scheduler = _scheduler(count * work.clip(lower=1_000).sum())
-        for row, values in enumerate(settings.to_dict("records")):
-            source = self.sources[values.pop("machine_type")]
-            job = jobs.Job(**values)  # type: ignore[arg-type]
-            affordable = min(count, max(FEWEST_DRAWS, TASK_DRAWS // (job.fm * job.fl * job.fn)))
-            seconds[row, :affordable] = job_times(
-                source,
-                job,
-                affordable,
-                seed=self.seed,
-                sum_stage=self.sum_stage,
-                scheduler=scheduler,
-            )
+        for timed in self.stages(settings, count):
+            own = stage_seconds(timed, scheduler, self.seed)
+            so_far = seconds[timed.row, : len(own)]
+            so_far[:] = so_far + own if timed.number else own
         return seconds
+
+    def stages(self, settings: pd.DataFrame, count: int) -> Iterator[Timed]:
+        """Each job's stages, in order, with at most `count` draws."""
+        tasks = settings[list(jobs.SPLITS)].prod(axis="columns").to_numpy()
+        affordable = np.minimum(count, np.maximum(FEWEST_DRAWS, TASK_DRAWS // tasks))
+        numbers = settings[[field.name for field in fields(jobs.Job)]].reset_index(drop=True)
+        for (name, draws), own in numbers.groupby(
+            [settings["machine_type"].to_numpy(), affordable]
+        ):
+            listed = {row: jobs.Job(*values) for row, *values in own.itertuples(name=None)}
+            source = self.sources[str(name)]
+            yield from timed_stages(source, listed, int(str(draws)), sum_stage=self.sum_stage)
+
+    def machines(self, settings: pd.DataFrame) -> Floats:
+        return settings["machines"].to_numpy(float)
+
+    def alternatives(self, wanted: Table, memory: float | None) -> Table:
+        measured = {name: source.runs for name, source in self.sources.items()}
+        return alternatives(wanted, memory, measured, self.settings)
 
     def _machine_types(self, table: Table) -> list[str]:
         known = list(self.sources)

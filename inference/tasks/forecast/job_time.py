@@ -1,7 +1,7 @@
 """From the times of tasks, through the scheduler, to the job's."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,8 @@ from forerun.inference.tasks.forecast.relief import Relief
 
 type Scheduler = Callable[[Floats, int], Floats]
 
+BATCH_VALUES = 30_000  # draws × task shapes
+TASKS_FOR_A_VALUE = 100  # this many tasks take as much memory as one of those
 BATCH_TASKS = 250_000
 FEWEST_IN_BATCH = 4  # draws, of which the scheduler advances several at once
 
@@ -40,28 +42,44 @@ class TaskSource(Protocol):
     def runs(self) -> pd.DataFrame:
         """The settings that were measured."""
 
-    def task_times(self, job: Job, stage: Stage, count: int) -> StageTimes:
-        """For the first `count` posterior draws."""
+    def task_times(self, work: Sequence[tuple[Job, Stage]], count: int) -> Sequence[StageTimes]:
+        """For each stage, under the first `count` posterior draws."""
 
 
-def job_times(
-    source: TaskSource, job: Job, count: int, *, seed: int, sum_stage: bool, scheduler: Scheduler
-) -> Floats:
-    """The time of one new run of the job, for each of the first `count` posterior draws."""
-    total = np.zeros(count)
-    for number, stage in enumerate(job.stages(sum_stage)):
-        times = source.task_times(job, stage, count)
-        total += _schedule(scheduler, times, stage, job.machines * job.slots, (seed, number))
-    return total
+class Timed(NamedTuple):
+    """A stage of the job in this `row`, ready to be scheduled."""
+
+    row: int
+    number: int  # of the stage within its job
+    job: Job
+    stage: Stage
+    times: StageTimes
 
 
-def _schedule(
-    scheduler: Scheduler, times: StageTimes, stage: Stage, slots: int, key: tuple[int, int]
-) -> Floats:
-    relief = times.relief if isinstance(times.relief, Relief) else Relief.none(len(times.relief))
+def timed_stages(
+    source: TaskSource, jobs: Mapping[int, Job], count: int, *, sum_stage: bool
+) -> Iterator[Timed]:
+    """Every stage of the jobs, in order. The model is asked about many at once."""
+    waiting: list[tuple[int, int, Job, Stage]] = []
+    held = 0
+    for position, (row, job) in enumerate(jobs.items(), start=1):
+        for number, stage in enumerate(job.stages(sum_stage)):
+            waiting.append((row, number, job, stage))
+            held += count * len(stage.blocks) + len(stage.shape_of_task) // TASKS_FOR_A_VALUE
+        if held >= BATCH_VALUES or position == len(jobs):
+            work = [(job, stage) for *_, job, stage in waiting]
+            times = source.task_times(work, count)
+            yield from (Timed(*own, t) for own, t in zip(waiting, times, strict=True))
+            waiting, held = [], 0
+
+
+def stage_seconds(timed: Timed, scheduler: Scheduler, seed: int) -> Floats:
+    """The time of one new run of the stage, for each posterior draw. Jobs share task noise."""
+    _, number, job, stage, times = timed
+    relief, slots = times.relief, job.machines * job.slots
 
     def finish(draws: slice) -> Floats:
-        seconds = times.draw(draws, stage, stream(*key, draws.start))
+        seconds = times.draw(draws, stage, stream(seed, number, draws.start))
         return relief.finish(draws, scheduler(seconds, slots), slots)
 
     size = max(FEWEST_IN_BATCH, BATCH_TASKS // len(stage.shape_of_task))

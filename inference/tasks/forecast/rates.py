@@ -1,11 +1,12 @@
 """Posterior draws of each part's rate, at any settings."""
 
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from forerun.data.arrays import Floats
+from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import SETTINGS
 from forerun.inference.fits.trees import flatten
@@ -14,6 +15,11 @@ from forerun.inference.tasks.draws import parameters, select
 from forerun.inference.tasks.stored_events import stored_runs
 from forerun.models import kernels
 from forerun.models.tasks import terms
+
+GP_GROUPS = [
+    ([Part.compute], terms.COMPUTE_INPUTS),
+    ([part for part in Part if part != Part.compute], terms.CLUSTER_INPUTS),
+]
 
 
 class Rates:
@@ -59,34 +65,29 @@ class Rates:
             )
         )
         self._noise = lru_cache(maxsize=512)(self._named_noise)
-        self._gp = lru_cache(maxsize=2048)(self._conditional)
 
-    def log_rate(self, settings: terms.Settings, count: int) -> Floats:
+    def log_rate(self, settings: terms.Settings, count: int, main: Ints) -> Floats:
         """The log rate at no load, before run noise, as draw × part × row.
 
-        The rows are the task shapes of one job, and share the misfit of the first.
+        Rows are task shapes. Each shares the misfit of the row that `main` names for it.
         """
         values = np.stack(np.broadcast_arrays(*(settings[name] for name in SETTINGS)), axis=-1)
-        own = tuple(int(value) for value in np.ceil(values[0]))
+        keys = np.ceil(values[main]).astype(np.int64)
         total = self.regression(settings, count)
-        for part in Part:
-            inputs = terms.gp_inputs(part, settings)
-            names = terms.COMPUTE_INPUTS if part == Part.compute else terms.CLUSTER_INPUTS
-            noise = self._noise(count, "gp", *(own[SETTINGS.index(name)] for name in names))[
-                :, part
-            ]
-            for row, point in enumerate(inputs):
-                mean, sd = self._gp(part, tuple(point), count)
-                total[:, part, row] += mean + sd * noise
-        if own in self._measured:
-            effect = self.setting_effect[:count, :, self._measured[own]]
-        else:
-            effect = self.p.setting_sd[:count] * self._noise(count, "setting", *own)
-        return total + effect[:, :, None]
+        for parts, names in GP_GROUPS:
+            points, point = _distinct(terms.gp_inputs(parts[0], settings))
+            owners, owner = _distinct(keys[:, [SETTINGS.index(name) for name in names]])
+            noise = np.stack([self._noise(count, "gp", *key) for key in owners.tolist()], axis=-1)
+            mean, sd = self._surface(parts, points, count)
+            total[:, parts] += mean[..., point] + sd[..., point] * noise[:, parts][..., owner]
+        owners, owner = _distinct(keys)
+        effects = [self._setting_effect(tuple(key), count) for key in owners.tolist()]
+        return total + np.stack(effects, axis=-1)[..., owner]
 
     def run_noise(self, count: int) -> Floats:
         """One new run's noise in units of `run_sd`, as draw × part. All jobs share it."""
-        scale = stream(self.seed, "disturbed").lognormal(0, self.disturbance[:count])
+        disturbed = stream(self.seed, "disturbed").normal(0, self.disturbance[:count])
+        scale: Floats = np.exp(terms.log_run_scale(disturbed))
         return scale[:, None] * self._noise(count, "run")
 
     def regression(self, settings: terms.Settings, count: int) -> Floats:
@@ -98,17 +99,21 @@ class Rates:
     def _named_noise(self, count: int, *name: str | int) -> Floats:
         return stream(self.seed, *name).standard_normal((count, len(Part)))
 
-    def _conditional(
-        self, part: Part, point: tuple[float, ...], count: int
-    ) -> tuple[Floats, Floats]:
-        """The mean and standard deviation of a part's GP at one point, given its nodes."""
-        r = self.p.r[:count] if part == Part.compute else terms.CLUSTER_R[None]
-        inverse = self._inverse_factors[part == Part.compute][:count]
-        nodes = self.nodes[part, :, : len(point)]
-        reach = (inverse @ kernels.squared_exponential(nodes, np.array([point]), r))[..., 0]
-        left = np.maximum(1 - (reach**2).sum(axis=-1), 0)
-        mean = (reach * self._whitened[:count, part]).sum(axis=-1)
-        return mean, self.p.amplitude[:count, part] * np.sqrt(left)
+    def _setting_effect(self, setting: tuple[int, ...], count: int) -> Floats:
+        if setting in self._measured:
+            return self.setting_effect[:count, :, self._measured[setting]]
+        return self.p.setting_sd[:count] * self._noise(count, "setting", *setting)
+
+    def _surface(self, parts: list[Part], points: Floats, count: int) -> tuple[Floats, Floats]:
+        """The mean and sd (draw × part × point) of GPs that share their nodes, given those."""
+        is_compute = parts == [Part.compute]
+        r = self.p.r[:count] if is_compute else terms.CLUSTER_R[None]
+        nodes = self.nodes[parts[0], :, : points.shape[1]]
+        inverse = self._inverse_factors[is_compute][:count]
+        reach = inverse @ kernels.squared_exponential(nodes, points, r)
+        left = np.maximum(1 - (reach**2).sum(axis=1, keepdims=True), 0)
+        sd = self.p.amplitude[:count, parts, None] * np.sqrt(left)
+        return self._whitened[:count, parts] @ reach, sd
 
     @cached_property
     def _inverse_factors(self) -> tuple[Floats, Floats]:
@@ -126,3 +131,8 @@ class Rates:
             self._inverse_factors[p == Part.compute] @ self.surface[:, p, :, None] for p in Part
         ]
         return np.stack(by_part, axis=1)[..., 0]
+
+
+def _distinct(rows: Any) -> tuple[Any, Ints]:
+    """The distinct rows, and which of them each row is."""
+    return np.unique(rows, axis=0, return_inverse=True)

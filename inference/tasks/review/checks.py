@@ -177,7 +177,7 @@ def _typical_tasks(fitted: Fitted) -> xr.DataArray:
     draws = np.empty((rates.size, 2))
     for column, run in enumerate(ranked.iloc[[0, -1]].to_dict("records")):
         job = Job(rows, inner, cols, 1, 1, 1, **{name: run[name] for name in (*CLUSTER, "tile")})
-        times = task_times(rates, job, job.products(), np.zeros((rates.size, len(Part))))
+        (times,) = task_times(rates, [(job, job.products())], np.zeros((rates.size, len(Part))))
         draws[rates.order, column] = np.log(times.by_part.sum(axis=(1, 2)))
     coords = {"chain": effects["chain"], "draw": effects["draw"]}
     return xr.DataArray(

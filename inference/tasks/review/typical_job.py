@@ -26,8 +26,8 @@ def time_by_part(rates: Rates) -> pd.DataFrame:
     quiet, rows = np.zeros((min(DRAWS, rates.size), len(Part))), []
     for machines in sizes:
         job = _job(typical(rates) | {"machines": int(machines)}, tasks=1)
-        by_part = task_times(rates, job, job.products(), quiet).by_part
-        rows.append(by_part.mean(axis=0)[:, 0])
+        (times,) = task_times(rates, [(job, job.products())], quiet)
+        rows.append(times.by_part.mean(axis=0)[:, 0])
     return pd.DataFrame(rows, sizes, list(PARTS))
 
 
@@ -37,7 +37,7 @@ def one_schedule(rates: Rates) -> pd.DataFrame:
     slots = settings["machines"] * settings["slots"]
     job = _job(settings, tasks=int(np.ceil(WAVES * slots)))
     stage, rng = job.products(), stream(rates.seed, "schedule")
-    times = task_times(rates, job, stage, rng.standard_normal((1, len(Part))))
+    (times,) = task_times(rates, [(job, stage)], rng.standard_normal((1, len(Part))))
     return schedule(times.draw(slice(1), stage, rng)[0], slots, times.relief)
 
 

@@ -1,0 +1,95 @@
+"""Durations, amounts of memory and sums of money, as people write them."""
+
+import math
+import re
+from datetime import timedelta
+from numbers import Real
+
+import numpy as np
+
+from forerun.data.arrays import Floats
+from forerun.data.errors import InputError
+from forerun.data.tables import Table
+from forerun.data.tables.names import quoted
+
+type Duration = float | str | timedelta
+
+DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_UNITS = {
+    0.001: "ms msec msecs millisecond milliseconds",
+    1.0: "s sec secs second seconds",
+    60.0: "m min mins minute minutes",
+    3600.0: "h hr hrs hour hours",
+    86400.0: "d day days",
+}
+_SECONDS_IN = {unit: seconds for seconds, units in _UNITS.items() for unit in units.split()}
+_AMOUNT = re.compile(rf"((?>{DECIMAL}))\s*([a-z]++)\s*")
+_CLOCK = re.compile(r"([0-9]+)(?::([0-5][0-9]))?:([0-5][0-9](?:\.[0-9]+)?)")
+_SIZE = re.compile(rf"({DECIMAL})\s*(?:([kmgt])(i?)b?|b)")
+_A_DURATION = (
+    "a duration: seconds (90), amounts of ms, s, m, h or d (20m, 1h30m), m:s (1:30) "
+    "or h:m:s (0:01:30)"
+)
+
+
+def parse_duration(text: str) -> float:
+    """The seconds in a duration such as "90", "250ms", "1m30s", "1:30" (m:s) or "0:01:30"."""
+    seconds = _seconds(text.strip().lower())
+    if not math.isfinite(seconds):
+        raise InputError(f"found {quoted(text)}, expected {_A_DURATION}")
+    return seconds
+
+
+def as_seconds(name: str, given: Duration, *, zero: bool = False) -> float:
+    """An argument that is a number of seconds, a written duration or a `timedelta`."""
+    try:
+        if isinstance(given, str):
+            given = parse_duration(given)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    seconds = given.total_seconds() if isinstance(given, timedelta) else given
+    return as_amount(name, seconds, zero=zero)
+
+
+def as_amount(name: str, given: object, *, zero: bool = False) -> float:
+    """An argument that is a finite number above 0, or with `zero` at least 0."""
+    amount = float(given) if isinstance(given, Real) else math.nan
+    if not (0 < amount < math.inf or (zero and amount == 0)):
+        raise InputError(
+            f"{name}: found {given!r}, expected a number {'of at least' if zero else 'above'} 0."
+        )
+    return amount
+
+
+def as_bytes(name: str, given: float | str) -> float:
+    """An argument that is a number of bytes, or a size such as "512MB" or "2GiB"."""
+    if not isinstance(given, str) or re.fullmatch(DECIMAL, given):
+        return as_amount(name, float(given) if isinstance(given, str) else given)
+    if not (size := _SIZE.fullmatch(given.strip().lower())):
+        raise InputError(f"{name}: found {quoted(given)}, expected a size such as 512MB or 2GiB.")
+    power = " kmgt".index(size[2] or " ")
+    return as_amount(name, float(size[1]) * (1024 if size[3] else 1000) ** power)
+
+
+def read_durations(table: Table, column: str, *, unit: float = 1, blank: bool = False) -> Floats:
+    """A column in seconds, with NaN for blanks. Plain numbers count `unit` seconds each."""
+    plain = table.numbers(column, rows=np.zeros(len(table.frame), bool)) * unit
+    text = table.text(column, blank=True)
+    for row in np.flatnonzero(np.isnan(plain) & ((text != "") | (not blank))):
+        plain[row] = _seconds(text[row].lower())
+        if not math.isfinite(plain[row]):
+            raise table.reject(int(row), column, _A_DURATION)
+    return plain
+
+
+def _seconds(text: str) -> float:
+    """NaN for text that is not a duration."""
+    if re.fullmatch(DECIMAL, text):
+        return float(text)
+    if clock := _CLOCK.fullmatch(text):
+        parts = [float(part) for part in reversed(clock.groups()) if part is not None]
+        return sum(part * 60.0**power for power, part in enumerate(parts))
+    if re.fullmatch(f"(?:{_AMOUNT.pattern})+", text):
+        amounts = _AMOUNT.findall(text)
+        return sum(float(amount) * _SECONDS_IN.get(unit, math.nan) for amount, unit in amounts)
+    return math.nan

@@ -1,0 +1,91 @@
+"""`forerun plan`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import forerun
+from forerun.cli import options
+from forerun.cli.output import NOT_MET, Format, show_table, show_text
+from forerun.data.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CHANCES = ("p_on_time", "p_in_budget", "p_best")
+
+
+def plan(
+    given: Annotated[
+        list[str],
+        Argument(
+            metavar="FIT... [NAME=VALUES]...",
+            help="Fit files, then the settings to search, such as machines=2..16 slots=1,2.",
+        ),
+    ],
+    among: Annotated[
+        Path | None, Option(metavar="TABLE", help="A table with one candidate a row.")
+    ] = None,
+    price: Annotated[float | None, Option(help="The price of one machine for an hour.")] = None,
+    prices: Annotated[
+        Path | None, Option(metavar="TABLE", help="That price for each machine_type.")
+    ] = None,
+    increment: Annotated[
+        str, Option(metavar="DURATION", help="Time is billed in whole multiples of this.")
+    ] = "0",
+    startup: Annotated[
+        str, Option(metavar="DURATION", help="The wait for machines. It is timed and billed.")
+    ] = "0",
+    deadline: Annotated[
+        str | None, Option(metavar="DURATION", help="Such as 90, 20m or 1h30m.")
+    ] = None,
+    confidence: Annotated[float, Option(help="The least chance of meeting it.")] = 0.95,
+    budget: Annotated[float | None, Option(help="The most expected cost.")] = None,
+    memory: Annotated[
+        str | None, Option(metavar="SIZE", help="Task fits: the memory of a slot, such as 2GB.")
+    ] = None,
+    top: Annotated[int, Option(help="How many plans to print, or 0 for all.")] = 10,
+    level: options.Level = 0.9,
+    no_sum: options.NoSum = False,
+    seed: options.Seed = None,
+    form: options.Form = Format.table,
+) -> None:
+    """Find the fastest plan, or the cheapest that meets a deadline. Exits with 3 if none does."""
+    fits = [word for word in given if "=" not in word or Path(word).is_file()]
+    if not fits:
+        raise InputError("Name a fit file, as in: forerun plan fit.nc machines=2..16")
+    plans = forerun.plan(
+        fits,
+        options.settings_or_table([word for word in given if word not in fits], among, "--among"),
+        price=price,
+        prices=prices,
+        increment=increment,
+        startup=startup,
+        deadline=deadline,
+        confidence=confidence,
+        budget=budget,
+        memory=memory,
+        top=top,
+        level=level,
+        seed=seed,
+        **options.family_options(no_sum),
+    )
+    show_plans(plans, form)
+    if "meets" in plans and not plans["meets"].iloc[0]:
+        raise Exit(NOT_MET)
+
+
+def show_plans(plans: "pd.DataFrame", form: Format) -> None:
+    """For people, the settings that all plans share stand once, above the table."""
+    if form is not Format.table:
+        return show_table(plans, form)
+    settings = plans.iloc[:, : list(plans).index("mean")]
+    shared = [name for name in settings if len(plans) > 1 and settings[name].nunique(False) == 1]
+    if shared:
+        show_text(f"All with {' '.join(f'{name}={plans[name].iloc[0]}' for name in shared)}\n")
+    needless = [*shared, *["outside"] * bool((plans["outside"] == "").all())]
+    needless += ["meets"] * bool("meets" in plans and plans["meets"].all())
+    chances = {name: plans[name].map("{:.1%}".format) for name in CHANCES if name in plans}
+    shown = plans.assign(**chances).drop(columns=needless)
+    return show_table(shown, form, rounded=list(plans)[len(settings.columns) :], right=CHANCES)

@@ -1,0 +1,1 @@
+"""Choosing among plans, from the predictive draws of any model family."""

@@ -1,0 +1,123 @@
+"""The plans to choose among."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Ints
+from forerun.data.errors import InputError
+from forerun.data.prices import Prices, Tariff
+from forerun.data.tables import Table
+from forerun.inference.forecasts.times import Forecaster
+from forerun.inference.planning.goal import Outcomes
+
+MAX_PLANS = 100_000
+
+
+class Candidates(Protocol):
+    """All that a search asks of its plans. `rows` are their positions, in rising order."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def size(self) -> int:
+        """The most draws that a plan can have."""
+
+    def simulate(self, rows: Ints, count: int) -> Outcomes:
+        """All plans share their posterior draws."""
+
+    def describe(self, rows: Ints) -> pd.DataFrame:
+        """The columns that tell the user which plans these are."""
+
+    def outside(self, rows: Ints) -> list[str]:
+        """For each plan, the settings that lie outside what was measured, or ""."""
+
+
+@dataclass(frozen=True)
+class FitCandidates:
+    """The plans of one fit. Their times run from asking for the machines."""
+
+    forecaster: Forecaster
+    table: Table
+    settings: pd.DataFrame
+    tariff: Tariff
+
+    @classmethod
+    def of(
+        cls, forecaster: Forecaster, wanted: Table, prices: Prices, memory: float | None, name: str
+    ) -> "FitCandidates":
+        """`name` is the fit's, which a table of prices may use for its machine type."""
+        check_count(len(wanted.frame))
+        table = forecaster.alternatives(wanted, memory)
+        check_count(len(table.frame))
+        settings = forecaster.settings(table)
+        tariff = prices.tariff(table, lambda: forecaster.machines(settings), name)
+        return cls(forecaster, table, settings, tariff)
+
+    def __len__(self) -> int:
+        return len(self.settings)
+
+    @property
+    def size(self) -> int:
+        return self.forecaster.size
+
+    def simulate(self, rows: Ints, count: int) -> Outcomes:
+        tariff = self.tariff.of_rows(rows)
+        seconds = self.forecaster.draws(self.settings.iloc[rows], count) + tariff.startup[:, None]
+        return Outcomes(seconds, tariff.cost(seconds))
+
+    def describe(self, rows: Ints) -> pd.DataFrame:
+        return self.table.frame.iloc[rows]
+
+    def outside(self, rows: Ints) -> list[str]:
+        found = self.forecaster.outside(self.settings.iloc[rows]) != ""
+        return [", ".join(map(str, found.columns[row])) for row in found.to_numpy()]
+
+
+class Pool:
+    """Several sets of plans as one. A column with this `heading` says which set a plan is from."""
+
+    def __init__(self, heading: str, members: Mapping[str, Candidates]):
+        self.heading, self.members = heading, members
+        self.size = min(member.size for member in members.values())
+        self._ends = np.cumsum([len(member) for member in members.values()])
+        check_count(len(self))
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def simulate(self, rows: Ints, count: int) -> Outcomes:
+        parts = [member.simulate(own, count) for _, member, own in self._split(rows)]
+        costs = [part.cost for part in parts if part.cost is not None]
+        seconds = np.concatenate([part.seconds for part in parts])
+        return Outcomes(seconds, np.concatenate(costs) if costs else None)
+
+    def describe(self, rows: Ints) -> pd.DataFrame:
+        frames = {name: member.describe(own) for name, member, own in self._split(rows)}
+        frame = pd.concat(frames.values()).rename(columns={self.heading: f"input_{self.heading}"})
+        frame.insert(0, self.heading, np.repeat(list(frames), [len(f) for f in frames.values()]))
+        return frame
+
+    def outside(self, rows: Ints) -> list[str]:
+        return [words for _, member, own in self._split(rows) for words in member.outside(own)]
+
+    def _split(self, rows: Ints) -> list[tuple[str, Candidates, Ints]]:
+        shares = np.split(rows, rows.searchsorted(self._ends[:-1]))
+        return [
+            (name, member, own - (end - len(member)))
+            for (name, member), own, end in zip(
+                self.members.items(), shares, self._ends, strict=True
+            )
+            if len(own)
+        ]
+
+
+def check_count(plans: int) -> None:
+    if plans > MAX_PLANS:
+        raise InputError(
+            f"The search has {plans:,} plans, over the limit of {MAX_PLANS:,}. "
+            "Fix more settings, or give fewer values."
+        )

@@ -1,0 +1,93 @@
+"""What makes one plan better than another."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from forerun.data.arrays import Bools, Floats
+from forerun.inference.forecasts.predictor import check_level
+
+# Scores are logarithms, so these two put every miss last and let time settle ties in cost.
+MISSED = 1e4
+TIE_BREAK = 1e-6
+TINY = 1e-300
+
+
+class Outcomes(NamedTuple):
+    """Draws of one run, as plan × draw. A plan that is very costly to simulate may end in NaN."""
+
+    seconds: Floats
+    cost: Floats | None  # without prices
+
+
+@dataclass(frozen=True)
+class Goal:
+    """With a deadline and prices, the least expected cost. Otherwise the least expected time.
+
+    A plan qualifies if it meets the deadline with probability `confidence`, and if its expected
+    cost is within the budget.
+    """
+
+    deadline: float | None = None
+    budget: float | None = None
+    confidence: float = 0.95
+
+    def __post_init__(self) -> None:
+        check_level(self.confidence, "confidence")
+
+    @property
+    def constrained(self) -> bool:
+        return self.deadline is not None or self.budget is not None
+
+    def seeks_cheapest(self, outcomes: Outcomes) -> bool:
+        return self.deadline is not None and outcomes.cost is not None
+
+    def objective(self, outcomes: Outcomes) -> Floats:
+        """The draws of what is to be least."""
+        if outcomes.cost is None or self.deadline is None:
+            return outcomes.seconds
+        return outcomes.cost * outcomes.seconds**TIE_BREAK
+
+    def meets(self, outcomes: Outcomes) -> Bools:
+        return self.score(outcomes) < MISSED / 2
+
+    def score(self, outcomes: Outcomes, errors: float = 0) -> Floats:
+        """Least for the best plan. Those that do not qualify follow, the nearest first.
+
+        `errors` moves each estimate by that many of its Monte Carlo standard errors.
+        """
+        shortfall = np.full(len(outcomes.seconds), -np.inf)
+        if self.deadline is not None:
+            shortfall = _log_quantile(outcomes.seconds, self.confidence, errors)
+            shortfall -= np.log(self.deadline)
+        if self.budget is not None and outcomes.cost is not None:
+            over = _log_mean(outcomes.cost, errors) - np.log(self.budget)
+            shortfall = np.maximum(shortfall, over)
+        least = _log_mean(self.objective(outcomes), errors)
+        return np.where(shortfall > 0, MISSED + shortfall, least)
+
+
+def share_within(draws: Floats, limit: float) -> Floats:
+    share: Floats = (draws <= limit).sum(axis=1) / np.isfinite(draws).sum(axis=1)
+    return share
+
+
+def _log_mean(draws: Floats, errors: float) -> Floats:
+    mean = np.maximum(np.nanmean(draws, axis=1), TINY)
+    error = np.nanstd(draws, axis=1) / mean / np.sqrt(np.isfinite(draws).sum(axis=1))
+    result: Floats = np.log(mean) + errors * error
+    return result
+
+
+def _log_quantile(seconds: Floats, level: float, errors: float) -> Floats:
+    logs = np.log(seconds)
+    if not errors:
+        exact: Floats = np.nanquantile(logs, level, axis=1, method="inverted_cdf")
+        return exact
+    # A few draws show no tail, so take the times as log-normal, and allow twice that form's error.
+    z, count = NormalDist().inv_cdf(level), np.isfinite(logs).sum(axis=1)
+    reach = z + errors * np.sqrt((2 + z * z) / count)
+    bound: Floats = np.nanmean(logs, axis=1) + reach * np.nanstd(logs, axis=1, ddof=1)
+    return bound

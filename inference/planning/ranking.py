@@ -1,0 +1,105 @@
+"""The finalists of a search in order, with what the user should know about each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.errors import InputError
+from forerun.inference.forecasts.predictor import beside, check_level
+from forerun.inference.forecasts.times import summarise
+from forerun.inference.planning.candidates import MAX_PLANS, Candidates
+from forerun.inference.planning.goal import Goal, Outcomes, share_within
+from forerun.inference.planning.race import Race, race
+from forerun.inference.seeds import check_whole
+
+APART = 0.8  # two plans are told apart if one beats the other in this share of runs
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """`rows`, `plans` and `outcomes` hold the plans that are shown, best first."""
+
+    candidates: Candidates
+    goal: Goal
+    level: float
+    race: Race
+    rows: Ints
+    plans: pd.DataFrame
+    outcomes: Outcomes
+    met: bool  # whether any plan qualifies
+    rivals: int  # the plans that cannot be told apart from the first
+
+    @property
+    def cautions(self) -> list[str]:
+        found = []
+        if not self.met:
+            found.append("No plan meets the constraints. These come nearest.")
+        if self.goal.deadline is not None and self.outcomes.cost is None:
+            found.append("Plans are in order of time. With a price, the cheapest would come first.")
+        if self.rivals:
+            others = "1 other" if self.rivals == 1 else f"{self.rivals} others"
+            found.append(
+                f"The leaders cannot be told apart: the first plan beats {others} "
+                f"in less than {APART:.0%} of runs."
+            )
+        if outside := self.plans["outside"].iloc[0]:
+            found.append(
+                f"The first plan is outside the measured range in {outside}. "
+                "Its forecast is an extrapolation."
+            )
+        return found
+
+
+def rank(candidates: Candidates, goal: Goal, top: int, level: float) -> Ranking:
+    check_level(level)
+    top = check_whole("top", top, 0, MAX_PLANS)
+    if goal.budget is not None and candidates.simulate(np.arange(1), 2).cost is None:
+        raise InputError("A budget needs prices. Give a price for a machine, or a table of them.")
+    raced = race(candidates, goal, top)
+    seconds, cost = outcomes = raced.outcomes
+    order = np.argsort(goal.score(outcomes), kind="stable")
+    meets, objective = goal.meets(outcomes), goal.objective(outcomes)
+    # If nothing qualifies, the best is the quickest, or without a deadline the cheapest.
+    if not meets.any():
+        objective = seconds if goal.deadline is not None or cost is None else cost
+    eligible = meets | ~meets.any()
+
+    results = _summary(outcomes, goal, level).assign(p_best=_chance_best(objective, eligible))
+    if goal.constrained:
+        results["meets"] = meets
+    results["outside"] = candidates.outside(raced.rows)
+    shown = order[: top or None]
+    return Ranking(
+        candidates,
+        goal,
+        level,
+        raced,
+        rows=raced.rows[shown],
+        plans=beside(candidates.describe(raced.rows), results).iloc[shown].reset_index(drop=True),
+        outcomes=Outcomes(seconds[shown], None if cost is None else cost[shown]),
+        met=bool(meets.any()),
+        rivals=int((share_within(objective[order[0]] - objective[meets], 0) < APART).sum()),
+    )
+
+
+def _summary(outcomes: Outcomes, goal: Goal, level: float) -> pd.DataFrame:
+    table = summarise(outcomes.seconds, level)
+    if outcomes.cost is not None:
+        cost = summarise(outcomes.cost, level)
+        table = table.assign(cost=cost["mean"], cost_lower=cost["lower"], cost_upper=cost["upper"])
+    if goal.deadline is not None:
+        table["p_on_time"] = share_within(outcomes.seconds, goal.deadline)
+    if goal.budget is not None and outcomes.cost is not None:
+        table["p_in_budget"] = share_within(outcomes.cost, goal.budget)
+    return table
+
+
+def _chance_best(objective: Floats, eligible: Bools) -> Floats:
+    """The share of runs in which each plan is the least of those eligible. Ties are shared."""
+    values = np.where(eligible[:, None], objective, np.inf)
+    values = values[:, ~np.isnan(values).any(axis=0)]
+    wins = values == values.min(axis=0)
+    chance: Floats = (wins / wins.sum(axis=0)).mean(axis=1)
+    return chance

@@ -7,7 +7,7 @@ import pandas as pd
 
 from forerun.data.errors import InputError, warn
 from forerun.data.prices import CLUSTER_PRICE, Prices
-from forerun.data.quantities import Duration, as_amount, as_bytes, as_seconds
+from forerun.data.quantities import Duration, as_bytes
 from forerun.data.tables import Source
 from forerun.fit import Fit, Fits, Settings, as_table, open_fits
 from forerun.inference.forecasts.times import Forecaster, TimePredictor
@@ -48,16 +48,12 @@ def plan(
     `increment`. `startup` is the wait for the machines, which counts as time and is billed.
     Durations are seconds, or text such as "20m". The other options are those of `Fit.predict`.
     """
-    goal = Goal(
-        None if deadline is None else as_seconds("deadline", deadline),
-        None if budget is None else as_amount("budget", budget),
-        confidence,
-    )
+    goal = Goal.read(deadline, budget, confidence)
     priced = Prices.read(price, prices, increment, startup)
     limit = None if memory is None else as_bytes("memory", memory)
     members: dict[str, Candidates] = {}
     for name, fit in open_fits(fits).items():
-        forecaster = _forecaster(name, fit, seed, options)
+        forecaster = forecaster_of(name, fit, seed, options)
         wanted = as_table(settings, (*forecaster.names, CLUSTER_PRICE))
         members[name] = FitCandidates.of(forecaster, wanted, priced, limit, name)
     candidates = Pool("fit", members) if len(members) > 1 else members[name]
@@ -67,7 +63,7 @@ def plan(
     return ranking.plans
 
 
-def _forecaster(name: str, fit: Fit, seed: int | None, options: Mapping[str, Any]) -> Forecaster:
+def forecaster_of(name: str, fit: Fit, seed: int | None, options: Mapping[str, Any]) -> Forecaster:
     predictor = fit._predictor(seed, options)
     if not isinstance(predictor, TimePredictor):
         raise InputError(f"{name}: a {fit.family} fit forecasts no time, so it cannot plan.")

@@ -38,6 +38,18 @@ Ignore = Annotated[
 Group = Annotated[
     str | None, Option(metavar="COLUMN", help="Report error rates for each of its values.")
 ]
+Price = Annotated[float | None, Option(help="The price of one machine for an hour.")]
+Prices = Annotated[Path | None, Option(metavar="TABLE", help="That price for each machine_type.")]
+Increment = Annotated[
+    str, Option(metavar="DURATION", help="Time is billed in whole multiples of this.")
+]
+Startup = Annotated[
+    str, Option(metavar="DURATION", help="The wait for machines. It is timed and billed.")
+]
+Deadline = Annotated[str | None, Option(metavar="DURATION", help="Such as 90, 20m or 1h30m.")]
+Confidence = Annotated[float, Option(help="The least chance of meeting the deadline.")]
+Budget = Annotated[float | None, Option(help="The most expected cost.")]
+Top = Annotated[int, Option(help="How many to print, or 0 for all.")]
 NoSum = Annotated[
     bool, Option("--no-sum", help="Task fits: leave out the stage that adds up partial products.")
 ]

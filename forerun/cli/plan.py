@@ -27,25 +27,17 @@ def plan(
     among: Annotated[
         Path | None, Option(metavar="TABLE", help="A table with one candidate a row.")
     ] = None,
-    price: Annotated[float | None, Option(help="The price of one machine for an hour.")] = None,
-    prices: Annotated[
-        Path | None, Option(metavar="TABLE", help="That price for each machine_type.")
-    ] = None,
-    increment: Annotated[
-        str, Option(metavar="DURATION", help="Time is billed in whole multiples of this.")
-    ] = "0",
-    startup: Annotated[
-        str, Option(metavar="DURATION", help="The wait for machines. It is timed and billed.")
-    ] = "0",
-    deadline: Annotated[
-        str | None, Option(metavar="DURATION", help="Such as 90, 20m or 1h30m.")
-    ] = None,
-    confidence: Annotated[float, Option(help="The least chance of meeting it.")] = 0.95,
-    budget: Annotated[float | None, Option(help="The most expected cost.")] = None,
+    price: options.Price = None,
+    prices: options.Prices = None,
+    increment: options.Increment = "0",
+    startup: options.Startup = "0",
+    deadline: options.Deadline = None,
+    confidence: options.Confidence = 0.95,
+    budget: options.Budget = None,
     memory: Annotated[
         str | None, Option(metavar="SIZE", help="Task fits: the memory of a slot, such as 2GB.")
     ] = None,
-    top: Annotated[int, Option(help="How many plans to print, or 0 for all.")] = 10,
+    top: options.Top = 10,
     level: options.Level = 0.9,
     no_sum: options.NoSum = False,
     seed: options.Seed = None,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forerun.data.arrays import Bools, Floats
+from forerun.data.quantities import Duration, as_amount, as_seconds
 from forerun.inference.forecasts.predictor import check_level
 
 # Scores are logarithms, so these two put every miss last and let time settle ties in cost.
@@ -34,8 +35,15 @@ class Goal:
     budget: float | None = None
     confidence: float = 0.95
 
-    def __post_init__(self) -> None:
-        check_level(self.confidence, "confidence")
+    @classmethod
+    def read(cls, deadline: Duration | None, budget: float | None, confidence: float) -> "Goal":
+        """From the user's arguments."""
+        check_level(confidence, "confidence")
+        return cls(
+            None if deadline is None else as_seconds("deadline", deadline),
+            None if budget is None else as_amount("budget", budget),
+            confidence,
+        )
 
     @property
     def constrained(self) -> bool:

@@ -33,9 +33,10 @@ class Forecaster(Protocol):
     def outside(self, settings: pd.DataFrame) -> pd.DataFrame:
         """For each row and each setting, how it lies outside what was measured, or ""."""
 
-    def draws(self, settings: pd.DataFrame, count: int) -> Floats:
+    def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
         """The seconds of one new run, as row × draw. Rows share their posterior draws.
 
+        Another `run` has the same posterior draws and misfits, and its own run and task noise.
         A row that is very costly to simulate may end in NaN.
         """
 
@@ -65,6 +66,11 @@ class TimePredictor:
     def draws(self, table: Table) -> xr.DataArray:
         settings = _checked_settings(self.forecaster, table)
         return by_row(table, self.forecaster.draws(settings, self.forecaster.size), "seconds")
+
+
+def run_name(run: int) -> tuple[str | int, ...]:
+    """What a run adds to the names of its streams of noise."""
+    return ("repeat", run) if run else ()
 
 
 def forecast(forecaster: Forecaster, table: Table, level: float) -> pd.DataFrame:

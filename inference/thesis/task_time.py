@@ -46,7 +46,10 @@ class ThesisTasks:
         self.emulators, self.seed = Emulators(trace, seed), seed
         self.size, self.runs = self.emulators.size, self.emulators.runs
 
-    def task_times(self, work: Sequence[tuple[Job, Stage]], count: int) -> list[NormalTimes]:
+    def task_times(
+        self, work: Sequence[tuple[Job, Stage]], count: int, run: int = 0
+    ) -> list[NormalTimes]:
+        """The same for every `run`, since this model has no run noise."""
         return [self._of_stage(job, stage, count) for job, stage in work]
 
     def _of_stage(self, job: Job, stage: Stage, count: int) -> NormalTimes:

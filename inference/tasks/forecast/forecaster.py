@@ -59,17 +59,17 @@ class TaskForecaster:
             found.append(pd.DataFrame(words))
         return pd.concat(found).loc[settings.index]
 
-    def draws(self, settings: pd.DataFrame, count: int) -> Floats:
+    def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
         seconds = np.full((len(settings), count), np.nan)
         work = settings[[*jobs.SPLITS, "machines", "slots"]].astype(float).prod(axis="columns")
         scheduler = _scheduler(count * work.clip(lower=1_000).sum())
-        for timed in self.stages(settings, count):
-            own = stage_seconds(timed, scheduler, self.seed)
+        for timed in self.stages(settings, count, run):
+            own = stage_seconds(timed, scheduler, self.seed, run)
             so_far = seconds[timed.row, : len(own)]
             so_far[:] = so_far + own if timed.number else own
         return seconds
 
-    def stages(self, settings: pd.DataFrame, count: int) -> Iterator[Timed]:
+    def stages(self, settings: pd.DataFrame, count: int, run: int = 0) -> Iterator[Timed]:
         """Each job's stages, in order, with at most `count` draws."""
         tasks = settings[list(jobs.SPLITS)].prod(axis="columns").to_numpy()
         affordable = np.minimum(count, np.maximum(FEWEST_DRAWS, TASK_DRAWS // tasks))
@@ -79,7 +79,9 @@ class TaskForecaster:
         ):
             listed = {row: jobs.Job(*values) for row, *values in own.itertuples(name=None)}
             source = self.sources[str(name)]
-            yield from timed_stages(source, listed, int(str(draws)), sum_stage=self.sum_stage)
+            yield from timed_stages(
+                source, listed, int(str(draws)), sum_stage=self.sum_stage, run=run
+            )
 
     def machines(self, settings: pd.DataFrame) -> Floats:
         return settings["machines"].to_numpy(float)

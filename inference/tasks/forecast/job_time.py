@@ -8,6 +8,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import Job, Stage
+from forerun.inference.forecasts.times import run_name
 from forerun.inference.parallel import batches, in_threads
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.forecast.relief import Relief
@@ -42,8 +43,10 @@ class TaskSource(Protocol):
     def runs(self) -> pd.DataFrame:
         """The settings that were measured."""
 
-    def task_times(self, work: Sequence[tuple[Job, Stage]], count: int) -> Sequence[StageTimes]:
-        """For each stage, under the first `count` posterior draws."""
+    def task_times(
+        self, work: Sequence[tuple[Job, Stage]], count: int, run: int = 0
+    ) -> Sequence[StageTimes]:
+        """For each stage, under the first `count` posterior draws and this run's noise."""
 
 
 class Timed(NamedTuple):
@@ -57,7 +60,7 @@ class Timed(NamedTuple):
 
 
 def timed_stages(
-    source: TaskSource, jobs: Mapping[int, Job], count: int, *, sum_stage: bool
+    source: TaskSource, jobs: Mapping[int, Job], count: int, *, sum_stage: bool, run: int = 0
 ) -> Iterator[Timed]:
     """Every stage of the jobs, in order. The model is asked about many at once."""
     waiting: list[tuple[int, int, Job, Stage]] = []
@@ -68,18 +71,18 @@ def timed_stages(
             held += count * len(stage.blocks) + len(stage.shape_of_task) // TASKS_FOR_A_VALUE
         if held >= BATCH_VALUES or position == len(jobs):
             work = [(job, stage) for *_, job, stage in waiting]
-            times = source.task_times(work, count)
+            times = source.task_times(work, count, run)
             yield from (Timed(*own, t) for own, t in zip(waiting, times, strict=True))
             waiting, held = [], 0
 
 
-def stage_seconds(timed: Timed, scheduler: Scheduler, seed: int) -> Floats:
+def stage_seconds(timed: Timed, scheduler: Scheduler, seed: int, run: int = 0) -> Floats:
     """The time of one new run of the stage, for each posterior draw. Jobs share task noise."""
     _, number, job, stage, times = timed
     relief, slots = times.relief, job.machines * job.slots
 
     def finish(draws: slice) -> Floats:
-        seconds = times.draw(draws, stage, stream(seed, number, draws.start))
+        seconds = times.draw(draws, stage, stream(seed, number, draws.start, *run_name(run)))
         return relief.finish(draws, scheduler(seconds, slots), slots)
 
     size = max(FEWEST_IN_BATCH, BATCH_TASKS // len(stage.shape_of_task))

@@ -10,6 +10,7 @@ from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import SETTINGS
 from forerun.inference.fits.trees import flatten
+from forerun.inference.forecasts.times import run_name
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.draws import parameters, select
 from forerun.inference.tasks.stored_events import stored_runs
@@ -84,11 +85,12 @@ class Rates:
         effects = [self._setting_effect(tuple(key), count) for key in owners.tolist()]
         return total + np.stack(effects, axis=-1)[..., owner]
 
-    def run_noise(self, count: int) -> Floats:
+    def run_noise(self, count: int, run: int = 0) -> Floats:
         """One new run's noise in units of `run_sd`, as draw × part. All jobs share it."""
-        disturbed = stream(self.seed, "disturbed").normal(0, self.disturbance[:count])
+        name = run_name(run)
+        disturbed = stream(self.seed, "disturbed", *name).normal(0, self.disturbance[:count])
         scale: Floats = np.exp(terms.log_run_scale(disturbed))
-        return scale[:, None] * self._noise(count, "run")
+        return scale[:, None] * self._noise(count, "run", *name)
 
     def regression(self, settings: terms.Settings, count: int) -> Floats:
         """The trend and slopes alone, as draw × part × row."""

@@ -48,8 +48,8 @@ class FittedTasks:
         self.rates = Rates(trace, seed)
         self.size, self.runs = self.rates.size, self.rates.runs
 
-    def task_times(self, work: Work, count: int) -> list[TaskTimes]:
-        return task_times(self.rates, work, self.rates.run_noise(count))
+    def task_times(self, work: Work, count: int, run: int = 0) -> list[TaskTimes]:
+        return task_times(self.rates, work, self.rates.run_noise(count, run))
 
 
 def task_times(rates: Rates, work: Work, run_noise: Floats) -> list[TaskTimes]:

@@ -5,9 +5,11 @@ import sys
 import time
 from pathlib import Path
 
+import joblib
 import pandas as pd
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 
 
 def shared(name):
@@ -33,6 +35,25 @@ def survey_draws(name, rows, draws=5):
     for seed in range(draws):
         chosen = table.sample(rows, random_state=seed)
         yield seed, chosen, table.drop(chosen.index)
+
+
+def in_processes(function, items):
+    """The function's result for each item, with a process on each core."""
+    return joblib.Parallel(n_jobs=-1)(joblib.delayed(function)(item) for item in items)
+
+
+def panels_in_row(count):
+    """A figure for the docs, in the reports' style."""
+    from forerun.reports import style
+
+    with style.house_style():
+        picture = style.blank(2.8)
+        picture.set_figwidth(2.5 * count)
+        return picture, picture.subplots(1, count, sharey=True)
+
+
+def save_figure(picture, name):
+    picture.savefig(IMAGES / f"{name}.png", dpi=110)
 
 
 def peak_bytes():

@@ -1,0 +1,100 @@
+"""Simulation-based calibration of the joint task model.
+
+Each trace comes from one draw of the priors, run event by event. If the fit is right, the truth's
+rank among the posterior draws is uniform. Every other trace has no `local` column.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+from common import figure, in_processes, panels_in_row, save_figure, show
+from scipy import stats
+from truth import DrawnCluster, random_jobs, short_fit
+
+import forerun
+from forerun.data.tasks.parts import PARTS
+from forerun.inference.seeds import stream
+from forerun.models.tasks import terms
+
+TRACES, RUNS = 240, 12
+DRAWS, THINNING = 79, 3
+LABELS = {
+    "coefficient": [term.name for term in terms.ALL],
+    "r": terms.COMPUTE_INPUTS,
+    **dict.fromkeys(["shape", "contention", "scatter", "amplitude"], PARTS),
+    **{name: [""] for name in ("knot", "miss", "disturbance")},
+}
+
+
+def ranks(seed, runs=RUNS, *, labelled=None):
+    """The rank of each true value, and of one job's time, from 0 to DRAWS."""
+    rng, design = stream(seed, "study"), forerun.SimulatedCluster().design(runs)
+    cluster = DrawnCluster.draw(seed, design)
+    trace, job = cluster.trace(design, seed=seed), random_jobs(1, rng)
+    if not (seed % 2 if labelled is None else labelled):
+        trace = trace.drop(columns="local")
+    fit = short_fit(trace, seed, draws=DRAWS * THINNING)
+    with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
+        seconds = fit.predict_draws(job).to_numpy()[0, :DRAWS]
+    posterior = fit.trace["posterior"].to_dataset().isel(chain=0, draw=slice(None, None, THINNING))
+
+    def rank(draws, truth):
+        return (draws < truth).sum(axis=0) + rng.integers((draws == truth).sum(axis=0) + 1)
+
+    found = {("job time", ""): rank(seconds, cluster.time_jobs(job, seed=rng)[0])}
+    for name, labels in LABELS.items():
+        values = np.atleast_1d(rank(posterior[name].to_numpy(), cluster.truth[name]))
+        found |= {(name, label): value for label, value in zip(labels, values, strict=True)}
+    return pd.Series(found)
+
+
+def surprise(table):
+    """For each column of ranks, the smallest binomial tail of any point on its ECDF."""
+    edges = np.arange(1, DRAWS + 1)
+    below = (np.asarray(table)[..., None] < edges).sum(axis=0)
+    counts = np.arange(len(table) + 1)[:, None]
+    binomial = stats.binom(len(table), edges / (DRAWS + 1))
+    return np.minimum(binomial.cdf(counts), binomial.sf(counts - 1))[below, edges - 1].min(axis=-1)
+
+
+def band_tail(traces, quantities):
+    """The tail at which uniform ranks stay inside, at every point of every quantity, 95% of times.
+
+    It is the simultaneous band of Säilynoja, Bürkner and Vehtari (2022), with Šidák's correction.
+    """
+    rng = np.random.default_rng(0)
+    tails = [surprise(rng.integers(DRAWS + 1, size=(traces, 1_000))) for _ in range(20)]
+    return np.quantile(tails, 1 - 0.95 ** (1 / quantities))
+
+
+def draw(table, panels):
+    edges = np.arange(DRAWS + 2) / (DRAWS + 1)
+    picture, axes = panels_in_row(len(panels))
+    for ax, name in zip(axes, panels, strict=True):
+        tail = band_tail(len(table), table[[name]].shape[1])
+        low, high = stats.binom(len(table), edges).ppf([[tail], [1 - tail]]) / len(table) - edges
+        ax.fill_between(edges, low, high, color="0.9", linewidth=0)
+        for _, values in table[[name]].items():
+            ecdf = (values.to_numpy()[:, None] < np.arange(DRAWS + 2)).mean(axis=0)
+            ax.plot(edges, ecdf - edges, color="C0", linewidth=0.8)
+        ax.set(title=name, xlabel="rank of the truth", ylim=(-0.16, 0.16))
+    axes[0].set_ylabel("ECDF less uniform")
+    save_figure(picture, "calibration")
+
+
+def main(traces=TRACES):
+    table = pd.DataFrame(in_processes(ranks, range(traces)))
+    tails = pd.Series(surprise(table), table.columns)
+    rows = []
+    for name, own in tails.groupby(level=0, sort=False):
+        outside = own[own < band_tail(traces, len(own))]
+        where = "".join(f" [{label}]" for _, label in outside.index)
+        rows.append(figure(f"{name} ({len(own)}){where}", len(outside), "{}", at_most=0))
+    show(f"Outside the simultaneous 95% band, on {traces} traces", rows)
+    draw(table, ["coefficient", "knot", "r", "job time"])
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

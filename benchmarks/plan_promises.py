@@ -1,0 +1,103 @@
+"""Whether plans chosen at 95% confidence keep their promise, on simulated clusters.
+
+Each cluster is one draw from the priors. A plan is chosen from a fit to its trace, and only then
+run event by event. So is the plan that the true parameters would choose.
+"""
+
+import sys
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from common import figure, in_processes, show
+from truth import DrawnCluster, short_fit
+
+import forerun
+from forerun.data.prices import HOUR, Prices
+from forerun.fit import as_table
+from forerun.inference.planning.candidates import FitCandidates
+from forerun.inference.planning.goal import Goal
+from forerun.inference.planning.ranking import rank
+from forerun.inference.seeds import stream
+from forerun.inference.tasks.forecast.forecaster import TaskForecaster
+from forerun.inference.tasks.forecast.task_time import task_times
+from forerun.models.tasks import terms
+
+CLUSTERS, RUNS_OF_A_PLAN = 60, 15
+SEARCH = {
+    **dict.fromkeys(["m", "l", "n"], 3072),
+    "fm": [2, 3, 4, 6], "fl": [1, 2, 3], "fn": [2, 3, 4, 6],
+    "machines": range(4, 9), "slots": [1, 2],
+}
+# Deadlines, on a log scale from the fastest plan's forecast (0) to the cheapest one's (1).
+TIGHTNESS = (0.25, 0.75)
+
+
+class TrueTasks:
+    """A `TaskSource` that knows the cluster's parameters."""
+
+    size = 1_000
+
+    def __init__(self, cluster, design):
+        self.cluster, self.runs = cluster, design
+        truth = cluster.truth
+        slope = [truth["coefficient"][terms.ALL.index(term)] for term in terms.SLOPES]
+        known = {name: truth[name] for name in ("shape", "contention", "miss")}
+        known |= {"slope": slope, "run_sd": np.ones(len(truth["shape"]))}
+        self.p = SimpleNamespace(**{k: np.tile(v, (self.size, 1)) for k, v in known.items()})
+        self.task_spread, self.load_measured = np.ones(self.size), True
+        rng = stream(cluster.surface_seed, "oracle")
+        self.noise = np.array([cluster._run_noise(rng) for _ in range(self.size)])
+
+    def log_rate(self, settings, count, main):
+        rows = pd.DataFrame(settings).to_dict("records")
+        return np.array([self.cluster._log_rates(row)[0] for row in rows]).T[None]
+
+    def task_times(self, work, count):
+        return task_times(self, work, self.noise[:count])
+
+
+def study(seed):
+    design = forerun.SimulatedCluster().design()
+    cluster = DrawnCluster.draw(seed, design)
+    fit = short_fit(cluster.trace(design, seed=seed), seed, draws=500)
+    oracle = TaskForecaster({"": TrueTasks(cluster, design)}, seed)
+    knowing = FitCandidates.of(oracle, as_table(SEARCH, oracle.names), Prices(1), None, "")
+
+    def run(plans, deadline):
+        plan = plans.iloc[[0] * RUNS_OF_A_PLAN]
+        seconds = cluster.time_jobs(plan[list(SEARCH)], seed=stream(seed, "timing"))
+        return (seconds <= deadline).mean(), (seconds * plan["machines"] / HOUR).mean()
+
+    rows = []
+    with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
+        fastest, cheapest = (
+            fit.plan(SEARCH, top=1, **goal)["upper"][0]
+            for goal in ({}, {"price": 1, "deadline": 1e9})
+        )
+        for tightness in TIGHTNESS:
+            deadline = fastest * (cheapest / fastest) ** tightness
+            chosen = fit.plan(SEARCH, price=1, deadline=deadline, top=1)
+            best = rank(knowing, Goal(deadline), 1, 0.9)
+            if chosen["meets"][0]:
+                (on_time, cost), (_, least) = run(chosen, deadline), run(best.plans, deadline)
+                rows.append((chosen["p_on_time"][0], on_time, cost / least - 1))
+    return pd.DataFrame(rows, columns=["promised", "on_time", "extra"])
+
+
+def main(clusters=CLUSTERS):
+    table = pd.concat(in_processes(study, range(clusters))).astype(float)
+    show(
+        f"{len(table)} plans on {clusters} clusters",
+        [
+            figure("promised chance of being on time", table["promised"].mean(), "{:.1%}"),
+            figure("runs on time", table["on_time"].mean(), "{:.1%}", at_least=0.93),
+            figure("mean cost above the true best", table["extra"].mean(), "{:.1%}", at_most=0.1),
+            figure("its 90th percentile", table["extra"].quantile(0.9), "{:.1%}"),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,128 @@
+"""Simulated clusters with random parameters, and the jobs and fits that studies try on them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+import forerun
+from forerun.data.tasks.parts import PARTS, Part
+from forerun.data.tasks.simulator import RATE
+from forerun.data.tasks.trace import SETTINGS, read_trace
+from forerun.inference.sampling.nuts import Sampler, sample
+from forerun.inference.seeds import stream
+from forerun.inference.tasks.fit.fitting import task_record
+from forerun.inference.tasks.prior_draws import distributions
+from forerun.models.tasks import terms
+from forerun.models.tasks.graph import task_graph
+from forerun.models.tasks.observations import observe
+
+# Without labels, a fit takes the faster reads for the local ones. Under the default priors for
+# their levels, one cluster in 15 would have them the other way round.
+READ_LEVELS = {"local_read: level": 0.5, "remote_read: level": 0.5}
+PRIORS = forerun.TaskPriors(rate=RATE, coefficient_sd=READ_LEVELS)
+FEATURES = 2_000  # random Fourier features for each GP
+
+
+@dataclass(frozen=True)
+class DrawnCluster(forerun.SimulatedCluster):
+    """One draw from the task model's priors. `truth` holds it under the posterior's names."""
+
+    truth: dict = field(default_factory=dict)
+    centre: dict = field(default_factory=dict)
+    surfaces: tuple = ()
+
+    @classmethod
+    def draw(cls, seed, design, priors=PRIORS, **others):
+        """Regressors are centred on the design, as a fit of its trace will centre them."""
+        rng = stream(seed, "truth")
+        sizes = {"r": 4, "miss": None, "disturbance": None, "coefficient": len(terms.ALL)}
+        truth = {
+            name: prior.rvs(sizes.get(name, len(PARTS)), random_state=rng)
+            for name, prior in distributions(priors).items()
+        }
+        truth["knot"] = rng.choice(terms.knots(cls.replication))
+        surfaces = []
+        for part in Part:
+            r = truth["r"] if part == Part.compute else terms.CLUSTER_R
+            frequencies = rng.normal(0, np.sqrt(2 * r), (FEATURES, len(r)))
+            weights = rng.normal(0, truth["amplitude"][part] * np.sqrt(2 / FEATURES), FEATURES)
+            surfaces.append((frequencies, rng.uniform(0, 2 * np.pi, FEATURES), weights))
+        return cls(
+            shape=dict(zip(PARTS, truth["shape"], strict=True)),
+            contention=dict(zip(PARTS, truth["contention"], strict=True)),
+            miss=truth["miss"],
+            surface_seed=seed,
+            truth=truth,
+            centre=terms.with_volumes(np.exp(np.log(design[list(SETTINGS)]).mean()).to_dict()),
+            surfaces=tuple(surfaces),
+            **others,
+        )
+
+    def _log_rates(self, settings):
+        truth = self.truth
+        both = {**settings, "streamed": np.array([0.0, 1.0])}
+        regressors = terms.design(terms.ALL, both, self.centre, truth["knot"])
+        log_rate = (regressors * truth["coefficient"]) @ terms.of_part(terms.ALL).T
+        for part, (frequencies, phases, weights) in zip(Part, self.surfaces, strict=True):
+            point = terms.gp_inputs(part, settings)
+            log_rate[:, part] += weights @ np.cos(frequencies @ point + phases)
+        own = stream(self.surface_seed, "setting", *(int(settings[name]) for name in SETTINGS))
+        return log_rate + own.normal(0, truth["scatter"] * np.sqrt(truth["misfit_share"]))
+
+    def _run_noise(self, rng):
+        run_sd = self.truth["scatter"] * np.sqrt(1 - self.truth["misfit_share"])
+        disturbed = rng.normal(0, self.truth["disturbance"])
+        return rng.normal(0, run_sd * np.exp(terms.log_run_scale(disturbed)))
+
+
+class ThesisCluster(forerun.SimulatedCluster):
+    """No contention or run effects, rates that are linear in N, and errors that are near Normal."""
+
+    @classmethod
+    def draw(cls, seed, design):
+        rng = stream(seed, "truth")
+        return cls(
+            rate={"local_read": RATE["remote_read"] / rng.uniform(2, 4)},  # so that reads overlap
+            shape=dict.fromkeys(PARTS, 25) | {"init": 1e4},
+            contention=dict.fromkeys(PARTS, 0),
+            knot=rng.choice(terms.knots(cls.replication)),
+            write_slopes=(rng.uniform(0.05, 0.2), rng.uniform(0, 0.03)),
+            streamed=0,
+            r=tuple(rng.lognormal(np.log(0.3), 1, 4)),
+            surface_seed=seed,
+            run_sd=0,
+        )
+
+    def _log_rates(self, settings):
+        log_rate, past_knot = super()._log_rates(settings), settings["machines"] - self.knot
+        writes = RATE["write"] * (1 + past_knot * self.write_slopes[int(past_knot > 0)] / 2)
+        log_rate[:, [Part.write, Part.lone_write]] = np.log(writes)
+        return log_rate
+
+
+def short_fit(trace, seed, priors=PRIORS, draws=240):
+    """What `fit_tasks` gives with one short chain, but for the checks, which take as long again."""
+    read, sampler = read_trace(trace), Sampler(draws, tune=150, chains=1)
+    observed = {"": observe(read, priors)}
+    return forerun.Fit(
+        task_record(read, observed, lambda own: sample(task_graph(own), sampler, seed), {}, seed)
+    )
+
+
+def random_jobs(count, rng, *, tile=256):
+    """Jobs of one to five waves on 2 to 8 machines, with blocks of 2 to 4 tiles a side."""
+    jobs = pd.DataFrame(
+        {
+            "machines": rng.integers(2, 9, count),
+            "slots": rng.integers(1, 3, count),
+            "fl": rng.integers(1, 3, count),
+            "fn": 2,
+        }
+    )
+    tasks = rng.uniform(1, 5, count) * jobs["machines"] * jobs["slots"]
+    jobs["fm"] = np.ceil(tasks / jobs["fl"] / jobs["fn"]).astype(int)
+    sides = {"m": "fm", "l": "fl", "n": "fn"}
+    return jobs.assign(
+        **{side: jobs[split] * tile * rng.integers(2, 5, count) for side, split in sides.items()}
+    )

@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import product
 
+import numpy as np
 import pandas as pd
 
 from forerun.data.errors import InputError
@@ -79,13 +79,22 @@ def _check_count(count: int, word: str) -> None:
 def settings_grid(settings: Mapping[str, Sequence[object]]) -> pd.DataFrame:
     """Every combination of the settings, one to a row, with the first name varying slowest."""
     count = math.prod(map(len, settings.values()))
+    for name in (name for name, values in settings.items() if not len(values)):
+        raise InputError(f"setting {quoted(name)} has no values; give at least one")
     if count > MAX_COMBINATIONS:
         sizes = " × ".join(f"{len(values):,} of {name}" for name, values in settings.items())
         raise InputError(
             f"{count:,} combinations ({sizes}) is over the limit of {MAX_COMBINATIONS:,}; "
             "give fewer values"
         )
-    return pd.DataFrame(list(product(*settings.values())), columns=list(settings))
+    positions = np.indices([len(values) for values in settings.values()]).reshape(-1, count)
+    return pd.DataFrame(
+        {
+            name: pd.Series(values).take(own).reset_index(drop=True)
+            for (name, values), own in zip(settings.items(), positions, strict=True)
+        },
+        index=range(count),
+    )
 
 
 def check_names(given: Iterable[str], known: Collection[str]) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from forerun.models.tasks.priors import TaskPriors as TaskPriors
     from forerun.planning import plan as plan
     from forerun.reporting import report as report
+    from forerun.workflows import plan_workflow as plan_workflow
 
 # Each public name and its module, which is imported when the name is first used.
 _HOMES = {
@@ -40,6 +41,7 @@ _HOMES = {
     "inspect": "inspection",
     "load": "fit",
     "plan": "planning",
+    "plan_workflow": "workflows",
     "report": "reporting",
     "simulate_cohort": "data.credit.simulator",
     "task_model": "families.tasks",

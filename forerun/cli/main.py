@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from forerun.cli import demo, diagnose, evaluate, fit, inspect, plan, predict, report
+from forerun.cli import demo, diagnose, evaluate, fit, inspect, plan, predict, report, workflow
 from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
 
@@ -23,6 +23,7 @@ app.command()(inspect.inspect)
 app.add_typer(fit.app, name="fit")
 app.command()(predict.predict)
 app.command()(plan.plan)
+app.command()(workflow.workflow)
 app.command()(diagnose.diagnose)
 app.command()(report.report)
 app.add_typer(evaluate.app, name="evaluate")

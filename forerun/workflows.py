@@ -1,0 +1,71 @@
+"""Plans for a workflow: several steps, each forecast by a fit."""
+
+import os
+from functools import cache
+
+import pandas as pd
+
+from forerun.data.errors import warn
+from forerun.data.files import Location
+from forerun.data.prices import Prices
+from forerun.data.quantities import Duration
+from forerun.data.tables import Source
+from forerun.data.workflows.reader import read_workflow
+from forerun.data.workflows.workflow import Workflow, within
+from forerun.fit import load
+from forerun.inference.forecasts.predictor import check_level
+from forerun.inference.forecasts.times import Forecaster
+from forerun.inference.planning.candidates import MAX_PLANS
+from forerun.inference.planning.goal import Goal
+from forerun.inference.planning.ranking import rank
+from forerun.inference.seeds import check_whole, choose_seed, stream
+from forerun.inference.workflows.candidates import WorkflowCandidates
+from forerun.planning import forecaster_of
+
+
+def plan_workflow(
+    file: Location,
+    *,
+    price: float | None = None,
+    prices: Source | None = None,
+    increment: Duration = 0,
+    startup: Duration = 0,
+    deadline: Duration | None = None,
+    confidence: float = 0.95,
+    budget: float | None = None,
+    top: int = 10,
+    level: float = 0.9,
+    seed: int | None = None,
+) -> pd.DataFrame:
+    """The `top` best plans for the workflow in a TOML file, best first.
+
+    A row has each step's settings, in columns named `step.setting`, and the forecast of the whole.
+    The arguments and the results are those of `forerun.plan`. `seed` defaults to that of the first
+    step's fit, and `top=0` gives all the plans that reach the end of the search.
+    """
+    goal = Goal.read(deadline, budget, confidence)
+    priced = Prices.read(price, prices, increment, startup)
+    # The ranking checks these too, but only after the search.
+    check_level(level)
+    check_whole("top", top, 0, MAX_PLANS)
+    workflow = read_workflow(file)
+    forecasters, seed = _forecasters(workflow, None if seed is None else choose_seed(seed))
+    candidates = WorkflowCandidates.search(workflow, forecasters, priced, goal, seed)
+    ranking = rank(candidates, goal, top, level)
+    for caution in ranking.cautions:
+        warn(caution)
+    return ranking.plans
+
+
+def _forecasters(workflow: Workflow, seed: int | None) -> tuple[list[Forecaster], int]:
+    """One for each step, and the seed. Each fit file gets a seed of its own from that."""
+    files = [os.path.realpath(step.fit) for step in workflow.steps]
+    opened, found = cache(load), []
+    for step, file in zip(workflow.steps, files, strict=True):
+        first = files.index(file)
+        with within(workflow.name, step.name, "fit"):
+            fit = opened(workflow.steps[first].fit)
+            seed = fit.seed if seed is None else seed
+            own = int(stream(seed, "fit", first).integers(2**62))
+            found.append(forecaster_of(str(step.fit), fit, own, step.options))
+    return found, choose_seed(seed)

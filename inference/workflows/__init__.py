@@ -1,0 +1,1 @@
+"""Forecasting a workflow, and choosing the settings of its steps."""

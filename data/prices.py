@@ -1,6 +1,6 @@
 """What a cluster costs: one price for a machine, a table of them, or a column of the plans."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
@@ -16,7 +16,10 @@ from forerun.data.tables.names import column_key, nearest_name, quoted
 
 CLUSTER_PRICE = "price_per_hour"
 HOUR = 3600
-_PRICE_NAMES = ("price", CLUSTER_PRICE, "hourly_price")
+PRICE_NAMES = ("price", CLUSTER_PRICE, "hourly_price")
+TYPE_NAMES = ("machine_type", "machinetype", "instance_type", "instancetype")
+_CURRENCY = r"(?:US|[ACR])?[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
+_FOR_AN_HOUR = r"(?i)\s*(?:/|per )\s*(?:h|hr|hour)$"
 _TERMS = ("increment", "startup")
 
 
@@ -58,7 +61,7 @@ class Prices:
             raise InputError("Give either one price or a table of prices, not both.")
         return cls(
             None if price is None else as_amount("price", price, zero=True),
-            None if prices is None else read_table(prices, expect=("machine_type", "price")),
+            None if prices is None else read_table(prices, expect=(*TYPE_NAMES, *PRICE_NAMES)),
             as_seconds("increment", increment, zero=True),
             as_seconds("startup", startup, zero=True),
         )
@@ -68,16 +71,14 @@ class Prices:
         terms = {name: np.full(count, float(getattr(self, name))) for name in _TERMS}
         if self.price is None and self.table is None:
             known = plans.find(CLUSTER_PRICE)
-            return Tariff(
-                plans.numbers(known, minimum=0) if known else np.full(count, np.nan), **terms
-            )
+            return Tariff(read_money(plans, known) if known else np.full(count, np.nan), **terms)
         if plans.find(CLUSTER_PRICE):
             warn(f"{plans.name}: {CLUSTER_PRICE!r} is set aside for the prices that were given.")
         if self.table is None:
             return Tariff(np.multiply(self.price or 0, machines()), **terms)
 
-        column = next(filter(self.table.find, _PRICE_NAMES), "price")
-        each, row = self.table.numbers(column, minimum=0), _rows(self.table, plans, fit_name)
+        each = read_money(self.table, first_found(self.table, PRICE_NAMES))
+        row = _rows(self.table, plans, fit_name)
         for name in filter(self.table.find, _TERMS):
             given = read_durations(self.table, name, blank=True)
             for wrong in np.flatnonzero(given < 0)[:1]:
@@ -86,16 +87,39 @@ class Prices:
         return Tariff(each[row] * machines(), **terms)
 
 
+def first_found(table: Table, names: Sequence[str]) -> str:
+    """The first of these columns that the table has, or else the first name."""
+    return next(filter(table.find, names), names[0])
+
+
+def read_money(table: Table, column: str) -> Floats:
+    """A column of hourly prices, which may be written as "$0.40", "0,40 €" or "0.40 USD/h"."""
+    if not np.isnan(table.numbers(column, rows=np.zeros(len(table.frame), bool))).any():
+        return table.numbers(column, minimum=0)
+    text = pd.Series(table.text(column), dtype=object).str.replace(_FOR_AN_HOUR, "", regex=True)
+    signs = text.str.extract(f"({_CURRENCY})")[0].dropna()
+    signs = signs.replace({"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"})
+    for row in signs.index[signs.ne(signs.shift().bfill())][:1]:
+        raise table.reject(row, column, f"a price in {signs.iloc[0]}, like those above it")
+    bare = text.str.replace(rf"^(?:{_CURRENCY})\s*|\s*(?:{_CURRENCY})$", "", regex=True)
+    return table.take(np.arange(len(text)), {column: bare.to_numpy()}).numbers(column, minimum=0)
+
+
 def _rows(prices: Table, plans: Table, fit_name: str) -> Ints:
     """Each plan's row in the table of prices."""
-    others = [c for c in map(str, prices.frame) if column_key(c) not in _PRICE_NAMES + _TERMS]
-    key = prices.find("machine_type") or next(filter(plans.find, others), "machine_type")
-    if len(prices.frame) == 1 and not (prices.find(key) and plans.find(key)):
+    others = [c for c in map(str, prices.frame) if column_key(c) not in PRICE_NAMES + _TERMS]
+    key = first_found(prices, (*TYPE_NAMES, *filter(plans.find, others)))
+    in_plans = first_found(plans, (key, "machine_type") if key in TYPE_NAMES else (key,))
+    if len(prices.frame) == 1 and not (prices.find(key) and plans.find(in_plans)):
         return np.zeros(len(plans.frame), np.int64)
     listed = pd.Index(prices.text(key))
     for row in np.flatnonzero(listed.duplicated())[:1]:
         raise prices.reject(row, key, "each machine type once")
+    return type_positions(listed, prices.name, plans, in_plans, fit_name)
 
+
+def type_positions(listed: pd.Index, source: str, plans: Table, key: str, fit_name: str) -> Ints:
+    """Where each plan's machine type stands among those that `source` lists."""
     # The plans may call the machine type something else, or have none: then it is the fit's name.
     columns = (
         [key] if plans.find(key) else list(map(str, plans.frame.select_dtypes(exclude="number")))
@@ -107,7 +131,7 @@ def _rows(prices: Table, plans: Table, fit_name: str) -> Ints:
     for name in wanted[rows < 0][:1]:
         near = nearest_name(name, listed)
         raise InputError(
-            f"{prices.name}: no price for the machine type {quoted(name)}. "
+            f"{source}: no price for the machine type {quoted(name)}. "
             + (f"Is {quoted(near)} meant?" if near else f"It lists {', '.join(listed[:20])}.")
         )
     return rows

@@ -1,16 +1,22 @@
 """Plans: the settings that meet a deadline at least cost, for any fit that forecasts time."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from forerun.data.errors import InputError, warn
+from forerun.data.files import Location, check_writable
 from forerun.data.prices import CLUSTER_PRICE, Prices
 from forerun.data.quantities import Duration, as_bytes
 from forerun.data.tables import Source
-from forerun.fit import Fit, Fits, Settings, as_table, open_fits
+from forerun.fit import Fit, Fits, Settings, as_table, named_fits, open_fits
+from forerun.inference.checks.check import Diagnosis
 from forerun.inference.forecasts.times import Forecaster, TimePredictor
+from forerun.inference.interruptions.candidates import Interruptible
+from forerun.inference.interruptions.comparison import compare
+from forerun.inference.interruptions.markets import read_market
 from forerun.inference.planning.candidates import Candidates, FitCandidates, Pool
 from forerun.inference.planning.goal import Goal
 from forerun.inference.planning.ranking import rank
@@ -28,6 +34,11 @@ def plan(
     confidence: float = 0.95,
     budget: float | None = None,
     memory: float | str | None = None,
+    discount: float | None = None,
+    interruption_rate: float | None = None,
+    price_history: Source | None = None,
+    bid: float | None = None,
+    report: Location | None = None,
     top: int = 10,
     level: float = 0.9,
     seed: int | None = None,
@@ -46,21 +57,60 @@ def plan(
 
     `price`, or the table `prices`, is for one machine for an hour. Time is billed in multiples of
     `increment`. `startup` is the wait for the machines, which counts as time and is billed.
-    Durations are seconds, or text such as "20m". The other options are those of `Fit.predict`.
+    Durations are seconds, or text such as "20m".
+
+    Interruptible machines join the search with a `discount` (0.7 for 70% off) and each machine's
+    `interruption_rate` an hour, or with a `price_history` and a `bid`. The column `market` then
+    says which kind a plan rents.
+
+    `report` is an HTML file to write. The other options are those of `Fit.predict`.
     """
     goal = Goal.read(deadline, budget, confidence)
     priced = Prices.read(price, prices, increment, startup)
     limit = None if memory is None else as_bytes("memory", memory)
-    members: dict[str, Candidates] = {}
-    for name, fit in open_fits(fits).items():
+    market = read_market(discount, interruption_rate, price_history, bid)
+    given = named_fits(fits)
+    opened = open_fits(given)
+    if report is not None:
+        _check_report(report, opened, [*given.values(), settings, prices, price_history])
+
+    on_demand: dict[str, Candidates] = {}
+    interruptible: dict[str, Candidates] = {}
+    for name, fit in opened.items():
         forecaster = forecaster_of(name, fit, seed, options)
         wanted = as_table(settings, (*forecaster.names, CLUSTER_PRICE))
-        members[name] = FitCandidates.of(forecaster, wanted, priced, limit, name)
-    candidates = Pool("fit", members) if len(members) > 1 else members[name]
-    ranking = rank(candidates, goal, top, level)
-    for caution in ranking.cautions:
+        on_demand[name] = plans = FitCandidates.of(forecaster, wanted, priced, limit, name)
+        if market is not None:
+            # All fits meet the same interruptions, so that luck does not decide between them.
+            shared = next(iter(opened.values())).seed if seed is None else seed
+            interruptible[name] = Interruptible.of(plans, market, shared, name)
+
+    if market is None:
+        comparison, ranking = None, rank(_pooled(on_demand), goal, top, level)
+    else:
+        comparison = compare(
+            _pooled(on_demand), _pooled(interruptible), goal, top, level, market.terms
+        )
+        ranking = comparison.ranking.head(top)
+    compared = [*comparison.cautions, *comparison.findings] if comparison else []
+    for caution in ranking.cautions + compared:
         warn(caution)
+    if report is not None:
+        from forerun.reports.planning.contents import write_report
+
+        verdicts = {name: Diagnosis(fit._record.checks) for name, fit in opened.items()}
+        write_report(ranking, comparison, verdicts, report)
     return ranking.plans
+
+
+def _pooled(members: Mapping[str, Candidates]) -> Candidates:
+    return Pool("fit", members) if len(members) > 1 else next(iter(members.values()))
+
+
+def _check_report(path: Location, fits: Mapping[str, Fit], inputs: list[object]) -> None:
+    files = [one for one in inputs if isinstance(one, str | os.PathLike)]
+    sources = [source for fit in fits.values() for source in fit._record.sources]
+    check_writable(path, inputs=[*files, *sources])
 
 
 def forecaster_of(name: str, fit: Fit, seed: int | None, options: Mapping[str, Any]) -> Forecaster:

@@ -37,6 +37,21 @@ def plan(
     memory: Annotated[
         str | None, Option(metavar="SIZE", help="Task fits: the memory of a slot, such as 2GB.")
     ] = None,
+    discount: Annotated[
+        float | None, Option(help="Interruptible machines: the share off the price, such as 0.7.")
+    ] = None,
+    interruption_rate: Annotated[
+        float | None, Option(help="With --discount: losses of each machine in an hour.")
+    ] = None,
+    price_history: Annotated[
+        Path | None, Option(metavar="TABLE", help="Interruptible machines: times and prices.")
+    ] = None,
+    bid: Annotated[
+        float | None, Option(help="With --price-history: machines are lost above this price.")
+    ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the plans as an HTML page.")
+    ] = None,
     top: options.Top = 10,
     level: options.Level = 0.9,
     no_sum: options.NoSum = False,
@@ -58,6 +73,11 @@ def plan(
         confidence=confidence,
         budget=budget,
         memory=memory,
+        discount=discount,
+        interruption_rate=interruption_rate,
+        price_history=price_history,
+        bid=bid,
+        report=report,
         top=top,
         level=level,
         seed=seed,

@@ -15,6 +15,9 @@ from forerun.inference.forecasts.times import Forecaster
 from forerun.inference.planning.goal import Outcomes
 
 MAX_PLANS = 100_000
+# Every draw's time and cost, for a plan that would hardly ever finish. It is finite so that a
+# search can do sums with it, and such a plan is left out of the ranking.
+NEVER = 1e30
 
 
 class Candidates(Protocol):

@@ -1,6 +1,6 @@
 """The finalists of a search in order, with what the user should know about each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -51,13 +51,28 @@ class Ranking:
             )
         return found
 
+    def head(self, top: int) -> "Ranking":
+        """With only the first plans shown. 0 keeps all."""
+        shown = slice(top or None)
+        seconds, cost = self.outcomes
+        outcomes = Outcomes(seconds[shown], None if cost is None else cost[shown])
+        return replace(self, rows=self.rows[shown], plans=self.plans[shown], outcomes=outcomes)
+
 
 def rank(candidates: Candidates, goal: Goal, top: int, level: float) -> Ranking:
+    check_search(candidates, goal, top, level)
+    return in_order(candidates, goal, race(candidates, goal, top), level).head(top)
+
+
+def check_search(candidates: Candidates, goal: Goal, top: int, level: float) -> None:
     check_level(level)
-    top = check_whole("top", top, 0, MAX_PLANS)
+    check_whole("top", top, 0, MAX_PLANS)
     if goal.budget is not None and candidates.simulate(np.arange(1), 2).cost is None:
         raise InputError("A budget needs prices. Give a price for a machine, or a table of them.")
-    raced = race(candidates, goal, top)
+
+
+def in_order(candidates: Candidates, goal: Goal, raced: Race, level: float) -> Ranking:
+    """All the finalists of a race."""
     seconds, cost = outcomes = raced.outcomes
     order = np.argsort(goal.score(outcomes), kind="stable")
     meets, objective = goal.meets(outcomes), goal.objective(outcomes)
@@ -70,15 +85,14 @@ def rank(candidates: Candidates, goal: Goal, top: int, level: float) -> Ranking:
     if goal.constrained:
         results["meets"] = meets
     results["outside"] = candidates.outside(raced.rows)
-    shown = order[: top or None]
     return Ranking(
         candidates,
         goal,
         level,
         raced,
-        rows=raced.rows[shown],
-        plans=beside(candidates.describe(raced.rows), results).iloc[shown].reset_index(drop=True),
-        outcomes=Outcomes(seconds[shown], None if cost is None else cost[shown]),
+        rows=raced.rows[order],
+        plans=beside(candidates.describe(raced.rows), results).iloc[order].reset_index(drop=True),
+        outcomes=Outcomes(seconds[order], None if cost is None else cost[order]),
         met=bool(meets.any()),
         rivals=int((share_within(objective[order[0]] - objective[meets], 0) < APART).sum()),
     )

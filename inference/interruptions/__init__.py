@@ -1,0 +1,1 @@
+"""Machines that are cheaper, and can be taken away while they work."""

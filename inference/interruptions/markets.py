@@ -1,0 +1,173 @@
+"""The terms on which interruptible machines are rented."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forerun.data.arrays import Floats
+from forerun.data.errors import InputError
+from forerun.data.price_history import PriceHistory, PriceSeries
+from forerun.data.prices import HOUR, Tariff
+from forerun.data.quantities import as_amount
+from forerun.data.tables import Source, Table
+from forerun.inference.interruptions.leases import Leases
+from forerun.inference.seeds import stream
+
+
+class Luck(NamedTuple):
+    """The chance in each draw, which all plans share."""
+
+    keys: NDArray[np.uint64]
+    places: Floats  # in a history, from 0 to 1
+
+    @classmethod
+    def draw(cls, seed: int, count: int) -> "Luck":
+        rng = stream(seed, "interruptions")
+        # Steps of the golden ratio from a random point: even the first few cover the history.
+        places = (rng.random() + np.arange(count) * (5**0.5 - 1) / 2) % 1
+        return cls(rng.integers(2**63, size=count, dtype=np.uint64), places)
+
+
+class Offer(Protocol):
+    """The terms for one machine type."""
+
+    def leases(self, startup: float, luck: Luck) -> Leases | None:
+        """None if machines never stay for long enough to start."""
+
+    def cost(self, seconds: Floats, tariff: Tariff, machines: float, luck: Luck) -> Floats:
+        """For each draw of one plan, whose on-demand terms are `tariff`."""
+
+
+class Market(Protocol):
+    @property
+    def terms(self) -> str:
+        """In words, to follow "Interruptible machines"."""
+
+    def offers(self, plans: Table, fit_name: str) -> Sequence[Offer]:
+        """One for each plan."""
+
+
+@dataclass(frozen=True)
+class Discount:
+    """Machines are lost independently, each at `rate` an hour."""
+
+    discount: float
+    rate: float
+
+    @property
+    def terms(self) -> str:
+        return (
+            f"cost {100 * self.discount:.3g}% less, and each is lost "
+            f"at a rate of {self.rate:.4g} an hour"
+        )
+
+    def offers(self, plans: Table, fit_name: str) -> Sequence[Offer]:
+        return [self] * len(plans.frame)
+
+    def leases(self, startup: float, luck: Luck) -> Leases:
+        return Leases.independent(startup, HOUR / self.rate if self.rate else np.inf, luck.keys)
+
+    def cost(self, seconds: Floats, tariff: Tariff, machines: float, luck: Luck) -> Floats:
+        # A replacement is billed while it starts, so every machine is paid for throughout.
+        full: Floats = tariff.hourly[0] * tariff.billed(seconds[None])[0] / HOUR
+        return full * (1 - self.discount)
+
+
+@dataclass(frozen=True)
+class Bidding:
+    """All machines are lost while the price is above the bid. Otherwise that price is paid."""
+
+    series: PriceSeries
+    bid: float
+
+    def leases(self, startup: float, luck: Luck) -> Leases | None:
+        opens, closes = self._windows
+        usable, period = closes - opens > startup, self.series.period
+        if not usable.any():
+            return None
+        return Leases.together(startup, opens[usable], closes[usable], period, luck.places * period)
+
+    def cost(self, seconds: Floats, tariff: Tariff, machines: float, luck: Luck) -> Floats:
+        start = luck.places[: len(seconds)] * self.series.period
+        held, spent = (
+            self._until(start + seconds, total) - self._until(start, total)
+            for total in self._totals
+        )
+        # What the billing increment adds is paid at the run's average price.
+        billed: Floats = tariff.billed(held[None])[0]
+        return machines * billed * (spent / held) / HOUR
+
+    @cached_property
+    def _windows(self) -> tuple[Floats, Floats]:
+        edges, prices = self.series
+        held = prices <= self.bid
+        if held.all():
+            return np.array([-np.inf]), np.array([np.inf])
+        change = np.diff(held.astype(int), prepend=0, append=0)
+        opens, closes = edges[change > 0], edges[change < 0]
+        if held[0] and held[-1]:  # one window runs over the end and into the start
+            return np.append(opens[-1] - self.series.period, opens[1:-1]), closes[:-1]
+        return opens, closes
+
+    @cached_property
+    def _totals(self) -> list[Floats]:
+        """At each edge, the seconds so far with a machine, and the same weighted by price."""
+        edges, prices = self.series
+        held = np.diff(edges) * (prices <= self.bid)
+        return [np.append(0, steps.cumsum()) for steps in (held, held * prices)]
+
+    def _until(self, time: Floats, total: Floats) -> Floats:
+        cycles, within = np.divmod(time, self.series.period)
+        reached: Floats = cycles * total[-1] + np.interp(within, self.series.edges, total)
+        return reached
+
+
+@dataclass(frozen=True)
+class Auction:
+    history: PriceHistory
+    bid: float
+
+    @property
+    def terms(self) -> str:
+        return (
+            f"cost the going price in {self.history.name}, "
+            f"and all are lost while it is above {self.bid:.6g}"
+        )
+
+    def offers(self, plans: Table, fit_name: str) -> Sequence[Offer]:
+        each = [Bidding(series, self.bid) for series in self.history.series.values()]
+        return [each[position] for position in self.history.of_plans(plans, fit_name)]
+
+
+def read_market(
+    discount: float | None, rate: float | None, history: Source | None, bid: float | None
+) -> Market | None:
+    """From the user's arguments. None if they ask for on-demand machines only."""
+    given = [value is not None for value in (discount, rate, history, bid)]
+    if not any(given):
+        return None
+    if given == [True, True, False, False]:
+        if not isinstance(discount, Real) or not 0 <= float(discount) < 1:
+            raise InputError(
+                f"discount: found {discount!r}, expected a share of at least 0 and below 1, "
+                "such as 0.7 for 70% off."
+            )
+        return Discount(float(discount), as_amount("interruption rate", rate, zero=True))
+    if history is None or given != [False, False, True, True]:
+        raise InputError(
+            "For interruptible machines, give either a discount and an interruption rate, "
+            "or a price history and a bid."
+        )
+    auction = Auction(PriceHistory.read(history), as_amount("bid", bid))
+    lowest = min(series.prices.min() for series in auction.history.series.values())
+    if auction.bid < lowest:
+        raise InputError(
+            f"bid: {auction.bid:.6g} is below every price in {auction.history.name}, so no "
+            f"machine would ever start. The lowest price is {lowest:.6g}."
+        )
+    return auction

@@ -1,0 +1,231 @@
+"""Interruptible machines, against a plain simulation and against closed forms."""
+
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import forerun
+from forerun.data.prices import Prices
+from forerun.data.tables import read_table
+from forerun.inference.interruptions.candidates import Interruptible
+from forerun.inference.interruptions.comparison import compare
+from forerun.inference.interruptions.leases import Leases
+from forerun.inference.interruptions.markets import Luck, read_market
+from forerun.inference.interruptions.simulation import interrupted, lease
+from forerun.inference.planning.candidates import FitCandidates
+from forerun.inference.planning.goal import Goal
+from forerun.planning import forecaster_of
+
+DRAWS = 4_000
+FIRST = np.arange(1)
+
+
+class WholeRuns:
+    """A fit without tasks, whose runs take exactly the `seconds` in their settings."""
+
+    size = DRAWS
+
+    def settings(self, table):
+        return table.frame
+
+    def alternatives(self, wanted, memory):
+        return wanted
+
+    def machines(self, settings):
+        return settings["machines"].to_numpy(float)
+
+    def outside(self, settings):
+        return pd.DataFrame({"machines": ""}, index=settings.index)
+
+    def draws(self, settings, count):
+        return settings[["seconds"]].to_numpy(float).repeat(count, axis=1)
+
+
+def both(settings, *market, startup=0, increment=0, forecaster=None):
+    """A machine costs 1 a second on demand."""
+    prices, table = Prices.read(3600, None, increment, startup), read_table(pd.DataFrame(settings))
+    plans = FitCandidates.of(forecaster or WholeRuns(), table, prices, None, "fit")
+    return plans, Interruptible.of(plans, read_market(*market), 1, "fit")
+
+
+def bidding(times, prices, bid):
+    return None, None, pd.DataFrame({"time": times, "price": prices}), bid
+
+
+def plain_end(seconds, leases_of, slots, begin):
+    """Step from event to event. `leases_of` has each machine's (arrival, loss) pairs."""
+    current = [next(own) for own in leases_of]
+    new, lost, running, now = list(range(len(seconds))), [], {}, begin
+    while True:
+        running = {slot: (task, end) for slot, (task, end) in running.items() if end > now}
+        gone = [slot for slot in running if current[slot % len(current)][1] <= now]
+        lost += sorted(running.pop(slot)[0] for slot in gone)
+        for machine, own in enumerate(leases_of):
+            while current[machine][1] <= now:
+                current[machine] = next(own)
+        for slot in range(slots):
+            if slot not in running and current[slot % len(current)][0] <= now and (lost or new):
+                task = (lost or new).pop(0)
+                running[slot] = task, now + seconds[task]
+        if not (running or lost or new):
+            return now
+        events = [*itertools.chain(*current), *(end for _, end in running.values())]
+        now = min(time for time in events if time > now)
+
+
+def independent(leases, draw, machine):
+    lost = 0.0
+    for number in itertools.count():
+        arrives, lost = lease(leases, draw, machine, number, lost)
+        yield arrives, lost
+
+
+def together(leases, draw, machine):
+    asked = leases.starts[draw]
+    for cycle in itertools.count():
+        for opens, closes in zip(leases.opens, leases.closes, strict=True):
+            opens, closes = (time + cycle * leases.period - asked for time in (opens, closes))
+            yield max(opens, 0), closes - leases.startup
+
+
+@pytest.mark.parametrize("kind", [independent, together])
+@pytest.mark.parametrize("startup", [0.0, 0.7])
+@pytest.mark.parametrize(("machines", "slots", "tasks"), [(1, 1, 5), (3, 6, 25), (4, 8, 3)])
+def test_the_compiled_simulation_equals_the_plain_one(kind, startup, machines, slots, tasks):
+    rng, luck = np.random.default_rng(1), Luck.draw(1, 30)
+    seconds, begin = rng.uniform(0.5, 2, (30, tasks)), rng.uniform(0, 5, 30)
+    windows = np.array([-1.0, 4, 6.5]), np.array([3.0, 5.5, 9]), 11.0, 11 * luck.places
+    leases = Leases.together(startup, *windows)
+    if kind is independent:
+        leases = Leases.independent(startup, 3.0, luck.keys)
+    usual = np.array([plain_end(own, [iter([(0, np.inf)])], slots, 0) for own in seconds])
+    expected = [
+        plain_end(own, [kind(leases, draw, m) for m in range(machines)], slots, begin[draw])
+        for draw, own in enumerate(seconds)
+    ]
+    taken = interrupted(seconds, usual, begin, machines, slots, leases)
+    np.testing.assert_allclose(begin + taken, expected, rtol=1e-12)
+    assert (taken > usual + 0.01).any()
+
+
+def test_lifetimes_are_exponential_and_independent():
+    leases = Leases.independent(0.0, 5.0, Luck.draw(2, 1_000).keys)
+    pairs = [(0, 0), (1, 0), (0, 1)]
+    lives = np.array([[lease(leases, d, *pair, 0.0)[1] for d in range(1_000)] for pair in pairs])
+    assert stats.kstest(lives.ravel(), "expon", (0, 5)).pvalue > 1e-4
+    assert np.abs(np.corrcoef(lives) - np.eye(3)).max() < 4.5 / np.sqrt(1_000)
+
+
+def assert_mean(draws, expected):
+    assert draws.mean() == pytest.approx(expected, abs=4.5 * stats.sem(draws))
+
+
+@pytest.mark.parametrize("startup", [0, 120])
+def test_a_whole_run_starts_again_from_scratch(startup):
+    _, plans = both({"machines": [4], "seconds": [900]}, 0.75, 1.5, None, None, startup=startup)
+    (seconds,), (cost,) = plans.simulate(FIRST, DRAWS)
+    rate = 4 * 1.5 / 3600
+    assert_mean(seconds, startup + np.expm1(rate * 900) * (1 / rate + startup))
+    assert_mean(seconds == 900 + startup, np.exp(-rate * 900))
+    np.testing.assert_allclose(cost, 4 * 0.25 * seconds)
+
+
+def test_finished_tasks_stay_done():
+    leases = Leases.independent(0.0, 2.0, Luck.draw(3, DRAWS).keys)
+    taken = interrupted(np.ones((DRAWS, 10)), np.full(DRAWS, 10.0), np.zeros(DRAWS), 1, 1, leases)
+    assert_mean(taken, 10 * np.expm1(1 / 2) * 2)
+
+
+def test_a_run_waits_while_the_price_is_above_the_bid_and_pays_nothing_then():
+    # Asked for within the first 70 s, it runs through. Otherwise it ends at 230.
+    _, plans = both({"machines": [2], "seconds": [30]}, *bidding([0, 100], [360, 9000], 500))
+    (seconds,), (cost,) = plans.simulate(FIRST, DRAWS)
+    assert seconds.mean() == pytest.approx(0.35 * 30 + 0.65 * (230 - 135), rel=0.01)
+    assert cost.mean() == pytest.approx(2 * 0.1 * (30 + 0.15 * 15), rel=0.01)
+
+
+def test_a_window_runs_over_the_end_of_the_history():
+    history = bidding([0, 100, 200], [1, 9, 1], 5)
+    (seconds,), _ = both({"machines": [1], "seconds": [150]}, *history)[1].simulate(FIRST, DRAWS)
+    assert (seconds == 150).mean() == pytest.approx(50 / 300, abs=0.005)
+
+
+def test_the_going_price_is_paid_in_whole_increments():
+    history = bidding([0, 10, 40], [3600, 7200, 1800], 9000)  # the last holds for 20 s
+    _, plans = both({"machines": [3], "seconds": [120]}, *history, increment=100)
+    np.testing.assert_allclose(plans.simulate(FIRST, 50).cost, 3 * 200 * (10 + 60 + 10) / 60)
+
+
+@pytest.mark.parametrize("market", [(0, 0, None, None), bidding([0, 60], [3600, 3600], 3600)])
+def test_without_interruptions_the_draws_are_those_on_demand(task_fit, job, market):
+    settings = pd.DataFrame([job, job | {"fm": 18, "fn": 18, "fl": 3}, job | {"fl": 1}])
+    forecaster = forecaster_of("fit", task_fit, 1, {})
+    usual, spot = (
+        plans.simulate(np.arange(3), 300)
+        for plans in both(settings, *market, startup=7, increment=2, forecaster=forecaster)
+    )
+    np.testing.assert_array_equal(spot.seconds, usual.seconds)
+    np.testing.assert_allclose(spot.cost, usual.cost)
+
+
+def test_a_fit_with_tasks_loses_less_than_one_without(task_fit, job):
+    staged = forecaster_of("fit", task_fit, 1, {})
+    names = ("size", "settings", "alternatives", "machines", "draws")
+    whole = SimpleNamespace(**{name: getattr(staged, name) for name in names})
+    usual = both([job], 0, 0, None, None, forecaster=staged)[0].simulate(FIRST, 500).seconds.mean()
+    rate = 2 * 3600 / usual / job["machines"]  # two losses in a run
+    by_task, from_scratch = (
+        both([job], 0.5, rate, None, None, forecaster=one)[1].simulate(FIRST, 500).seconds.mean()
+        for one in (staged, whole)
+    )
+    assert usual < by_task < 1.3 * usual
+    assert from_scratch > 2.5 * usual
+
+
+def compared(plans, deadline, top=1):
+    return compare(*plans, Goal(deadline), top, 0.9, "")
+
+
+def test_the_race_finds_the_cheapest_plan_that_survives_interruptions():
+    machines = np.arange(1, 61)
+    settings = {"machines": machines, "seconds": 3000 / machines + 20}
+    plans = both(settings, 0.7, 0.12, None, None)
+    in_full = compared(plans, 600, top=0).leaders
+    assert list(in_full["market"]) == ["interruptible", "on-demand"]
+    assert in_full["machines"].iloc[0] > in_full["machines"].iloc[1]
+    assert list(compared(plans, 600).leaders["machines"]) == list(in_full["machines"])
+
+
+@pytest.mark.parametrize(
+    ("market", "startup", "which"),
+    [
+        ((0.5, 10, None, None), 0, "1 of the"),
+        ((0.5, 1e12, None, None), 0, "all"),
+        (bidding([0, 100], [1, 9], 5), 0, "1 of the"),
+        (bidding([0, 100], [1, 9], 5), 100, "all"),
+    ],
+)
+def test_plans_that_would_never_finish_are_left_out(market, startup, which):
+    found = compared(both({"machines": [1, 1], "seconds": [10, 1e5]}, *market, startup=startup), 50)
+    assert f"Left out {which} interruptible plans" in found.cautions[0]
+    assert len(found.ranking.plans) == 2 + (which != "all")
+    assert (found.ranking.plans.select_dtypes("number") < 1e6).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("market", "message"),
+    [
+        ((0.7, None, None, None), "either a discount and an interruption rate"),
+        ((0.7, 1, None, 0.2), "either a discount"),
+        ((70, 1, None, None), "0.7 for 70% off"),
+        ((0.7, -1, None, None), "interruption rate: found -1"),
+        (bidding([0, 1], [0.3, 0.2], 0.1), "below every price.*lowest price is 0.2"),
+    ],
+)
+def test_bad_terms_are_refused(market, message):
+    with pytest.raises(forerun.InputError, match=message):
+        read_market(*market)

@@ -1,0 +1,76 @@
+"""Workflows of a real task fit, end to end."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from forerun.fit import as_table
+from forerun.planning import forecaster_of
+
+FLOW = """
+[settings]
+m = 4608
+l = 4608
+n = 4608
+fm = 6
+fl = 2
+fn = 6
+machines = [2, 4]
+slots = 2
+
+[steps.first]
+fit = "fit.nc"
+sum_stage = false
+
+[steps.second]
+fit = "fit.nc"
+after = "first"
+repeat = 3
+"""
+
+
+@pytest.fixture
+def flow(task_fit_file):
+    path = task_fit_file.with_name("flow.toml")
+    path.write_text(FLOW)
+    return path
+
+
+def test_the_whole_takes_as_long_as_its_steps(cli, flow, task_fit, job):
+    outcome = cli("workflow", flow, "--price", 0.9, "--startup", "1m", "--format", "json")
+    best, _ = json.loads(outcome.stdout)
+    first, second = (task_fit.predict(job, sum_stage=s)["mean"][0] for s in (False, True))
+    assert (outcome.status, best["machines"], best["second.fm"]) == (0, 4, 6)
+    assert best["mean"] - 60 == pytest.approx(first + 3 * second, rel=0.02)
+    assert best["cost"] == pytest.approx(best["mean"] * 4 * 0.9 / 3600)
+
+
+def test_a_missed_deadline_exits_with_3_and_needs_no_sampler(cli, flow):
+    arguments = ["workflow", str(flow), "--deadline", "1s", "--seed", "5"]
+    command = [sys.executable, "-X", "importtime", "-m", "forerun", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 3
+    assert "No plan meets" in done.stderr
+    assert imported & {"pandas", "pymc", "arviz"} == {"pandas"}
+    assert done.stdout == cli(*arguments).stdout
+
+
+def test_a_missing_fit_is_named_with_its_step(cli, tmp_path):
+    (tmp_path / "flow.toml").write_text(FLOW)
+    outcome = cli("workflow", tmp_path / "flow.toml")
+    assert outcome.status == 2
+    assert f"flow.toml, step 'first', key 'fit': {tmp_path / 'fit.nc'}" in outcome.stderr
+
+
+def test_another_run_keeps_the_posterior_draw_and_has_its_own_noise(task_fit, job):
+    forecaster = forecaster_of("fit", task_fit, 1, {})
+    # Far from what was measured, the posterior's doubt is a large part of the whole.
+    settings = forecaster.settings(as_table(job | {"machines": 64}, forecaster.names))
+    runs = np.concatenate([forecaster.draws(settings, forecaster.size, run) for run in range(3)])
+    correlations = np.corrcoef(np.log(runs))[np.triu_indices(3, 1)]
+    assert np.array_equal(runs[:1], forecaster.draws(settings, forecaster.size))
+    assert ((correlations > 0.2) & (correlations < 0.9999)).all()

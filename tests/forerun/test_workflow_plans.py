@@ -1,0 +1,270 @@
+"""Workflows of stand-in fits with known log-normal times, against sums by hand and brute force."""
+
+import math
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import forerun
+from forerun import workflows
+from forerun.inference.workflows.frontier import cover
+
+pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
+
+DRAWS = 4000
+
+
+def usual_seconds(work, executors, overhead=0, tuning=0):
+    """The best `tuning` depends on the cluster, and 0 leaves it out."""
+    detuned = (tuning > 0) * 0.05 * (tuning - 1.3 - executors % 3) ** 2
+    return (work / executors + overhead * executors) * (1 + detuned)
+
+
+class LogNormal:
+    """A `Forecaster` whose log time has the sd `shared` over the posterior and `own` over runs."""
+
+    names = ("work", "executors", "overhead", "tuning", "shared", "own")
+    size = DRAWS
+
+    def __init__(self, seed, asked):
+        self.seed, self.asked = seed, asked
+
+    def settings(self, table):
+        rows = len(table.frame)
+        return pd.DataFrame(
+            {n: table.numbers(n) if table.find(n) else np.zeros(rows) for n in self.names}
+        )
+
+    def outside(self, settings):
+        return pd.DataFrame({"work": np.where(settings["work"] > 5000, "too much", "")})
+
+    def draws(self, settings, count, run=0):
+        self.asked.append(len(settings))
+        work, executors, overhead, tuning, shared, own = settings.to_numpy().T[..., None]
+        posterior = np.random.default_rng([self.seed, 0]).standard_normal(count)
+        noise = np.random.default_rng([self.seed, 1, run]).standard_normal(count)
+        luck = np.exp(shared * posterior + own * noise - (shared**2 + own**2) / 2)
+        return usual_seconds(work, executors, overhead, tuning) * luck
+
+    def machines(self, settings):
+        return settings["executors"].to_numpy()
+
+    def alternatives(self, wanted, memory):
+        return wanted
+
+
+@pytest.fixture
+def asked():
+    """The number of rows in each request for draws."""
+    return []
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch, asked):
+    monkeypatch.setattr(workflows, "load", lambda path: SimpleNamespace(seed=1))
+    monkeypatch.setattr(workflows, "forecaster_of", lambda _, fit, seed, o: LogNormal(seed, asked))
+    monkeypatch.chdir(tmp_path)
+
+    def run(*parts, draws=DRAWS, **options):
+        monkeypatch.setattr(LogNormal, "size", draws)
+        Path("flow.toml").write_text("\n".join(parts))
+        return forerun.plan_workflow("flow.toml", **options)
+
+    return run
+
+
+def step(name, after=(), fit="a.nc", repeat=1, **settings):
+    lines = [f"[steps.{name}]", f"fit = {fit!r}", f"after = {list(after)}", f"repeat = {repeat}"]
+    return "\n".join(lines + [f"settings.{key} = {value!r}" for key, value in settings.items()])
+
+
+def relative_sd(row):
+    """From an interval of one sd to each side, for a time that is close to log-normal."""
+    return math.log(row["upper"] / row["lower"]) / 2
+
+
+ONE_SD = 0.6827
+NOISY = {"work": 100, "executors": 1, "shared": 0.03, "own": 0.06}
+CLOSE = 0.07  # over four standard errors of that sd
+
+
+@pytest.mark.parametrize(("second", "posteriors"), [("a.nc", 1), ("./a.nc", 1), ("b.nc", 2)])
+def test_steps_share_a_posterior_only_if_they_share_a_fit(plan, second, posteriors):
+    noisy = NOISY | {"shared": 0.06}
+    steps = step("x", **noisy), step("y", fit=second, **noisy)
+    row = plan(*steps, level=ONE_SD).iloc[0]
+    assert row["mean"] == pytest.approx(200, rel=0.01)
+    assert relative_sd(row) == pytest.approx(0.06 * math.sqrt(1 / posteriors + 1 / 2), rel=CLOSE)
+
+
+@pytest.mark.parametrize("times", [1, 4, 12, 13, 50, 1_000_000])
+def test_repeats_average_out_run_noise_and_keep_the_posterior(plan, asked, times):
+    row = plan(step("x", repeat=times, **NOISY), level=ONE_SD).iloc[0]
+    assert row["mean"] == pytest.approx(100 * times, rel=0.01)
+    assert relative_sd(row) == pytest.approx(math.hypot(0.03, 0.06 / times**0.5), rel=CLOSE)
+    assert len(asked) < 20
+
+
+def test_long_steps_of_one_fit_move_together(plan):
+    noisy = NOISY | {"own": 0.1}
+    row = plan(*(step(name, repeat=5000, **noisy) for name in "wxyz"), level=ONE_SD).iloc[0]
+    assert relative_sd(row) == pytest.approx(0.03, rel=1.5 * CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("repeat", "mean", "within_five"),
+    [
+        ("'3..6'", 4.5, 0.75),
+        ("[2, 100]", 51, 0.5),
+        ("{ counts = [40, 5, 7], weights = [1, 9, 0] }", 8.5, 0.9),
+    ],
+)
+def test_an_uncertain_number_of_repeats(plan, repeat, mean, within_five):
+    row = plan(step("x", repeat=repeat, work=10, executors=1), deadline=51).iloc[0]
+    assert (row["mean"], row["p_on_time"]) == pytest.approx((10 * mean, within_five))
+
+
+def diamond(*executors):
+    after, work = [(), "a", "a", "bc"], [40, 80, 200, 20]
+    rows = zip("abcd", after, work, executors, strict=True)
+    return [step(name, before, work=w, executors=n) for name, before, w, n in rows]
+
+
+def test_on_one_cluster_branches_take_turns_and_are_billed_once(plan):
+    row = plan(*diamond(2, 2, 2, 2), price=3600, startup=15, increment="1m").iloc[0]
+    assert (row["executors"], row["mean"], row["cost"]) == pytest.approx((2, 15 + 170, 2 * 240))
+
+
+def test_with_a_switch_branches_run_side_by_side(plan):
+    row = plan("switch = { time = 5, cost = 7 }", *diamond(2, 2, 4, 2), price=3600, startup=15)
+    # a ends at 35 and b, on its machines, at 75. c starts 4 more and ends at 35 + 15 + 5 + 50.
+    # d waits on b's machines, fetches what c made and ends at 105 + 5 + 10.
+    assert row["mean"][0] == pytest.approx(120)
+    assert row["cost"][0] == pytest.approx(2 * 120 + 4 * 70 + 2 * 7)
+
+
+def test_a_cluster_passes_to_one_branch_only(plan):
+    row = plan("[switch]", *diamond(2, 2, 2, 2)[:3], price=3600, startup=15).iloc[0]
+    assert (row["mean"], row["cost"]) == pytest.approx((35 + 15 + 100, 2 * 75 + 2 * 115))
+
+
+def test_a_dependency_that_is_implied_changes_nothing(plan):
+    first = "switch.time = 5", step("a", work=8, executors=2), step("b", "a", work=8, executors=4)
+    plans = [plan(*first, step("c", after, work=8, executors=2), price=1) for after in ("b", "ab")]
+    pd.testing.assert_frame_equal(*plans)
+
+
+def by_hand(after, seconds, executors, switching):
+    """Time and cost at 1 a machine-second, with a start-up of 6 and a switch of 4 and 10."""
+    if not switching:
+        total = 6 + sum(seconds)
+        return (total, total * executors[0]) if len(set(executors)) == 1 else (math.inf, math.inf)
+    ends, machines, last, cost = [], [], {}, 0
+    for i, before in enumerate(after):
+        ready = max((ends[j] for j in before), default=0)
+        free = [j for j in before if executors[j] == executors[i] and last[machines[j]] == j]
+        machines.append(machines[free[0]] if free else i)
+        last[machines[i]] = i
+        moves = any(machines[j] != machines[i] for j in before)
+        ends.append(ready + 6 * (not free) + 4 * moves + seconds[i])
+        cost += executors[i] * (ends[i] - (ends[free[0]] if free else ready)) + 10 * moves
+    return max(ends), cost
+
+
+SHAPES = {
+    "chain": [(), (0,), (1,), (2,), (3,)],
+    "diamond": [(), (0,), (0,), (1,), (2, 3)],
+    "apart": [(), (0,), (), (), (2, 3)],
+}
+
+
+@pytest.mark.parametrize(("shape", "switching"), [("diamond", False), *product(SHAPES, [True])])
+def test_the_choice_is_that_of_brute_force(plan, asked, shape, switching):
+    after, sizes, tunings = SHAPES[shape], [1, 2, 3, 5, 8, 13], list(range(1, 10))
+    jobs = [(300, 0.2), (40, 3), (900, 0.5), (150, 1), (500, 0.1)]
+    best = [{n: min(usual_seconds(w, n, o, t) for t in tunings) for n in sizes} for w, o in jobs]
+    time, cost = np.transpose(
+        [
+            by_hand(after, [own[n] for own, n in zip(best, ns, strict=True)], ns, switching)
+            for ns in product(sizes, repeat=len(jobs))
+        ]
+    )
+    parts = ["switch = { time = 4, cost = 10 }"] * switching
+    parts += [f"settings = {{ executors = {sizes}, tuning = {tunings} }}"]
+    for i, (work, overhead) in enumerate(jobs):
+        parts += [step(f"s{i}", [f"s{j}" for j in after[i]], work=work, overhead=overhead)]
+
+    def first(**goal):
+        return plan(*parts, price=3600, startup=6, draws=8, **goal).iloc[0]
+
+    assert first()["mean"] == pytest.approx(time.min())
+    deadline, budget = 1.7 * time.min(), 1.2 * cost.min()
+    assert first(deadline=deadline)["cost"] == pytest.approx(cost[time <= deadline].min(), rel=0.01)
+    assert first(budget=budget)["mean"] == pytest.approx(time[cost <= budget].min(), rel=0.01)
+    assert max(asked) <= len(sizes) * len(tunings)
+
+
+def test_a_steady_plan_wins_where_the_quickest_would_miss_the_deadline(plan, tmp_path):
+    risky = [f"{work},0.5" for work in range(90, 140)]
+    (tmp_path / "ways.csv").write_text("\n".join(["work,own", *risky, "145,0.01"]))
+    ways = step("x", executors=1).replace("repeat = 1", "among = 'ways.csv'")
+    assert plan(ways, price=1, deadline=150)["x.work"][0] == 145
+    assert plan(ways)["x.work"][0] == 90
+
+
+def test_the_file_can_say_what_a_cluster_is(plan, tmp_path):
+    for name, work in [("x", (10, 30)), ("y", (50, 20))]:
+        rows = f"node,work,price_per_hour\nold,{work[0]},3600\nnew,{work[1]},3600"
+        (tmp_path / f"{name}.csv").write_text(rows)
+    steps = [
+        step(name, after, executors=1).replace("repeat = 1", f"among = '{name}.csv'")
+        for name, after in [("x", ""), ("y", "x")]
+    ]
+    together = plan("cluster = 'node'", *steps)
+    assert together[["node", "mean"]].to_numpy().tolist() == [["new", 50], ["old", 60]]
+    apart = plan("cluster = 'node'", "switch.time = 3", *steps).iloc[0]
+    assert apart[["x.node", "y.node", "mean", "cost"]].tolist() == ["old", "new", 33, 33]
+
+
+def test_the_step_that_is_outside_the_measured_range_is_named(plan):
+    with pytest.warns(forerun.ForerunWarning, match=r"measured range in y\.work"):
+        plan(step("x", work=1, executors=1), step("y", work=9000, executors=1))
+
+
+@pytest.mark.parametrize(
+    ("parts", "options", "message"),
+    [
+        (
+            [step("x", work=1, executors="1..2"), step("y", work=1, executors=3)],
+            {},
+            r"flow.toml, step 'y': no cluster is common.*executors=3.*executors=1.*\[switch\]",
+        ),
+        ([step("x", wrok=1)], {}, "step 'x', key 'settings': unknown setting 'wrok'.*mean 'work'"),
+        (["settings.executor = 1", step("x", work=1)], {}, "key 'settings'.*mean 'executors'"),
+        (["cluster = 'executor'", step("x", executors=1)], {}, "key 'cluster'.*mean 'executors'"),
+        ([step("x")], {}, "step 'x', key 'settings': found none"),
+        ([step("x", executors="1..1001")], {}, "1,001 clusters is over the limit"),
+        ([step("x", executors=1)], {"budget": 1}, "budget needs prices"),
+        (
+            [step("x", executors=1, price_per_hour=2), step("y", executors=1)],
+            {},
+            "step 'y': it has no 'price_per_hour'",
+        ),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_simulated(
+    plan, asked, parts, options, message
+):
+    with pytest.raises(forerun.InputError, match=message):
+        plan(*parts, **options)
+    assert not asked
+
+
+def test_a_cover_takes_the_whole_frontier_before_any_other_point():
+    points = np.random.default_rng().uniform(1, 2, (3, 300))
+    frontier = {i for i, own in enumerate(points.T) if not (own > points.T).all(axis=1).any()}
+    assert set(cover(points, len(frontier))) == frontier

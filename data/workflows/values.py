@@ -96,6 +96,8 @@ def repeats(given: Any) -> Repeats:
 
 def switch(given: Any) -> Switch:
     table = keyed(given, ("time", "cost"))
+    if isinstance(table.get("cost"), str):
+        raise unexpected(table["cost"], "the cost as a plain number, without quotes")
     return Switch(
         as_seconds("time", table.get("time", 0), zero=True),
         as_amount("cost", table.get("cost", 0), zero=True),

@@ -70,6 +70,7 @@ def test_a_file_from_windows_reads_the_same(read, encoding):
         (STEP + "machines = 2", "step 'a': unknown key 'machines'.*settings.machines"),
         (STEP + "after = 'aa'\n[steps.aaa]\nfit = 'f'", "key 'after': unknown step 'aa'.*'aaa'"),
         (STEP + "switch.time = 1", "step 'a': 'switch' is for the whole workflow"),
+        ("switch.cost = '$2'\n" + STEP, "key 'switch'.*without quotes"),
         (STEP + "after = 1", "key 'after': found 1, expected a name"),
         (STEP + "after = 'a'", "cycle: a after a"),
         (

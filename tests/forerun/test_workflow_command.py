@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from forerun.fit import as_table
@@ -41,11 +42,13 @@ def flow(task_fit_file):
 
 def test_the_whole_takes_as_long_as_its_steps(cli, flow, task_fit, job):
     outcome = cli("workflow", flow, "--price", 0.9, "--startup", "1m", "--format", "json")
-    best, _ = json.loads(outcome.stdout)
-    first, second = (task_fit.predict(job, sum_stage=s)["mean"][0] for s in (False, True))
-    assert (outcome.status, best["machines"], best["second.fm"]) == (0, 4, 6)
-    assert best["mean"] - 60 == pytest.approx(first + 3 * second, rel=0.02)
-    assert best["cost"] == pytest.approx(best["mean"] * 4 * 0.9 / 3600)
+    plans = pd.DataFrame(json.loads(outcome.stdout))
+    jobs = job | {"machines": plans["machines"]}
+    first, second = (task_fit.predict(jobs, sum_stage=s)["mean"] for s in (False, True))
+    assert (outcome.status, sorted(plans["machines"])) == (0, [2, 4])
+    assert plans["mean"].is_monotonic_increasing
+    np.testing.assert_allclose(plans["mean"] - 60, first + 3 * second, rtol=0.02)
+    np.testing.assert_allclose(plans["cost"], plans["mean"] * plans["machines"] * 0.9 / 3600)
 
 
 def test_a_missed_deadline_exits_with_3_and_needs_no_sampler(cli, flow):

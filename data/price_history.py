@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.moments import read_moments
 from forerun.data.prices import PRICE_NAMES, TYPE_NAMES, first_found, read_money, type_positions
-from forerun.data.tables import Source, Table, read_table
+from forerun.data.tables import Source, Table, column_key, read_table
+from forerun.data.tables.names import quoted
 
 _TIME_NAMES = ("time", "timestamp", "datetime", "date_time", "date", "seconds")
+_ZONE_NAMES = ("zone", "availability_zone", "availabilityzone", "region")
 _PRICE_NAMES = (*PRICE_NAMES, "spot_price", "spotprice")
 
 
@@ -39,11 +42,11 @@ class PriceHistory:
         time, price = first_found(table, _TIME_NAMES), first_found(table, _PRICE_NAMES)
         table.require(time, price)
         seconds, prices = read_moments(table, time), read_money(table, price)
-        kind = table.find(first_found(table, TYPE_NAMES))
-        types = table.text(kind) if kind else np.full(len(prices), "", object)
+        _check_one_zone(table)
+        types = _machine_types(table)
         rows = pd.DataFrame({"type": types, "seconds": seconds, "price": prices}).drop_duplicates()
         for row in rows.index[rows.duplicated(["type", "seconds"])][:1]:
-            raise table.reject(row, time, "one price at a time for each machine_type, in one zone")
+            raise table.reject(row, time, "one price at a time for each machine_type")
         by_type = rows.sort_values("seconds").groupby("type")
         return cls(table.name, {str(name): _series(own) for name, own in by_type})
 
@@ -53,6 +56,28 @@ class PriceHistory:
             return np.zeros(len(plans.frame), np.int64)
         listed = pd.Index(list(self.series))
         return type_positions(listed, self.name, plans, "machine_type", fit_name)
+
+
+def _check_one_zone(table: Table) -> None:
+    """The prices of two zones, taken as one series, would seem to jump back and forth."""
+    for column in filter(table.find, _ZONE_NAMES):
+        zones = table.text(column, blank=True)
+        for row in np.flatnonzero(zones != zones[0])[:1]:
+            raise table.reject(row, column, f"{quoted(zones[0])}: keep the rows of one zone only")
+
+
+def _machine_types(table: Table) -> NDArray[np.object_]:
+    column = first_found(table, TYPE_NAMES)
+    if not table.find(column):
+        return np.full(len(table.frame), "", object)
+    types = table.text(column)
+    # A second spelling would quietly take rows away from the first.
+    spellings: dict[str, str] = {}
+    for row in np.flatnonzero(~pd.Index(types).duplicated()):
+        name = types[row]
+        if (first := spellings.setdefault(column_key(name), name)) != name:
+            raise table.reject(row, column, f"one spelling, as in {quoted(first)}")
+    return types
 
 
 def _series(rows: pd.DataFrame) -> PriceSeries:

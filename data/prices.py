@@ -96,10 +96,11 @@ def read_money(table: Table, column: str) -> Floats:
     """A column of hourly prices, which may be written as "$0.40", "0,40 €" or "0.40 USD/h"."""
     if not np.isnan(table.numbers(column, rows=np.zeros(len(table.frame), bool))).any():
         return table.numbers(column, minimum=0)
-    text = pd.Series(table.text(column), dtype=object).str.replace(_FOR_AN_HOUR, "", regex=True)
+    text = pd.Series(table.text(column, blank=True), dtype=object)
+    text = text.str.replace(_FOR_AN_HOUR, "", regex=True)
     signs = text.str.extract(f"({_CURRENCY})")[0].dropna()
     signs = signs.replace({"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"})
-    for row in signs.index[signs.ne(signs.shift().bfill())][:1]:
+    for row in signs.drop_duplicates().index[1:2]:
         raise table.reject(row, column, f"a price in {signs.iloc[0]}, like those above it")
     bare = text.str.replace(rf"^(?:{_CURRENCY})\s*|\s*(?:{_CURRENCY})$", "", regex=True)
     return table.take(np.arange(len(text)), {column: bare.to_numpy()}).numbers(column, minimum=0)

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from forerun.data.arrays import Floats, Ints
+from forerun.inference.interruptions.race import wary_race
 from forerun.inference.planning.candidates import NEVER, Candidates, Pool
 from forerun.inference.planning.goal import Goal, Outcomes
 from forerun.inference.planning.race import Race, race
 from forerun.inference.planning.ranking import Ranking, check_search, in_order
 
 MARKET, ON_DEMAND, INTERRUPTIBLE = "market", "on-demand", "interruptible"
-FEWEST_DRAWS = 60
-LATE_DRAWS = 3  # a plan that just meets the deadline should show this many
 
 
 @dataclass(frozen=True)
@@ -60,50 +58,8 @@ def compare(
     """Each market runs its own race, so that the best of each is known whichever wins."""
     pool = Pool(MARKET, {ON_DEMAND: on_demand, INTERRUPTIBLE: interruptible})
     check_search(pool, goal, top, level)
-    fewest = FEWEST_DRAWS
-    if goal.deadline is not None:
-        fewest = max(fewest, round(LATE_DRAWS / (1 - goal.confidence)))
-    wary = _TailGoal(goal.deadline, goal.budget, goal.confidence)
-    races = race(on_demand, goal, top), race(_AtLeast(interruptible, fewest), wary, top)
+    races = race(on_demand, goal, top), wary_race(interruptible, goal, top)
     return Comparison(in_order(pool, goal, _joined(*races), level), terms)
-
-
-@dataclass(frozen=True)
-class _AtLeast:
-    """Plans that are never judged on a few draws, which may show no interruption at all."""
-
-    plans: Candidates
-    fewest: int
-
-    def __len__(self) -> int:
-        return len(self.plans)
-
-    @property
-    def size(self) -> int:
-        return self.plans.size
-
-    def simulate(self, rows: Ints, count: int) -> Outcomes:
-        return self.plans.simulate(rows, min(max(count, self.fewest), self.size))
-
-    def describe(self, rows: Ints) -> pd.DataFrame:
-        return self.plans.describe(rows)
-
-    def outside(self, rows: Ints) -> list[str]:
-        return self.plans.outside(rows)
-
-
-class _TailGoal(Goal):
-    """Interrupted times are far from log-normal, so their tail is bounded by counting draws."""
-
-    def score(self, outcomes: Outcomes, errors: float = 0) -> Floats:
-        if self.deadline is None:
-            return super().score(outcomes, errors)
-        seconds = outcomes.seconds
-        error = np.sqrt(self.confidence * (1 - self.confidence) / seconds.shape[1])
-        level = np.clip(self.confidence + errors * error, 0, 1)
-        tail = np.nanquantile(seconds, level, axis=1, method="inverted_cdf", keepdims=True)
-        # Draws without spread leave `Goal` nothing to estimate about the time.
-        return super().score(Outcomes(np.broadcast_to(tail, seconds.shape), outcomes.cost), errors)
 
 
 def _joined(first: Race, second: Race) -> Race:

@@ -35,15 +35,16 @@ def plan_page(
         sections.append(finishing_section(ranking, labels))
     else:
         markets = comparison.ranking.plans[MARKET]
-        places = sorted({*labels, *comparison.leaders.index})
-        labels = {place: f"plan {place + 1}, {markets[place]}" for place in places}
+        labels = {place: f"{label}, {markets[place]}" for place, label in labels.items()}
+        for place in comparison.leaders.index:
+            labels.setdefault(place, f"best {markets[place]}")
         sections += [finishing_section(comparison.ranking, labels), _markets(comparison)]
     wanted = aim(ranking.goal, priced=ranking.outcomes.cost is not None)
     return Page(
         "The recommended plan" if ranking.met else "No plan meets the constraints",
         [_summary(ranking, comparison, fits)],
         [*sections, _plans(ranking)],
-        lead=[f"The search was for {wanted}, among {counted(len(ranking.candidates), 'plan')}."],
+        lead=[f"Wanted: {wanted}. The search held {counted(len(ranking.candidates), 'plan')}."],
     )
 
 
@@ -63,7 +64,7 @@ def _summary(
         for status in (Status.FAIL, Status.REVIEW)
     )
     if not ranking.met:
-        warnings.append("No plan qualifies. Allow more time or money, or widen the search.")
+        warnings.append("No plan qualifies. Loosen the constraints, or widen the search.")
     return Summary(findings, warnings=warnings, notes=notes)
 
 
@@ -78,11 +79,16 @@ def _markets(comparison: Comparison) -> Section:
 
 def _plans(ranking: Ranking) -> Section:
     plans = ranking.plans.iloc[:MOST_ROWS]
-    text = (
-        "Time and cost are expected values, each followed by its interval for one run. "
-        "“Best” is the share of runs in which a plan beats the other leaders."
-    )
+    text = "Each expected value is followed by its interval for one run."
+    if len(ranking.candidates) > 1:
+        text += " “Best” is the share of runs in which a plan beats the other leaders."
+    else:
+        plans = plans.drop(columns="p_best")
+    if (plans["outside"] != "").any():
+        text += " “Extrapolated” names the settings that lie outside what was measured."
     if len(plans) < len(ranking.plans):
         text += f" The table stops after {MOST_ROWS} of {len(ranking.plans):,} plans."
     title = "Best first" if ranking.met else "Nearest first"
-    return Section("The plans", [text], tables=[plan_table(title, plans, ranking.level)])
+    return Section(
+        "The plans", [text], tables=[plan_table(title, plans, ranking.level, numbered=True)]
+    )

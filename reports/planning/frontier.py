@@ -1,5 +1,6 @@
 """The plans that no other beats on both time and cost."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from forerun.inference.forecasts.times import summarise
 from forerun.inference.planning.candidates import NEVER, Pool
 from forerun.inference.planning.ranking import Ranking
 from forerun.reports import style
-from forerun.reports.page import Chart, Section, Table
+from forerun.reports.page import Chart, Section
 from forerun.reports.planning.marks import COLOURS, WIDE, time_axis
 from forerun.reports.planning.wording import plan_table
 from forerun.reports.words import counted, duration, number
@@ -88,19 +89,13 @@ def frontier_section(ranking: Ranking) -> Section:
             f"{number(fastest['cost'])}. The cheapest takes {duration(cheapest['mean'])} and costs "
             f"{number(cheapest['cost'])}."
         )
+    table = plan_table(f"{counted(len(plans), 'plan')} along the frontier", plans, ranking.level)
     return Section(
         TITLE,
         [finding],
         charts=[_chart(ranking, found, plans, finding)],
-        tables=[_table(plans, ranking.level)] if len(plans) > 1 else [],
+        tables=[replace(table, folded=True)] if len(plans) > 1 else [],
     )
-
-
-def _table(plans: pd.DataFrame, level: float) -> Table:
-    # These plans have no place in the ranking, so the column that numbers them goes.
-    table = plan_table(f"{counted(len(plans), 'plan')} along the frontier", plans, level)
-    rows, words = [row[1:] for row in table.rows], [place - 1 for place in table.words]
-    return Table(table.title, table.header[1:], rows, words, table.note, folded=True)
 
 
 def _chart(ranking: Ranking, found: list[Frontier], plans: pd.DataFrame, finding: str) -> Chart:
@@ -112,8 +107,7 @@ def _chart(ranking: Ranking, found: list[Frontier], plans: pd.DataFrame, finding
         _intervals(axes, own, colour)
     first = ranking.plans.iloc[:1]
     _intervals(axes, first, style.INK)
-    star = {"marker": "*", "markersize": 12, "markerfacecolor": "none", "color": style.INK}
-    axes.plot(first["mean"], first["cost"], linestyle="", label="plan 1", **star)  # type: ignore[arg-type]
+    axes.plot(first["mean"], first["cost"], "*", ms=12, mfc="none", color=style.INK, label="plan 1")
     shown = pd.concat([plans, first])
     times = shown[["lower", "mean", "upper"]].to_numpy()
     _cost_axis(axes, shown[["cost_lower", "cost", "cost_upper"]].to_numpy(), ranking.goal.budget)
@@ -150,4 +144,6 @@ def _others(axes: Axes, ranking: Ranking) -> None:
     seconds, cost = ranking.race.seconds, ranking.race.cost
     rows = np.flatnonzero((seconds < axes.get_xlim()[1]) & (cost < axes.get_ylim()[1]))
     rows = rows[:: -(-len(rows) // MOST_DOTS) or 1]
-    axes.plot(seconds[rows], cost[rows], ".", color=style.PALE, zorder=0)
+    axes.plot(
+        seconds[rows], cost[rows], ".", color=style.GREY, alpha=0.35, markeredgewidth=0, zorder=0
+    )

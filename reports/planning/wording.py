@@ -54,14 +54,15 @@ def forecast(plan: "pd.Series[Any]", level: float) -> str:
     return words + "."
 
 
-def plan_table(title: str, plans: pd.DataFrame, level: float) -> Table:
-    """The index of `plans` is their place in the ranking, from 0."""
+def plan_table(title: str, plans: pd.DataFrame, level: float, *, numbered: bool = False) -> Table:
     settings, interval = settings_of(plans), f"{100 * level:.4g}% interval"
     varies = settings.nunique() > 1
-    columns: list[tuple[str, Any]] = [("Plan", plans.index + 1)]
+    columns: list[tuple[str, Any]] = [("Plan", range(1, len(plans) + 1))] if numbered else []
     columns += [(str(name), own) for name, own in settings.loc[:, varies].items()]
     words = [
-        place for place, (name, _) in enumerate(columns) if place and plans[name].dtype.kind == "O"
+        place
+        for place, (name, _) in enumerate(columns)
+        if place >= numbered and plans[name].dtype.kind == "O"
     ]
     for heading, mean, ends in [("Time (s)", "mean", ""), ("Cost", "cost", "cost_")]:
         if f"{ends}lower" in plans:
@@ -70,11 +71,11 @@ def plan_table(title: str, plans: pd.DataFrame, level: float) -> Table:
     columns += [
         (h, plans[name].map("{:.1%}".format)) for name, h in _CHANCES.items() if name in plans
     ]
-    if "meets" in plans and not plans["meets"].all():
+    if "meets" in plans and plans["meets"].nunique() > 1:
         columns.append(("Qualifies", plans["meets"].map({True: "yes", False: "no"})))
     if (plans["outside"] != "").any():
         words.append(len(columns))
-        columns.append(("Outside the measured range", plans["outside"]))
+        columns.append(("Extrapolated", plans["outside"]))
     shared = written(settings.loc[:, ~varies].iloc[0])
     return Table(
         title,

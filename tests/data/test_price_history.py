@@ -48,6 +48,13 @@ def test_doubtful_times_are_refused(times, message):
         history(times)
 
 
+def test_mixed_zones_and_spellings_are_refused():
+    with pytest.raises(InputError, match=r"row 1.*one zone only"):
+        history([0, 1, 2], AvailabilityZone=["east", "west", "east"])
+    with pytest.raises(InputError, match=r"row 2.*'SMALL'.*one spelling"):
+        history([0, 1, 2], machine_type=["small", "small", "SMALL"])
+
+
 def test_each_machine_type_has_its_own_series():
     found = history([0, 0, 60], InstanceType=["small", "large", "small"])
     plans = read_table(pd.DataFrame({"machine_type": ["small", "large"]}))

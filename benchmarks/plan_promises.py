@@ -27,8 +27,11 @@ from forerun.models.tasks import terms
 CLUSTERS, RUNS_OF_A_PLAN = 60, 15
 SEARCH = {
     **dict.fromkeys(["m", "l", "n"], 3072),
-    "fm": [2, 3, 4, 6], "fl": [1, 2, 3], "fn": [2, 3, 4, 6],
-    "machines": range(4, 9), "slots": [1, 2],
+    "fm": [2, 3, 4, 6],
+    "fl": [1, 2, 3],
+    "fn": [2, 3, 4, 6],
+    "machines": range(4, 9),
+    "slots": [1, 2],
 }
 # Deadlines, on a log scale from the fastest plan's forecast (0) to the cheapest one's (1).
 TIGHTNESS = (0.25, 0.75)

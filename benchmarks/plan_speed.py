@@ -12,8 +12,11 @@ from forerun.data.settings import settings_grid
 SEARCH = settings_grid(
     {
         **{side: [4608] for side in ("m", "l", "n")},
-        "fm": range(1, 11), "fl": range(1, 6), "fn": range(1, 11),
-        "machines": range(4, 9), "slots": [1, 2],
+        "fm": range(1, 11),
+        "fl": range(1, 6),
+        "fn": range(1, 11),
+        "machines": range(4, 9),
+        "slots": [1, 2],
     }
 )
 DEADLINE, PRICE = 9, 0.4

@@ -51,6 +51,12 @@ def as_seconds(name: str, given: Duration, *, zero: bool = False) -> float:
     return as_amount(name, seconds, zero=zero)
 
 
+def unit_seconds(unit: str) -> float:
+    if str(unit).strip().lower() not in _SECONDS_IN:
+        raise InputError(f"unit: found {quoted(unit)}, expected ms, s, m, h or d.")
+    return _SECONDS_IN[unit.strip().lower()]
+
+
 def as_amount(name: str, given: object, *, zero: bool = False) -> float:
     """An argument that is a finite number above 0, or with `zero` at least 0."""
     amount = float(given) if isinstance(given, Real) else math.nan

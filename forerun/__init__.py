@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from forerun.evaluation import evaluate_credit as evaluate_credit
     from forerun.families.credit import credit_model as credit_model
     from forerun.families.credit import fit_credit as fit_credit
+    from forerun.families.runs import fit_runs as fit_runs
+    from forerun.families.runs import run_model as run_model
     from forerun.families.tasks import fit_tasks as fit_tasks
     from forerun.families.tasks import task_model as task_model
     from forerun.fit import Fit as Fit
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from forerun.fit import load as load
     from forerun.inspection import inspect as inspect
     from forerun.models.credit.priors import CreditPriors as CreditPriors
+    from forerun.models.runs.priors import RunPriors as RunPriors
     from forerun.models.tasks.priors import TaskPriors as TaskPriors
     from forerun.planning import plan as plan
     from forerun.reporting import report as report
@@ -31,11 +34,13 @@ _HOMES = {
     "Fit": "fit",
     "ForerunWarning": "data.errors",
     "InputError": "data.errors",
+    "RunPriors": "models.runs.priors",
     "SimulatedCluster": "data.tasks.simulator",
     "TaskPriors": "models.tasks.priors",
     "credit_model": "families.credit",
     "evaluate_credit": "evaluation",
     "fit_credit": "families.credit",
+    "fit_runs": "families.runs",
     "fit_tasks": "families.tasks",
     "from_draws": "fit",
     "inspect": "inspection",
@@ -43,6 +48,7 @@ _HOMES = {
     "plan": "planning",
     "plan_workflow": "workflows",
     "report": "reporting",
+    "run_model": "families.runs",
     "simulate_cohort": "data.credit.simulator",
     "task_model": "families.tasks",
 }

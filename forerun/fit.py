@@ -11,6 +11,7 @@ import xarray as xr
 
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location
+from forerun.data.quantities import Duration
 from forerun.data.settings import check_names, settings_grid
 from forerun.data.tables import Source, Table, read_table
 from forerun.diagnosis import repeat_failure, run_checks, warn_of_problems
@@ -91,6 +92,25 @@ class Fit:
         from forerun.planning import plan
 
         return plan(self, settings, **options)
+
+    def suggest(
+        self,
+        candidates: Settings,
+        goal: str = "accuracy",
+        *,
+        deadline: Duration | None = None,
+        batch: int = 1,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """For a fit of runs: the candidates with their index, the best to try next first.
+
+        The goal is "accuracy" over all the candidates, or finding the least "time" or "cost".
+        "cost" needs `price_per_hour` for the runs and the candidates. Runs that would pass the
+        `deadline` count for nothing. The first `batch` rows go well together.
+        """
+        from forerun.suggesting import suggest
+
+        return suggest(self, candidates, goal, deadline, batch, seed)
 
     def summary(self) -> pd.DataFrame:
         """Each variable's worst R-hat and effective draws, and the number of divergences."""
@@ -198,5 +218,5 @@ def as_table(table: Settings, names: Sequence[str]) -> Table:
     if isinstance(table, Mapping):
         check_names(table, names)
         listed = {name: [v] if np.isscalar(v) else list(v) for name, v in table.items()}
-        return read_table(settings_grid(listed), name="the settings")
+        return replace(read_table(settings_grid(listed), name="the settings"), is_grid=True)
     return read_table(table, expect=names)

@@ -47,9 +47,9 @@ def view(values: Any, ints: Ints, position: int) -> Any:
 
 
 @numba.extending.register_jitable  # type: ignore[untyped-decorator]
-def with_spares(needed: int) -> int:
+def with_spares(needed: int, fewest: int = FEWEST_ENTRIES) -> int:
     """A variable's length, rounded up to a power of 2 so that like sizes share compiled code."""
-    length = FEWEST_ENTRIES
+    length = fewest
     while length < needed:
         length *= 2
     return length

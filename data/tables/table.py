@@ -32,6 +32,8 @@ class Table:
     _row_prefix: str = field(repr=False)
     _row_labels: pd.Index = field(repr=False)
     _convention: Convention = field(repr=False)
+    #: Whether the rows are every combination of some values, and not the user's own.
+    is_grid: bool = False
 
     def find(self, column: str) -> str | None:
         """The frame's label for a column, or None if it has no such column."""

@@ -56,6 +56,64 @@ def tasks(
 
 
 @app.command()
+def runs(
+    table: Annotated[Path, Argument(metavar="TABLE", help="One row for each run.")],
+    output: options.FitOutput,
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="The times, such as 90, 1m30s or 0:01:30.")
+    ] = None,
+    unit: Annotated[
+        str | None, Option(metavar="ms|s|m|h", help="The unit of plain numbers, if not seconds.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Use only these as settings.")
+    ] = None,
+    ignore: options.Ignore = None,
+    timeout: Annotated[
+        str | None, Option(metavar="DURATION", help="Runs that took this long were stopped.")
+    ] = None,
+    date: Annotated[str | None, Option(metavar="COLUMN", help="When each run was.")] = None,
+    machines: Annotated[
+        str | None, Option(metavar="COLUMN", help="The number of machines, for pricing.")
+    ] = None,
+    volume: Annotated[
+        str | None, Option(metavar="COLUMN", help="The data volume, to which time is proportional.")
+    ] = None,
+    resources: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="The time spent on each resource.")
+    ] = None,
+    extend: Annotated[
+        Path | None, Option(metavar="FIT", help="Add the table's runs to those of this fit.")
+    ] = None,
+    seed: options.Seed = None,
+    draws: options.Draws = DRAWS,
+    tune: options.Tune = TUNE,
+    chains: options.Chains = CHAINS,
+    form: options.Form = Format.table,
+) -> None:
+    """Fit a Gaussian process to a table of whole runs."""
+    check_writable(output, inputs=[table])
+    fit = forerun.fit_runs(
+        table,
+        time,
+        unit=unit,
+        settings=options.names(settings) or None,
+        ignore=options.names(ignore),
+        timeout=timeout,
+        date=date,
+        machines=machines,
+        volume=volume,
+        resources=options.names(resources),
+        extend=extend,
+        seed=seed,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+    )
+    save_and_summarise(fit, output, form)
+
+
+@app.command()
 def credit(
     table: Annotated[Path, Argument(metavar="TABLE", help="One row for each person.")],
     output: options.FitOutput,

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 from forerun.cli import demo, diagnose, evaluate, fit, inspect, plan, predict, report, workflow
+from forerun.cli.next import next_run
 from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
 
@@ -26,6 +27,7 @@ app.command()(plan.plan)
 app.command()(workflow.workflow)
 app.command()(diagnose.diagnose)
 app.command()(report.report)
+app.command("next")(next_run)
 app.add_typer(evaluate.app, name="evaluate")
 
 

@@ -32,11 +32,13 @@ Score = Annotated[
 Cuts = Annotated[
     str | None, Option(metavar="A,B", help="The highest low score and the highest medium one.")
 ]
-Ignore = Annotated[
-    list[str] | None, Option(metavar="COLUMNS", help="Columns that are not answers.")
-]
+Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns to leave out.")]
 Group = Annotated[
     str | None, Option(metavar="COLUMN", help="Report error rates for each of its values.")
+]
+Among = Annotated[Path | None, Option(metavar="TABLE", help="A table with one candidate a row.")]
+Goal = Annotated[
+    str, Option(metavar="accuracy|time|cost", help="Learn the whole surface, or find the least.")
 ]
 Price = Annotated[float | None, Option(help="The price of one machine for an hour.")]
 Prices = Annotated[Path | None, Option(metavar="TABLE", help="That price for each machine_type.")]

@@ -20,7 +20,7 @@ def library_versions() -> dict[str, str]:
 class Record:
     """Everything that a fit file holds.
 
-    `traces` has an ArviZ tree for each model: one for each machine type, or one named "".
+    `traces` has an ArviZ tree for each machine type or resource, or one named "".
     `settings` says how it was fitted, in values that JSON can hold.
     `notes` say what was skipped, assumed or could not be learned.
     """
@@ -34,12 +34,17 @@ class Record:
     checks: tuple[Check, ...] = ()
     versions: Mapping[str, str] = field(default_factory=library_versions)
 
+    @property
+    def models_are(self) -> str:
+        """What the names of several traces are the names of."""
+        return str(self.settings.get("models_are", "machine_type"))
+
     def tree(self) -> xr.DataTree:
         """One tree for ArviZ. Several models become subtrees, beside their stacked posteriors."""
         if len(self.traces) == 1:
             return next(iter(self.traces.values()))
         posteriors = [trace["posterior"].to_dataset() for trace in self.traces.values()]
-        stacked = xr.concat(posteriors, xr.DataArray(list(self.traces), dims="machine_type"))
+        stacked = xr.concat(posteriors, xr.DataArray(list(self.traces), dims=self.models_are))
         subtrees = {f"model_{i}": trace for i, trace in enumerate(self.traces.values())}
         return xr.DataTree.from_dict(
             {"posterior": stacked.transpose("chain", "draw", ...), **subtrees}

@@ -77,5 +77,5 @@ def summary(record: Record) -> pd.DataFrame:
         tables[name] = table.round({"ess_bulk": 0, "ess_tail": 0}).assign(divergences=diverging)
     if not tables:
         return pd.DataFrame(columns=["variable", "r_hat", "ess_bulk", "ess_tail", "divergences"])
-    joined = pd.concat(tables, names=["machine_type"]).reset_index()
-    return joined.drop(columns="machine_type") if len(tables) == 1 else joined
+    joined = pd.concat(tables, names=[record.models_are]).reset_index()
+    return joined.drop(columns=record.models_are) if len(tables) == 1 else joined

@@ -48,7 +48,7 @@ from forerun.models.tasks.layers.trends import (
 
 # Numba recompiles only when this file changes, so it carries a checksum of the code that it calls.
 # A test says when to update it.
-CALLED_CODE = "411f0334"
+CALLED_CODE = "19be2ca3"
 
 
 @compiled

@@ -5,6 +5,7 @@ import math
 from forerun.data.arrays import Floats
 from forerun.models.compiled import inner
 from forerun.models.kernels import JITTER
+from forerun.models.matrices import cholesky, invert, multiply
 from forerun.models.tasks.layers.layout import (
     COMPUTE,
     PARTS,
@@ -13,7 +14,6 @@ from forerun.models.tasks.layers.layout import (
     Parameters,
     State,
 )
-from forerun.models.tasks.layers.matrices import cholesky, invert, multiply
 
 
 @inner

@@ -1,0 +1,104 @@
+"""What each column of a table of runs is for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.errors import InputError
+from forerun.data.prices import CLUSTER_PRICE
+from forerun.data.tables import Table
+from forerun.data.tables.names import column_key, quoted
+
+TIMED_OUT, FAILED = "timed_out", "failed"
+# What a learning log measures beside the time. None of it is known before a run.
+RESOURCES = ("processor_seconds", "io_seconds", "waiting_seconds")
+LOGGED = (*RESOURCES, "peak_memory_mb", "exit_status", "timed_fraction", "chosen_by")
+
+_MACHINES = re.compile(r"(n_|num_|number_of_)?(machine|node|instance)(s|_?count)")
+_LABEL = re.compile(
+    r"(run|job|row|trial|attempt|repeat|repetition|replicate|rep)(_?(id|no|num|number|name))?"
+    r"|id|uuid|index|seed|notes?|comments?|description|remarks?|unnamed.*|#|"
+)
+_MAYBE_LABEL = re.compile(r"(.*_)?(id|uuid|name|label)")
+_DATE_NAME = re.compile(
+    r"(.*_)?(date|timestamp|datetime)|(start|end)_time|started|finished|.*ed_at"
+)
+_DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T,].*)?"
+)
+MANY_ROWS = 10  # from here on, a column that never repeats is not a choice among a few
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Column names. `settings` is None until `resolved` has worked it out."""
+
+    time: str
+    settings: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    date: str | None = None
+    machines: str | None = None
+    volume: str | None = None
+    resources: Sequence[str] = ()
+
+    def resolved(self, table: Table) -> tuple["Roles", list[str]]:
+        """These roles under the table's own headers, and a note for each column left out."""
+        optional = {name: getattr(self, name) for name in ("date", "machines", "volume")}
+        listed = [*(self.settings or ()), *self.ignore, *self.resources]
+        table.require(self.time, *listed, *filter(None, optional.values()))
+
+        def labels(names: Sequence[str | None]) -> list[str]:
+            return list(dict.fromkeys(str(table.find(n)) for n in names if n and table.find(n)))
+
+        results = labels([self.time, *self.resources, CLUSTER_PRICE, TIMED_OUT, FAILED, self.date])
+        needed = labels([*(self.settings or ()), self.machines, self.volume])
+        for name in (name for name in needed if name in results):
+            raise InputError(f"{table.name}: {quoted(name)} cannot also be a setting.")
+
+        settings, date, notes = [], next(iter(labels([self.date])), None), []
+        for name in map(str, table.frame):
+            why = "" if name in needed else _not_a_setting(table, name)
+            if name in results or (name in labels(self.ignore) and name not in needed):
+                continue
+            if why == "a date" and date is None:
+                date = name
+            if name in needed or not (why or self.settings is not None):
+                settings.append(name)
+            elif self.settings is None and column_key(name) not in LOGGED:
+                notes.append(f"{quoted(name)} looks like {why}, so it is not a setting.")
+        counts = [name for name in settings if _MACHINES.fullmatch(column_key(name))]
+        return replace(
+            self,
+            time=results[0],
+            settings=settings,
+            ignore=(),
+            date=date,
+            machines=next(iter(labels([self.machines]) or counts), None),
+            volume=next(iter(labels([self.volume])), None),
+            resources=labels(self.resources),
+        ), notes
+
+
+def _not_a_setting(table: Table, name: str) -> str:
+    """What the column seems to be instead, or ""."""
+    key, text = column_key(name), pd.Series(table.text(name, blank=True), dtype=object)
+    filled = text[text != ""]
+    if filled.empty:
+        return "an empty column"
+    if key in LOGGED:
+        return "a measurement"
+    if _DATE_NAME.fullmatch(key) or filled.str.fullmatch(_DATE).mean() > 0.5:
+        return "a date"
+    distinct = filled.nunique() / len(text)
+    if _LABEL.fullmatch(key) or (_MAYBE_LABEL.fullmatch(key) and distinct == 1):
+        return "an identifier"
+    if distinct < 1 or len(text) < MANY_ROWS or len(table.frame.columns) < 3:
+        return ""
+    numbers = table.numbers(name, rows=np.zeros(len(text), bool))
+    counter = (np.diff(numbers) == 1).all() and name == table.frame.columns[0]
+    is_text = np.isnan(numbers).mean() > 0.5
+    return "an identifier" if is_text or (counter and not _MACHINES.fullmatch(key)) else ""

@@ -1,0 +1,1 @@
+"""The loop that chooses runs, makes them, and learns from them."""

@@ -1,0 +1,97 @@
+"""The default strategies, which choose by the posterior of a run fit."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Floats, Ints
+from forerun.data.runs.roles import Roles
+from forerun.data.runs.space import Space
+from forerun.data.runs.table import FEWEST_RUNS, Runs
+from forerun.inference.learning.strategy import History, Step
+from forerun.inference.runs import suggest
+from forerun.inference.runs.fitting import sample_runs
+from forerun.inference.runs.forecaster import RunForecaster
+from forerun.inference.sampling.nuts import Sampler
+from forerun.inference.seeds import stream
+from forerun.models.runs.priors import RunPriors
+from forerun.models.runs.process import squared_gaps
+
+# Choosing a run needs far fewer draws than reporting an interval does.
+SAMPLER = Sampler(draws=120, tune=120, chains=1)
+MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard Normal
+
+
+@dataclass
+class Bayesian:
+    """Implements `Strategy`. `price` is each candidate's for an hour, which the goal "cost" needs."""
+
+    candidates: pd.DataFrame
+    seed: int
+    goal: str = "accuracy"
+    price: Floats | None = None
+    deadline: float | None = None
+    volume: str | None = None
+    _fitted: dict[bytes, RunForecaster] = field(default_factory=dict, repr=False)
+
+    def next(self, history: History) -> Step:
+        # A setting that failed or timed out would only do so again.
+        spent = history.candidate[history.failed | history.timed_out | (self.goal != "accuracy")]
+        allowed = np.setdiff1d(np.arange(len(self.candidates)), spent)
+        fitted = self._fit(history)
+        if fitted is None:
+            return Step(self._spanning(history, allowed), None, "spanning the settings")
+        belief = suggest.Belief(fitted, self.candidates)
+        spread = np.sqrt(belief.total_variance() + belief.noise)
+        error = float(np.expm1(MEAN_ABSOLUTE * spread).mean())
+        order = suggest.suggest(
+            fitted, self.candidates, self.goal, price=self.price, deadline=self.deadline
+        ).order
+        best = order[np.isin(order, allowed)]
+        return Step(int(best[0]) if len(best) else None, error, self.goal)
+
+    def forecast(self, history: History) -> Floats | None:
+        fitted = self._fit(history)
+        return None if fitted is None else np.median(fitted.draws(self.candidates, 600), axis=1)
+
+    def _fit(self, history: History) -> RunForecaster | None:
+        usable = ~history.failed
+        distinct = len(history.settings[usable].drop_duplicates())
+        if (
+            usable.sum() < FEWEST_RUNS
+            or distinct < min(FEWEST_RUNS, len(self.candidates))
+            or history.timed_out[usable].all()
+        ):
+            return None
+        key = history.seconds.tobytes()
+        if key not in self._fitted:
+            runs, seed = self._runs(history).take(usable), self.seed + len(history)
+            space = Space.of(pd.concat([self.candidates, history.settings]))
+            record = sample_runs(runs, space, RunPriors(), SAMPLER, seed, progress=False)
+            self._fitted = {key: RunForecaster(record, seed, suggest.DRAWS)}
+        return self._fitted[key]
+
+    def _runs(self, history: History) -> Runs:
+        price = np.append([] if self.price is None else self.price, np.nan)
+        results = {"seconds": history.seconds, "timed_out": history.timed_out, "date": np.nan}
+        results["price"] = np.nan if self.price is None else price[history.candidate]
+        names, resources = list(map(str, history.settings)), list(map(str, history.resources))
+        roles = Roles("seconds", names, volume=self.volume, resources=resources)
+        return Runs(history.settings, pd.DataFrame(results), history.resources, roles, "s")
+
+    def _spanning(self, history: History, allowed: Ints) -> int | None:
+        """The middle, then the highest numbers and the lowest, then whatever is farthest from all.
+
+        A cliff, such as running out of memory, then has runs on both its sides.
+        """
+        if not len(allowed):
+            return None
+        space = Space.of(self.candidates)
+        x, tried = space.encode(self.candidates)[allowed], space.encode(history.settings)
+        numbers = x[:, ~space.is_category]
+        nearest = squared_gaps(x, tried, space.is_category).sum(axis=-1).min(axis=1, initial=1e3)
+        pulls = [-(numbers**2).sum(axis=1), numbers.sum(axis=1), -numbers.sum(axis=1)]
+        merit = 1e3 * pulls[len(history)] if len(history) < len(pulls) else 0
+        chance = stream(self.seed, "start", len(history)).random(len(x)) / 1e3
+        return int(allowed[np.argmax(merit + nearest - 1e9 * (nearest == 0) + chance)])

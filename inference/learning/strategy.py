@@ -1,0 +1,40 @@
+"""What the loop asks of a way to choose runs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import pandas as pd
+
+from forerun.data.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class History:
+    """The runs so far, oldest first, with one row or value for each."""
+
+    settings: pd.DataFrame  # the candidates' columns: floats and strings
+    candidate: Ints  # its position among the candidates, or -1 for a run from elsewhere
+    seconds: Floats  # of the whole job. A lower bound if it timed out, and of no use if it failed
+    timed_out: Bools
+    failed: Bools
+    resources: pd.DataFrame  # the seconds on each, which add up to `seconds`, or no columns
+
+    def __len__(self) -> int:
+        return len(self.seconds)
+
+
+class Step(NamedTuple):
+    candidate: int | None  # the position to run next, or None if there is nothing left to try
+    error: float | None  # the present model's expected mean relative error, if it can tell
+    why: str  # a few words for the log
+
+
+class Strategy(Protocol):
+    """Made from the candidates and a seed. It keeps no state that the history does not hold,
+    so a study that is resumed goes on as it would have.
+    """
+
+    def next(self, history: History) -> Step: ...
+
+    def forecast(self, history: History) -> Floats | None:
+        """Each candidate's seconds by the strategy's own model, or None with too few runs."""

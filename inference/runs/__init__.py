@@ -1,0 +1,1 @@
+"""Fitting whole runs, forecasting them, and choosing the next."""

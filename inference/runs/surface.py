@@ -1,0 +1,113 @@
+"""The posterior of log time over the settings, for one model of a run fit."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from forerun.data.arrays import Floats, Ints
+from forerun.inference.fits.trees import flatten
+from forerun.inference.parallel import batches
+from forerun.inference.runs.stored import stored_runs
+from forerun.models.runs import process
+from forerun.models.runs.points import collapse
+from forerun.models.runs.process import Parameters
+
+# Each draw of the parameters needs a matrix over the points, so a long table gets fewer.
+MOST_DRAWS, FEWEST_DRAWS = 250, 20
+MATRIX_VALUES = 20_000_000
+BATCH_VALUES = 2_000_000
+
+
+class Moments(NamedTuple):
+    """Of the log time for a unit of volume, before run noise, as draw × row."""
+
+    mean: Floats
+    variance: Floats
+
+
+class Surface:
+    """The GP given the runs, under evenly spaced draws of its parameters in a shuffled order."""
+
+    def __init__(self, trace: xr.DataTree, most: int = MOST_DRAWS):
+        self.runs, self.space, self.model = stored_runs(trace)
+        self.points = collapse(self.runs, self.space, self.model)
+        every = parameters(trace["posterior"].to_dataset(), self.space.is_category)
+        affordable = max(FEWEST_DRAWS, MATRIX_VALUES // len(self.points.y) ** 2)
+        self.size = min(most, affordable, len(every.noise))
+        spaced = np.linspace(0, len(every.noise) - 1, self.size).astype(np.int64)
+        self.rows: Ints = np.random.default_rng(0).permutation(spaced)
+        self.p = select(every, self.rows)
+
+    def moments(self, x: Floats, draws: int | None = None) -> Moments:
+        """At encoded settings, for the first so many draws."""
+        p, own = select(self.p, slice(draws)), slice(draws)
+        mean = self.points.level + process.mean(p, x, self.space.is_category)
+        variance = np.repeat(self._prior(p, x[:1], x[:1])[:, 0], len(x), axis=1)
+        for rows in batches(len(x), BATCH_VALUES // self._whitened[own].size):
+            reach = self._reach(x[rows], own)
+            mean[:, rows] += (self._whitened[own, None] @ reach)[:, 0]
+            variance[:, rows] -= (reach**2).sum(axis=1)
+        return Moments(mean, np.maximum(variance, 0))
+
+    def covariance(self, a: Floats, b: Floats) -> Floats:
+        """Between two sets of encoded settings, as draw × a × b."""
+        every = slice(None)
+        return self._prior(self.p, a, b) - self._reach(a, every).mT @ self._reach(b, every)
+
+    def left_out(self) -> Moments:
+        """Each point's mean log time as the others forecast it, its own noise included.
+
+        The draws of the parameters are still those of all the points.
+        """
+        precision = np.einsum("dij,dij->dj", self._inverse, self._inverse)
+        pull = (self._whitened[:, None] @ self._inverse)[:, 0]
+        return Moments(self.points.level + self._y - pull / precision, 1 / precision)
+
+    def _prior(self, p: Parameters, a: Floats, b: Floats) -> Floats:
+        is_category = self.space.is_category
+        return process.covariance(p, process.squared_gaps(a, b, is_category), is_category)
+
+    def _reach(self, x: Floats, own: slice) -> Floats:
+        return self._inverse[own] @ self._prior(select(self.p, own), self.points.x, x)
+
+    @cached_property
+    def _y(self) -> Floats:
+        y = np.tile(self.points.y, (self.size, 1))
+        y[:, self.points.censored] += self.p.excess
+        return y
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        """Of the Cholesky factor of the points' covariance."""
+        points, is_category = self.points, self.space.is_category
+        gaps, unit = process.squared_gaps(points.x, points.x, is_category), np.eye(len(points.y))
+        inverse = np.empty((self.size, *unit.shape))
+        for own in batches(self.size, BATCH_VALUES // unit.size):
+            p = select(self.p, own)
+            noise = (p.noise[:, None] ** 2 / points.count + process.JITTER)[:, None] * unit
+            lower = np.linalg.cholesky(process.covariance(p, gaps, is_category) + noise)
+            inverse[own] = np.linalg.inv(lower)
+        return inverse
+
+    @cached_property
+    def _whitened(self) -> Floats:
+        residual = self._y - process.mean(self.p, self.points.x, self.space.is_category)
+        return (self._inverse @ residual[..., None])[..., 0]
+
+
+def parameters(posterior: xr.Dataset, is_category: np.ndarray) -> Parameters:
+    """One row for each draw. A category has no slope, so it gets 0."""
+    size = posterior.sizes["chain"] * posterior.sizes["draw"]
+    draws = {
+        name: flatten(posterior[name]) if name in posterior else np.zeros((size, 0))
+        for name in Parameters._fields
+    }
+    slope = np.zeros((size, len(is_category)))
+    slope[:, ~is_category] = draws["slope"]
+    return Parameters(**draws | {"slope": slope})
+
+
+def select(p: Parameters, draws: slice | Ints) -> Parameters:
+    return Parameters(*(values[draws] for values in p))

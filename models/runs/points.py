@@ -1,0 +1,62 @@
+"""Runs, reduced to one point for each distinct setting."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.runs.space import Space
+from forerun.data.runs.table import Runs
+
+MOST_TIMEOUTS = 3  # at one setting: more of them say little more, and each is a parameter
+
+
+@dataclass(frozen=True)
+class Points:
+    """`y` is the mean log time for a unit of volume, less `level`.
+
+    A run that timed out is a point of its own, whose `y` is a lower bound.
+    """
+
+    space: Space
+    x: Floats
+    y: Floats
+    count: Floats
+    censored: Bools
+    squares: float  # of the repeats around their means
+    level: float
+    of_run: Ints  # each run's point, or -1 for a timeout that was left out
+
+
+def log_volume(runs: Runs, settings: pd.DataFrame) -> Floats:
+    volume = runs.roles.volume
+    return np.log(settings[volume].to_numpy(float)) if volume else np.zeros(len(settings))
+
+
+def collapse(runs: Runs, space: Space, model: str) -> Points:
+    """`model` is a key of `runs.times()`."""
+    x = space.encode(runs.settings)
+    y = np.log(runs.times()[model]) - log_volume(runs, runs.settings)
+    censored = runs.results["timed_out"].to_numpy()
+    setting = np.unique(np.column_stack([x, np.zeros(len(x))]), axis=0, return_inverse=True)[1]
+    # 0 for a finished run. A timeout has its place among those of its setting, longest first.
+    place = pd.Series(-y).groupby([setting, censored]).rank(method="first").to_numpy() * censored
+    kept = np.flatnonzero(place <= MOST_TIMEOUTS)
+    keys = np.column_stack([setting, place])[kept]
+    _, first, point, count = np.unique(
+        keys, axis=0, return_index=True, return_inverse=True, return_counts=True
+    )
+    mean = np.bincount(point, y[kept]) / count
+    of_run = np.full(len(y), -1)
+    of_run[kept] = point
+    return Points(
+        space=space,
+        x=x[kept[first]],
+        y=mean - mean.mean(),
+        count=count.astype(float),
+        censored=censored[kept[first]],
+        squares=float(((y[kept] - mean[point]) ** 2).sum()),
+        level=float(mean.mean()),
+        of_run=of_run,
+    )

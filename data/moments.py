@@ -50,4 +50,6 @@ def _dates(table: Table, column: str) -> Floats:
 def _parsed(text: "pd.Series[str]", form: str, day_first: bool = False) -> Floats:
     with warnings.catch_warnings(action="ignore"):  # what it cannot read is reported by the caller
         dates = pd.to_datetime(text, format=form, dayfirst=day_first, utc=True, errors="coerce")
-    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float, copy=True)
+    return np.asarray(
+        (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float, copy=True), float
+    )

@@ -76,7 +76,7 @@ def _machine_types(table: Table) -> NDArray[np.object_]:
     for row in np.flatnonzero(~pd.Index(types).duplicated()):
         name = types[row]
         if (first := spellings.setdefault(column_key(name), name)) != name:
-            raise table.reject(row, column, f"one spelling, as in {quoted(first)}")
+            raise table.reject(int(row), column, f"one spelling, as in {quoted(first)}")
     return types
 
 

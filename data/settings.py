@@ -90,7 +90,7 @@ def settings_grid(settings: Mapping[str, Sequence[object]]) -> pd.DataFrame:
     positions = np.indices([len(values) for values in settings.values()]).reshape(-1, count)
     return pd.DataFrame(
         {
-            name: pd.Series(values).take(own).reset_index(drop=True)
+            name: pd.Series(list(values)).take(own).reset_index(drop=True)
             for (name, values), own in zip(settings.items(), positions, strict=True)
         },
         index=range(count),

@@ -100,4 +100,6 @@ def show_plans(plans: "pd.DataFrame", form: Format) -> None:
     needless += ["meets"] * bool("meets" in plans and plans["meets"].all())
     chances = {name: plans[name].map("{:.1%}".format) for name in CHANCES if name in plans}
     shown = plans.assign(**chances).drop(columns=needless)
-    return show_table(shown, form, rounded=list(plans)[len(settings.columns) :], right=CHANCES)
+    return show_table(
+        shown, form, rounded=list(plans.columns)[len(settings.columns) :], right=CHANCES
+    )

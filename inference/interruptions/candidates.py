@@ -72,4 +72,4 @@ class Interruptible:
         if leases:
             settings = plans.settings.iloc[rows[starts]]
             seconds[starts] = run_seconds(plans.forecaster, settings, leases, count)
-        return seconds + startup[:, None]
+        return np.asarray(seconds + startup[:, None], float)

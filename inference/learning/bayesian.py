@@ -25,7 +25,7 @@ MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard Normal
 
 @dataclass
 class Bayesian:
-    """Implements `Strategy`. `price` is each candidate's for an hour, which the goal "cost" needs."""
+    """Implements `Strategy`. The goal "cost" needs `price`, each candidate's for an hour."""
 
     candidates: pd.DataFrame
     seed: int

@@ -31,7 +31,9 @@ def _promising(workflow: Workflow, lists: Sequence[Shortlist], picks: Ints, goal
     groups = np.unique(held, axis=0, return_inverse=True)[1]
     overall = cover(measures, WIDTH)
     by_cluster = cover(measures, WIDTH + len(np.unique(held)), groups)
-    return picks[np.concatenate([overall, by_cluster[~np.isin(by_cluster, overall)]])]
+    return np.asarray(
+        picks[np.concatenate([overall, by_cluster[~np.isin(by_cluster, overall)]])], np.int64
+    )
 
 
 def _extend(workflow: Workflow, lists: Sequence[Shortlist], picks: Ints) -> Ints:

@@ -131,7 +131,7 @@ def _intervals(axes: Axes, plans: pd.DataFrame, colour: str) -> None:
 
 
 def _cost_axis(axes: Axes, costs: Floats, budget: float | None) -> None:
-    low, high = costs.min(), costs.max()
+    low, high = float(costs.min()), float(costs.max())
     if budget is not None and low / WIDE < budget < high * WIDE:
         axes.axhline(budget, color=style.INK, linewidth=1, linestyle=":", label="budget")
         low, high = min(low, budget), max(high, budget)

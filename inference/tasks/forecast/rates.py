@@ -17,7 +17,7 @@ from forerun.inference.tasks.stored_events import stored_runs
 from forerun.models import kernels
 from forerun.models.tasks import terms
 
-GP_GROUPS = [
+GP_GROUPS: list[tuple[list[Part], tuple[str, ...]]] = [
     ([Part.compute], terms.COMPUTE_INPUTS),
     ([part for part in Part if part != Part.compute], terms.CLUSTER_INPUTS),
 ]

@@ -114,7 +114,7 @@ def _moments(rates: Rates, shapes: dict[str, Floats], rate: Floats) -> tuple[Flo
     local = terms.local_share(shapes) * (1 - p.miss[:count])
     chance = np.stack([local, 1 - local], axis=1)
     for tiles, factor in [
-        (shapes["loaded"], 1),
+        (shapes["loaded"], np.ones(1)),
         (shapes["streamed"], np.exp(p.slope[:count, STREAMED, None])),
     ]:
         were_all = rate[:, :2] * factor * (tile_bytes * tiles)  # were all local, or all remote

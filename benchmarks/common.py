@@ -75,12 +75,14 @@ def fastest(functions, repeats):
     return [min(seconds) for seconds in zip(*rounds, strict=True)]
 
 
-def figure(name, value, form, *, at_most=None, at_least=None):
+def figure(name, value, form, *, at_most=None, at_least=None, within=None):
     """A row of the table: a measured value, and its target if it has one."""
     if at_most is not None:
         target, met = f"≤ {form.format(at_most)}", value <= at_most
     elif at_least is not None:
         target, met = f"≥ {form.format(at_least)}", value >= at_least
+    elif within is not None:
+        target, met = " to ".join(map(form.format, within)), within[0] <= value <= within[1]
     else:
         return name, form.format(value), "", ""
     return name, form.format(value), target, "met" if met else "MISSED"

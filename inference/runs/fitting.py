@@ -20,7 +20,8 @@ from forerun.models.runs.priors import RunPriors
 
 FAMILY = "runs"
 SCALARS = ("noise", "amplitude", "floor_odds", "category_sd", "typical_length")
-TARGET_ACCEPT = 0.9
+# Settings that move together have slopes that do too, which a diagonal mass matrix cannot follow.
+NUTS = {"target_accept": 0.9, "adaptation": "low_rank"}
 
 
 def sample_runs(
@@ -29,8 +30,7 @@ def sample_runs(
     """`space` may be wider than the runs', as that of the candidates is in a learning loop."""
 
     def draw(points: Points) -> xr.DataTree:
-        model = run_graph(points, priors)
-        return sample(model, sampler, seed, progress=progress, target_accept=TARGET_ACCEPT)
+        return sample(run_graph(points, priors), sampler, seed, progress=progress, **NUTS)
 
     return run_record(runs, space, priors, draw, asdict(sampler), seed)
 

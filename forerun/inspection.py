@@ -2,10 +2,22 @@
 
 from typing import Any
 
-from forerun.data.tables import Source
+from forerun.data.tables import Source, read_table
+from forerun.data.tasks.trace import REQUIRED
 from forerun.families import family
 
 
-def inspect(source: Source, *, kind: str = "tasks") -> dict[str, Any]:
-    """What a model family reads from a file: counts, columns, and what was skipped and why."""
+def inspect(source: Source, *, kind: str | None = None) -> dict[str, Any]:
+    """What a model family reads from a file: counts, columns, and what was skipped and why.
+
+    Without a `kind`, the columns tell a trace of tasks from a table of runs.
+    """
+    kind = kind or _kind(source)
     return {"kind": kind, **family(kind).inspect(source)}
+
+
+def _kind(source: Source) -> str:
+    """A trace that lacks a column or two is still a trace, and should be told what it lacks."""
+    table = read_table(source, expect=REQUIRED)
+    found = {name for name in REQUIRED if table.find(name)}
+    return "tasks" if len(found) >= len(REQUIRED) - 2 or {"task", "phase"} <= found else "runs"

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from forerun.data.files import Location, check_writable
-from forerun.data.tables import Source, read_table
+from forerun.data.tables import Source
 from forerun.families import family
 from forerun.fit import Fit, Fits, named_fits, open_fits
 from forerun.inference.forecasts.accuracy import accuracy
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.seeds import choose_seed
-from forerun.reports.fits import fits_page
 from forerun.reports.page import Page
 from forerun.reports.render import write_page
 from forerun.reports.reviewed import Reviewed
+from forerun.reports.runs.whole import whole_page
 from forerun.reports.style import house_style
 
 
@@ -22,7 +22,8 @@ def report(fits: Fits, path: Location, against: Source | None = None, **options:
     """Write one HTML file about these fits, and compare those of the same data by LOO.
 
     `fits` are fits or their files: one, a list, or a dict that names them. `against` is a table of
-    measured jobs, whose seconds are in the column `time="seconds"`. The other options are
+    measured jobs, whose times are in the column `time`, with plain numbers in `unit`. These are
+    "seconds" and "s", or for a fit of runs its own. The other options are
     `seed` and those of `Fit.predict`, such as `sum_stage=False`.
     """
     given = named_fits(fits)
@@ -35,7 +36,7 @@ def report(fits: Fits, path: Location, against: Source | None = None, **options:
 
 def page(fits: Mapping[str, Fit], against: Source | None, **options: Any) -> Page:
     with house_style():
-        return fits_page([_review(name, fit, against, **options) for name, fit in fits.items()])
+        return whole_page([_review(name, fit, against, **options) for name, fit in fits.items()])
 
 
 def _review(
@@ -44,7 +45,8 @@ def _review(
     against: Source | None,
     /,
     *,
-    time: str = "seconds",
+    time: str | None = None,
+    unit: str | None = None,
     seed: int | None = None,
     **options: Any,
 ) -> Reviewed:
@@ -53,7 +55,6 @@ def _review(
     if against is not None or options:  # making the predictor refuses an unknown option
         predictor = fit._predictor(seed, options)
         if against is not None and isinstance(predictor, TimePredictor):
-            table = read_table(against, expect=(*predictor.names, time))
-            measured = accuracy(predictor.forecaster, table, time)
+            measured = accuracy(predictor, against, time, unit)
     contents = family(record.family).report(record, seed, against)
     return Reviewed(name, record, seed, options, fit.diagnose(), contents, measured)

@@ -12,11 +12,13 @@ from forerun.data.tables.names import column_key, quoted
 
 # From the surest sign of a time to the least sure.
 _TIME_NAMES = ("^seconds$", "run_?time|duration|elapsed|wall", "(^|_)(time|seconds|secs|ms)$")
+_MOMENT = "(start|end|finish|submit|date)_?time"
 
 
 def overview(source: Source) -> dict[str, Any]:
     columns = list(map(str, read_table(source).frame))
     likely = [c for name in _TIME_NAMES for c in columns if re.search(name, column_key(c))]
+    likely = [name for name in likely if not re.search(_MOMENT, column_key(name))]
     runs = read_runs(source, Roles([*likely, columns[-1]][0]))
     space = Space.of(runs.settings)
     ties = find_ties(space, space.encode(runs.settings))

@@ -19,10 +19,11 @@ LOGGED = (*RESOURCES, "peak_memory_mb", "exit_status", "timed_fraction", "chosen
 
 _MACHINES = re.compile(r"(n_|num_|number_of_)?(machine|node|instance)(s|_?count)")
 _LABEL = re.compile(
-    r"(run|job|row|trial|attempt|repeat|repetition|replicate|rep)(_?(id|no|num|number|name))?"
-    r"|id|uuid|index|seed|notes?|comments?|description|remarks?|unnamed.*|#|"
+    r"(run|row|trial|attempt|repeat|repetition|replicate|rep)(_?(id|no|num|number|name))?"
+    r"|job_?(id|no|num|number)|no|nr|id|uuid|seed|notes?|comments?|description|remarks?|unnamed.*|#|"
 )
-_MAYBE_LABEL = re.compile(r"(.*_)?(id|uuid|name|label)")
+# These are settings if any of their values comes twice.
+_MAYBE_LABEL = re.compile(r"(.*_)?(id|uuid|name|label)|job|index")
 _DATE_NAME = re.compile(
     r"(.*_)?(date|timestamp|datetime)|(start|end)_time|started|finished|.*ed_at"
 )
@@ -60,6 +61,7 @@ class Roles:
             raise InputError(f"{table.name}: {quoted(name)} cannot also be a setting.")
 
         settings, date, notes = [], next(iter(labels([self.date])), None), []
+        is_log = table.find("chosen_by") is not None
         for name in map(str, table.frame):
             why = "" if name in needed else _not_a_setting(table, name)
             if name in results or (name in labels(self.ignore) and name not in needed):
@@ -68,8 +70,11 @@ class Roles:
                 date = name
             if name in needed or not (why or self.settings is not None):
                 settings.append(name)
-            elif self.settings is None and column_key(name) not in LOGGED:
-                notes.append(f"{quoted(name)} looks like {why}, so it is not a setting.")
+                if name not in needed and _counts_rows(table, name):
+                    notes.append(f"{quoted(name)} is a setting. If it numbers rows, --ignore it.")
+            elif self.settings is None and not (is_log and column_key(name) in LOGGED):
+                hint = " If it is one, list it in --settings." * (why == "an identifier")
+                notes.append(f"{quoted(name)} looks like {why}, so it is not a setting.{hint}")
         counts = [name for name in settings if _MACHINES.fullmatch(column_key(name))]
         return replace(
             self,
@@ -99,6 +104,12 @@ def _not_a_setting(table: Table, name: str) -> str:
     if distinct < 1 or len(text) < MANY_ROWS or len(table.frame.columns) < 3:
         return ""
     numbers = table.numbers(name, rows=np.zeros(len(text), bool))
-    counter = (np.diff(numbers) == 1).all() and name == table.frame.columns[0]
-    is_text = np.isnan(numbers).mean() > 0.5
-    return "an identifier" if is_text or (counter and not _MACHINES.fullmatch(key)) else ""
+    return "an identifier" if np.isnan(numbers).mean() > 0.5 else ""
+
+
+def _counts_rows(table: Table, name: str) -> bool:
+    """Such a first column may as well be threads from 1 to 16, so it is kept."""
+    if name != table.frame.columns[0] or len(table.frame) < MANY_ROWS:
+        return False
+    numbers = table.numbers(name, rows=np.zeros(len(table.frame), bool))
+    return bool((np.diff(numbers) == 1).all()) and not _MACHINES.fullmatch(column_key(name))

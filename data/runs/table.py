@@ -10,15 +10,17 @@ from forerun.data.errors import InputError
 from forerun.data.moments import read_moments
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import read_durations, unit_seconds
-from forerun.data.runs.roles import FAILED, TIMED_OUT, Roles
+from forerun.data.runs.roles import Roles
+from forerun.data.runs.times import read_times, unit_in_name, without_failures
 from forerun.data.tables import Source, Table, read_table
-from forerun.data.tables.names import counted, quoted
+from forerun.data.tables.names import column_key, counted, quoted
 
 FEWEST_RUNS = 3
 MAX_SETTINGS = 32
 MAX_DISTINCT = 1_000
 UNEXPLAINED = "other"  # the resource that takes what the named ones leave of a run's time
 SMALLEST_SHARE = 1e-3  # of a run's time, which a resource is taken to have had
+_AMBIGUOUS = r"[-+]?[0-9]{1,3}[.,][0-9]{3}"  # surely a number, though the table may not say which
 
 
 @dataclass(frozen=True)
@@ -63,21 +65,26 @@ def read_runs(
     source: Source,
     roles: Roles,
     *,
-    unit: str = "s",
+    unit: str | None = None,
     timeout: float | None = None,
     earlier: Runs | None = None,
 ) -> Runs:
-    """`unit` is that of plain numbers. Runs that took `timeout` seconds or more were stopped."""
-    table = read_table(source, expect=(roles.time,))
-    notes = list(table.notes)
-    if table.find(FAILED) and (failed := table.flags(FAILED) == 1).any():
-        notes.append(f"{counted(int(failed.sum()), 'failed run')} cannot be used.")
-        if failed.all():
-            raise InputError(f"{table.name}: every run failed, so there is no time to learn from.")
-        table = table.take(np.flatnonzero(~failed), {})
+    """`unit` is that of plain numbers: by default the one in the column's name, or else seconds.
+
+    Runs that took `timeout` seconds or more were stopped.
+    """
+    whole = read_table(source, expect=(roles.time, *(roles.settings or ())))
+    table, notes = without_failures(whole)
+    if earlier is not None:
+        # A later table may lack the dates, and that is no reason to refuse its times.
+        roles = replace(roles, date=table.find(roles.date) if roles.date else None)
     named_date = roles.date
     roles, left_out = roles.resolved(table)
-    results = _results(table, roles, unit_seconds(unit), timeout)
+    if unit is None and (unit := unit_in_name(roles.time)):
+        notes.append(f"Plain numbers in {quoted(roles.time)} are taken as {unit} (see --unit).")
+    unit = unit or "s"
+    seconds, timed_out = read_times(table, roles.time, unit, timeout)
+    results = pd.DataFrame({"seconds": seconds, "timed_out": timed_out, "price": _prices(table)})
     try:
         results["date"] = read_moments(table, roles.date) if roles.date else np.nan
     except InputError as error:
@@ -86,59 +93,68 @@ def read_runs(
         results["date"], roles = np.nan, replace(roles, date=None)
         left_out.append(f"The runs cannot be put in order of time ({error}).")
 
-    like = None if earlier is None else earlier.settings
+    settings = _settings(table, roles) if earlier is None else _like(table, earlier)
+    notes = [*whole.notes, *notes, *left_out, *_doubtful_categories(settings)]
     runs = Runs(
-        settings=_settings(table, roles, like),
+        settings=settings,
         results=results,
-        resources=_resources(table, roles, unit_seconds(unit), results["seconds"].to_numpy()),
+        resources=_resources(table, roles, unit_seconds(unit), seconds),
         roles=roles,
         unit=unit,
         sources=(table.name,),
-        notes=tuple(f"{table.name}: {note}" for note in notes + left_out),
+        notes=tuple(f"{table.name}: {note}" for note in notes),
     )
-    return _checked(runs if earlier is None else _joined(earlier, runs))
+    return _checked(runs if earlier is None else _joined(earlier, runs, table))
 
 
 def read_setting(table: Table, name: str, *, numeric: bool) -> Floats | pd.Series:
     return table.numbers(name) if numeric else pd.Series(table.text(name), dtype=object)
 
 
-def _settings(table: Table, roles: Roles, like: pd.DataFrame | None) -> pd.DataFrame:
+def _settings(table: Table, roles: Roles) -> pd.DataFrame:
+    return _columns(table, roles, {name: _is_numeric(table, name) for name in roles.settings or ()})
+
+
+def _like(table: Table, earlier: Runs) -> pd.DataFrame:
+    """The earlier runs' settings, under their names and in their order."""
+    numeric = {str(name): values.dtype.kind == "f" for name, values in earlier.settings.items()}
+    return _columns(table, earlier.roles, numeric)
+
+
+def _columns(table: Table, roles: Roles, numeric: dict[str, bool]) -> pd.DataFrame:
     columns = {}
-    for position, name in enumerate(roles.settings or ()):
-        if like is None:
-            # A stray word among numbers is a mistake to report, not a reason to make categories.
-            numbers = table.numbers(name, rows=np.zeros(len(table.frame), bool))
-            numeric = bool(
-                (~np.isnan(numbers)).sum() > 0.75 * (table.text(name, blank=True) != "").sum()
-            )
-        else:
-            numeric = like.dtypes.iloc[position].kind == "f"
+    for name in numeric:
         is_amount = name in (roles.machines, roles.volume)
-        columns[name] = read_setting(table, name, numeric=numeric or is_amount)
+        columns[name] = read_setting(table, name, numeric=numeric[name] or is_amount)
         for row in np.flatnonzero(is_amount and np.asarray(columns[name]) <= 0)[:1]:
             raise table.reject(row, name, "a number above 0")
     return pd.DataFrame(columns, index=range(len(table.frame)))
 
 
-def _results(table: Table, roles: Roles, unit: float, timeout: float | None) -> pd.DataFrame:
-    everything = np.arange(len(table.frame))
-    text = pd.Series(table.text(roles.time, blank=True), dtype=object)
-    marked = text.str.match("[>≥]").to_numpy(bool)
-    bare = table
-    if marked.any():
-        bare = table.take(everything, {roles.time: text.str.lstrip(">≥= ").to_numpy()})
-    seconds = read_durations(bare, roles.time, unit=unit)
-    for row in np.flatnonzero(seconds <= 0)[:1]:
-        raise table.reject(row, roles.time, "a time above 0")
-    flagged = table.flags(TIMED_OUT) == 1 if table.find(TIMED_OUT) else False
-    return pd.DataFrame(
-        {
-            "seconds": seconds,
-            "timed_out": marked | flagged | (seconds >= (timeout or np.inf)),
-            "price": read_money(table, CLUSTER_PRICE) if table.find(CLUSTER_PRICE) else np.nan,
-        }
-    )
+def _is_numeric(table: Table, name: str) -> bool:
+    """A stray word among numbers is a mistake to report, not a reason to make categories."""
+    text = pd.Series(table.text(name, blank=True), dtype=object)
+    read = ~np.isnan(table.numbers(name, rows=np.zeros(len(text), bool)))
+    return bool((read | text.str.fullmatch(_AMBIGUOUS)).sum() > 0.75 * (text != "").sum())
+
+
+def _doubtful_categories(settings: pd.DataFrame) -> list[str]:
+    """Values such as 4GB and 8GB have an order, which the model cannot see."""
+    return [
+        f"{quoted(name)} is not all plain numbers, so its values are categories without an order."
+        for name, values in settings.items()
+        if values.dtype.kind != "f" and values.nunique() > 1
+        if values.str.match("[0-9]").mean() > 0.5
+    ]
+
+
+def _prices(table: Table) -> Floats:
+    prices = np.full(len(table.frame), np.nan)
+    if table.find(CLUSTER_PRICE):
+        known = np.flatnonzero(table.text(CLUSTER_PRICE, blank=True) != "")
+        if len(known):
+            prices[known] = read_money(table.take(known, {}), CLUSTER_PRICE)
+    return prices
 
 
 def _resources(table: Table, roles: Roles, unit: float, total: Floats) -> pd.DataFrame:
@@ -152,13 +168,28 @@ def _resources(table: Table, roles: Roles, unit: float, total: Floats) -> pd.Dat
     return pd.DataFrame(columns, index=range(len(total)))
 
 
-def _joined(earlier: Runs, later: Runs) -> Runs:
+def _joined(earlier: Runs, later: Runs, table: Table) -> Runs:
     frames = {}
     for name in ("settings", "results", "resources"):
         old, new = getattr(earlier, name), getattr(later, name)
         new = new if name == "results" else new.set_axis(old.columns, axis="columns")
         frames[name] = pd.concat([old, new], ignore_index=True)
-    return replace(earlier, **frames, sources=earlier.sources + later.sources, notes=later.notes)
+    roles = replace(earlier.roles, date=earlier.roles.date or later.roles.date)
+    seen = set(map(column_key, [*earlier.settings, *earlier.resources, roles.time]))
+    notes = [
+        f"{table.name}: {quoted(name)} is not a setting of the earlier fit, so it is not used."
+        for name in Roles(later.roles.time, date=later.roles.date).resolved(table)[0].settings or ()
+        if column_key(name) not in seen
+    ]
+    if earlier.roles.date and not later.roles.date:
+        notes.append(f"{table.name}: these runs have no dates, so the backtest leaves them out.")
+    return replace(
+        earlier,
+        **frames,
+        roles=roles,
+        sources=earlier.sources + later.sources,
+        notes=(*later.notes, *notes),
+    )
 
 
 def _checked(runs: Runs) -> Runs:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forerun.data.arrays import Bools, Floats
 from forerun.data.runs.space import Space
@@ -42,13 +44,29 @@ class Tie:
         result: Bools = gap > BROKEN
         return result
 
+    def follow(self, x: Floats) -> NDArray[Any]:
+        """The follower's values that go with these rows' leaders."""
+        axis = self.space.axes[self.follower]
+        expected = _design(self.space, x, self.leaders) @ self.weights
+        if axis.levels:
+            return np.array(axis.levels, object)[expected.argmax(axis=1)]
+        plain: Floats = axis.centre + axis.scale * expected[:, 0]
+        return np.exp(plain) if axis.logged else plain
 
-def find_ties(space: Space, x: Floats) -> list[Tie]:
-    """At most one for each setting, by the fewest others that do not follow any themselves."""
+
+def find_ties(space: Space, x: Floats, leading: str | None = None) -> list[Tie]:
+    """At most one for each setting, by the fewest others that do not follow any themselves.
+
+    The setting `leading` is the last to be made a follower.
+    """
     x, free = np.unique(x, axis=0), list(range(len(space.axes)))
     ties: list[Tie] = []
+
+    def reluctance(axis: int) -> tuple[bool, bool, int]:
+        return space.names[axis] == leading, bool(space.is_category[axis]), -axis
+
     for count in (1, 2)[: 1 + (len(free) <= MOST_FOR_PAIRS)]:
-        for follower in sorted(free, key=lambda axis: (space.is_category[axis], -axis)):
+        for follower in sorted(free, key=reluctance):
             for leaders in combinations([axis for axis in free if axis != follower], count):
                 design, target = _design(space, x, leaders), _columns(space, x, follower)
                 weights, _, rank, _ = np.linalg.lstsq(design, target)

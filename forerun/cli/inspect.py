@@ -14,8 +14,13 @@ from forerun.families import INPUT_KINDS
 def inspect(
     file: Annotated[Path, Argument(metavar="FILE")],
     kind: Annotated[
-        str, Option("--as", metavar="|".join(INPUT_KINDS), help="What to read it as.")
-    ] = "tasks",
+        str | None,
+        Option(
+            "--as",
+            metavar="|".join(INPUT_KINDS),
+            help="What to read it as, if not what its columns suggest.",
+        ),
+    ] = None,
     form: options.Form = Format.table,
 ) -> None:
     """Show what is read from a file: counts, columns, and what is skipped and why."""

@@ -18,11 +18,17 @@ def report(
         Option(metavar="TABLE", help="Measured jobs, or people with outcomes, to test on."),
     ] = None,
     time: Annotated[
-        str, Option(metavar="COLUMN", help="The column of that table with the measured seconds.")
-    ] = "seconds",
+        str | None,
+        Option(metavar="COLUMN", help="That table's times: seconds, or as in a fit of runs."),
+    ] = None,
+    unit: Annotated[
+        str | None, Option(metavar="ms|s|m|h", help="The unit of that column's plain numbers.")
+    ] = None,
     no_sum: options.NoSum = False,
     seed: options.Seed = None,
 ) -> None:
     """Write one HTML page with a fit's verdict, findings and figures. Several are compared."""
-    forerun.report(fits, output, against, time=time, seed=seed, **options.family_options(no_sum))
+    forerun.report(
+        fits, output, against, time=time, unit=unit, seed=seed, **options.family_options(no_sum)
+    )
     tell(f"Saved {output}.")

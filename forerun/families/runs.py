@@ -64,7 +64,7 @@ def fit_runs(
     spent on each resource, which each get a model and are added up.
 
     `extend` is an earlier fit, or its file. The table's runs are then added to its own, and the
-    columns, unit and priors are the earlier fit's.
+    columns, unit, timeout and priors are the earlier fit's.
     """
     sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
     limit = None if timeout is None else as_seconds("timeout", timeout)
@@ -74,28 +74,32 @@ def fit_runs(
         runs = _read(table, roles, unit, limit)
     else:
         record = (extend if isinstance(extend, Fit) else load(extend))._record
+        limit = limit or record.settings.get("timeout")
         runs = _extended(record, table, roles, unit, limit)
         priors = record.settings["priors"] if priors is None else priors
     chosen = as_priors(RunPriors, priors)
 
     from forerun.inference.runs.fitting import sample_runs
+    from forerun.inference.runs.groups import with_groups
 
-    return finish(
-        sample_runs(runs, Space.of(runs.settings), chosen, sampler, seed, progress=progress)
-    )
+    record = sample_runs(runs, Space.of(runs.settings), chosen, sampler, seed, progress=progress)
+    if limit is not None:
+        record = replace(record, settings={**record.settings, "timeout": limit})
+    return finish(with_groups(record))
 
 
 def run_model(
     table: Source,
     time: str,
     *,
-    unit: str = "s",
+    unit: str | None = None,
     settings: Names | None = None,
     volume: str | None = None,
     priors: Priors = None,
 ) -> "pm.Model":
     """The PyMC model of a table of runs. `from_draws` turns its draws into a `Fit`."""
     from forerun.inference.runs.fitting import run_record
+    from forerun.inference.runs.groups import with_groups
     from forerun.models.runs.graph import run_graph
     from forerun.models.runs.points import collapse
 
@@ -104,7 +108,9 @@ def run_model(
     space = Space.of(runs.settings)
     return attach_finisher(
         run_graph(collapse(runs, space, ""), chosen),
-        lambda draws, sizes, seed: run_record(runs, space, chosen, lambda _: draws, sizes, seed),
+        lambda draws, sizes, seed: with_groups(
+            run_record(runs, space, chosen, lambda _: draws, sizes, seed)
+        ),
     )
 
 
@@ -115,7 +121,7 @@ def _names(given: Names) -> tuple[str, ...]:
 def _read(table: Source, roles: Roles, unit: str | None, timeout: float | None) -> Runs:
     if not roles.time:
         raise InputError("time: name the column that holds each run's time, as in --time seconds.")
-    return read_runs(table, roles, unit=unit or "s", timeout=timeout)
+    return read_runs(table, roles, unit=unit, timeout=timeout)
 
 
 def _extended(
@@ -128,22 +134,27 @@ def _extended(
     if roles != Roles(roles.time):
         raise InputError("extend: the columns are the earlier fit's. Only the time may be named.")
     earlier = replace(stored_runs(next(iter(record.traces.values())))[0], sources=record.sources)
-    roles = replace(earlier.roles, time=roles.time or earlier.roles.time, date=None)
+    roles = replace(earlier.roles, time=roles.time or earlier.roles.time)
     return read_runs(table, roles, unit=unit or earlier.unit, timeout=timeout, earlier=earlier)
 
 
 def _predictor(record: "Record", seed: int) -> TimePredictor:
     from forerun.inference.runs.forecaster import RunForecaster
+    from forerun.inference.runs.review.predictor import RunPredictor
 
-    return TimePredictor(RunForecaster(record, seed))
+    return RunPredictor(RunForecaster(record, seed), record.settings.get("timeout"))
 
 
 def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
-    return []
+    from forerun.inference.runs.review.checks import run_checks
+
+    return run_checks(trace, seed, thorough)
 
 
 def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
-    raise NotImplementedError
+    from forerun.reports.runs.contents import run_contents
+
+    return run_contents(record, seed)
 
 
 FAMILY = Family(inspect=overview, predictor=_predictor, checks=_checks, report=_report)

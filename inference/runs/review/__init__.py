@@ -1,0 +1,1 @@
+"""What the checks and the report work out about a fit of runs."""

@@ -1,0 +1,152 @@
+"""The checks that belong to fits of runs."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import xarray as xr
+
+from forerun.data.runs.table import Runs
+from forerun.data.tables.names import counted
+from forerun.inference.checks import model as shared
+from forerun.inference.checks.check import Check, Rule
+from forerun.inference.runs.review.history import History, evenly, has_history
+from forerun.inference.runs.review.left_out import Mixture, runs_left_out, settings_left_out
+from forerun.inference.runs.review.thinned import Thinned
+from forerun.inference.runs.surface import Surface
+from forerun.inference.seeds import stream
+from forerun.models.runs.points import log_volume
+
+ACCURACY = Rule(
+    "left-out error",
+    "Add runs where `forerun next` suggests, or a column for whatever else differed between runs.",
+    review=0.3,
+)
+SPREAD = "Look in the report for a cliff or a disturbed run, and add runs around it."
+OUTLIERS = Rule(
+    "outlying runs",
+    "Run it again. Remove it if it was disturbed or mistyped, or else add runs near it.",
+    review=0,
+)
+DRIFT = Rule(
+    "drift",
+    "Fit only the runs since then, or add a column for what changed.",
+    review=0.01,
+)
+FEWEST_SETTINGS = 8  # with fewer, leaving one out says little about the fit to them all
+FALSE_ALARMS = 0.005  # the chance that any run of an honest table is called outlying
+MINOR_SHARE = 0.1
+MOST_NAMED = 3
+SENSITIVITY_DRAWS, TYPICAL_SETTINGS = 1_000, 5
+YEAR = 365 * 86_400
+
+
+def run_checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
+    surface = Surface(trace)
+    if is_minor(surface):
+        why = f"This resource takes under {MINOR_SHARE:.0%} of every run, so it hardly matters."
+        return [rule.not_applicable(why) for rule in (ACCURACY, OUTLIERS, DRIFT)]
+    left_out = settings_left_out(surface)
+    quick = [
+        _accuracy(surface, left_out),
+        _calibration(surface, left_out, stream(seed, "timeouts")),
+        _outliers(surface),
+        drift(surface),
+    ]
+    return [*quick, _sensitivity(trace, surface, stream(seed, "new runs"))] if thorough else quick
+
+
+def is_minor(surface: Surface) -> bool:
+    runs = surface.runs
+    return bool((runs.times()[surface.model] < MINOR_SHARE * runs.results["seconds"]).all())
+
+
+def _accuracy(surface: Surface, left_out: Mixture) -> Check:
+    points, finished = surface.points, ~surface.points.censored
+    if finished.sum() < FEWEST_SETTINGS:
+        return ACCURACY.not_applicable(
+            f"Runs finished at {counted(int(finished.sum()), 'distinct setting')}, and it takes "
+            f"{FEWEST_SETTINGS} to measure the error. Go by the width of the intervals."
+        )
+    error = np.abs(left_out.centre - points.y - points.level)[finished]
+    # No forecast could remove this much, so a noisy job is not blamed on the model.
+    noise = np.median(surface.p.noise) * np.sqrt(2 / np.pi / points.count[finished]).mean()
+    typical = float(np.median(error))
+    found = f"A setting that is left out is typically forecast {np.expm1(typical):.0%} off"
+    return ACCURACY.judge(
+        max(0.0, np.expm1(typical - noise)),
+        f"{found}.",
+        f"{found}: these runs are too few to learn how the settings matter.",
+    )
+
+
+def _calibration(surface: Surface, left_out: Mixture, rng: np.random.Generator) -> Check:
+    points = surface.points
+    pit = left_out.cdf(points.y + points.level)
+    if len(pit) < FEWEST_SETTINGS:
+        rule = Rule("calibration: left-out settings", SPREAD, review=0.07)
+        return rule.not_applicable(f"It takes {FEWEST_SETTINGS} distinct settings to tell.")
+    # A timeout lies anywhere above its limit, so it gets a random place in that part of the range.
+    pit += points.censored * (1 - pit) * rng.random(len(pit))
+    return shared.calibration("left-out settings", pit, SPREAD)
+
+
+def _outliers(surface: Surface) -> Check:
+    runs = surface.runs
+    rows = np.flatnonzero(~runs.results["timed_out"])
+    seconds = runs.times()[surface.model][rows]
+    y = np.log(seconds) - log_volume(runs, runs.settings)[rows]
+    forecast = runs_left_out(surface, rows, y)
+    tail = 1 - 2 * np.abs(forecast.cdf(y) - 0.5)
+    odd = np.argsort(tail, kind="stable")[: (tail < FALSE_ALARMS / len(rows)).sum()]
+    expected = seconds * np.exp(forecast.centre - y)
+    named = [
+        f"{_name(runs, rows[i])} took {seconds[i]:.4g} s, not about {expected[i]:.3g} s"
+        for i in odd[:MOST_NAMED]
+    ]
+    return OUTLIERS.judge(
+        len(odd),
+        "No run is further from what the others suggest than chance allows.",
+        f"The other runs cannot explain {counted(len(odd), 'run')}: {'; '.join(named)}.",
+    )
+
+
+def _name(runs: Runs, row: int) -> str:
+    varied = runs.settings.loc[:, runs.settings.nunique() > 1]
+    words = [
+        f"{name}={value:.10g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in varied.iloc[row].items()
+    ]
+    return f"one at {' '.join(words)}" if words else "one"
+
+
+def drift(surface: Surface) -> Check:
+    if not has_history(surface.runs):
+        return DRIFT.not_applicable("It takes a date column, with three runs before the last date.")
+    shift = History(surface).shift()
+    change = np.expm1(shift.size)
+    return DRIFT.judge(
+        np.expm1(shift.certain),
+        "At the same settings, later runs take as long as earlier ones, as far as these can tell.",
+        f"The job has drifted: from about {_day(shift.date)} on, runs took {abs(change):.0%} "
+        f"{'longer' if change > 0 else 'less time'} than earlier ones at the same settings. "
+        "Forecasts blend the two periods.",
+    )
+
+
+def _day(seconds: float) -> str:
+    """A column of plain numbers may count from any origin."""
+    if abs(seconds) < YEAR:
+        return f"{seconds:.10g}"
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+
+
+def _sensitivity(trace: xr.DataTree, surface: Surface, rng: np.random.Generator) -> Check:
+    """Of one new run's log time, since a shift matters only in proportion to the interval."""
+    thinned = Thinned(trace, SENSITIVITY_DRAWS)
+    if thinned.surface.size < shared.FEWEST_DRAWS:
+        return shared.SENSITIVITY.not_applicable("Too few draws can be used to tell.")
+    x = surface.points.x[evenly(len(surface.points.x), TYPICAL_SETTINGS)]
+    mean, variance = thinned.surface.moments(x)
+    sd = np.sqrt(variance + thinned.surface.p.noise[:, None] ** 2)
+    new = rng.normal(mean, sd)
+    return shared.prior_sensitivity(trace, thinned.by_chain(new, "point"))

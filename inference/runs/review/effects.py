@@ -1,0 +1,91 @@
+"""Changing one setting at a time, while those that are tied to it follow."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Floats
+from forerun.data.runs.ties import find_ties
+from forerun.inference.runs.forecaster import RunForecaster
+from forerun.inference.runs.review.history import evenly
+from forerun.inference.runs.surface import Surface
+from forerun.inference.seeds import stream
+from forerun.models.runs.points import log_volume
+
+BASES, NUMBERS, CATEGORIES = 8, 5, 12
+DRAWS = 1_000
+JITTER = 1e-8
+
+
+class Effects:
+    """`free` are the settings that follow no other. The machines are among them if they can be."""
+
+    def __init__(self, forecaster: RunForecaster):
+        self.forecaster, self.runs, self.space = forecaster, forecaster.runs, forecaster.space
+        settings = self.runs.settings
+        self.distinct = settings.drop_duplicates() if self.space.axes else settings.iloc[:1]
+        self.ties = find_ties(self.space, self.space.encode(settings), self.runs.roles.machines)
+        followers = {self.space.names[tie.follower] for tie in self.ties}
+        self.free = [name for name in self.space.names if name not in followers]
+
+    def is_number(self, name: str) -> bool:
+        return self.runs.settings[name].dtype.kind == "f"
+
+    def followers(self, name: str) -> list[str]:
+        moved = [self.space.names.index(name)]
+        for tie in reversed(self.ties):
+            moved += [tie.follower] * any(leader in moved for leader in tie.leaders)
+        return [self.space.names[axis] for axis in sorted(moved[1:])]
+
+    def moved(self, bases: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
+        """Each of these rows at each value of one setting."""
+        settings = bases.iloc[np.arange(len(bases)).repeat(len(values))].reset_index(drop=True)
+        settings[name] = np.tile(values, len(bases))
+        # A tie's leaders may be the followers of later ties, but never of earlier ones.
+        for tie in reversed(self.ties):
+            settings[self.space.names[tie.follower]] = tie.follow(self.space.encode(settings))
+        return settings
+
+    def levels(self, name: str) -> Any:
+        """A few measured values: numbers from end to end, or the commonest categories."""
+        values = self.runs.settings[name]
+        if not self.is_number(name):
+            return values.value_counts().index[:CATEGORIES].sort_values().to_numpy(object)
+        measured = np.unique(values)
+        return measured[evenly(len(measured), NUMBERS)]
+
+    def reference(self, name: str) -> pd.DataFrame:
+        """The run at whose other settings this one was varied most, or else the most central."""
+        others = [other for other in self.free if other != name]
+        if not others:
+            return self.distinct.iloc[:1]
+        tried = self.distinct.groupby(others)[name].transform("nunique").to_numpy()
+        numbers = [axis.name in others and not axis.levels for axis in self.space.axes]
+        distance = (self.space.encode(self.distinct)[:, numbers] ** 2).sum(axis=1)
+        return self.distinct.iloc[np.lexsort([distance, -tried])[:1]]
+
+    def swings(self) -> pd.DataFrame:
+        """For each free setting, the slowest over the fastest of its values, the largest first.
+
+        The ratio is averaged over measured runs, and comes with its 90% interval.
+        """
+        bases = self.distinct.iloc[evenly(len(self.distinct), BASES)]
+        found = {}
+        for name in self.free:
+            settings = self.moved(bases, name, self.levels(name))
+            parts = [self._joint(own, settings) for own in self.forecaster.surfaces.values()]
+            total = np.logaddexp.reduce(parts) + log_volume(self.runs, settings)
+            swing = np.ptp(total.reshape(DRAWS, len(bases), -1), axis=2).mean(axis=1)
+            found[name] = np.exp(np.quantile(swing, [0.05, 0.5, 0.95]))
+        table = pd.DataFrame(found, ["lower", "median", "upper"]).T
+        return table.sort_values("median", ascending=False)
+
+    def _joint(self, surface: Surface, settings: pd.DataFrame) -> Floats:
+        """Draws of the surface as draw × row. Differences need its exact correlations."""
+        x = self.space.encode(settings)
+        lower = np.linalg.cholesky(surface.covariance(x, x) + JITTER * np.eye(len(x)))
+        rng = stream(self.forecaster.seed, "effects", surface.model)
+        normal = rng.standard_normal((surface.size, len(x), -(-DRAWS // surface.size)))
+        draws = surface.moments(x).mean[..., None] + lower @ normal
+        return np.asarray(draws.transpose(2, 0, 1).reshape(-1, len(x))[:DRAWS])

@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from forerun.fit import from_draws as from_draws
     from forerun.fit import load as load
     from forerun.inspection import inspect as inspect
+    from forerun.learning import learn as learn
     from forerun.models.credit.priors import CreditPriors as CreditPriors
     from forerun.models.runs.priors import RunPriors as RunPriors
     from forerun.models.tasks.priors import TaskPriors as TaskPriors
     from forerun.planning import plan as plan
+    from forerun.profiling import profile as profile
     from forerun.reporting import report as report
     from forerun.workflows import plan_workflow as plan_workflow
 
@@ -44,9 +46,11 @@ _HOMES = {
     "fit_tasks": "families.tasks",
     "from_draws": "fit",
     "inspect": "inspection",
+    "learn": "learning",
     "load": "fit",
     "plan": "planning",
     "plan_workflow": "workflows",
+    "profile": "profiling",
     "report": "reporting",
     "run_model": "families.runs",
     "simulate_cohort": "data.credit.simulator",

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import forerun
 from forerun.cli import options
+from forerun.cli.demo_runs import demo_runs
 from forerun.cli.output import Format, show_table, show_text, tell
 from forerun.cli.plan import show_plans
 from forerun.cli.predict import FORECAST, PROBABILITIES
@@ -26,11 +27,12 @@ SHOWN_PEOPLE = 10
 class Demo(StrEnum):
     tasks = "tasks"
     credit = "credit"
+    runs = "runs"
 
 
 def demo(
     which: Annotated[
-        Demo, Argument(help="A real benchmark trace, or a simulated credit survey.")
+        Demo, Argument(help="A real benchmark trace, a simulated credit survey, or a job run here.")
     ] = Demo.tasks,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path(
         "forerun-demo"
@@ -41,7 +43,7 @@ def demo(
     """Fit an example, compare its forecasts with what happened, and write a report."""
     check_writable(output / "fit.nc")
     check_writable(output / "report.html")
-    {Demo.tasks: _tasks, Demo.credit: _credit}[which](output, seed, form)
+    {Demo.tasks: _tasks, Demo.credit: _credit, Demo.runs: demo_runs}[which](output, seed, form)
     tell(f"Saved {output / 'fit.nc'} and {output / 'report.html'}.")
 
 

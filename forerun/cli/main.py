@@ -8,7 +8,19 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from forerun.cli import demo, diagnose, evaluate, fit, inspect, plan, predict, report, workflow
+from forerun.cli import (
+    demo,
+    diagnose,
+    evaluate,
+    fit,
+    inspect,
+    learn,
+    plan,
+    predict,
+    profile,
+    report,
+    workflow,
+)
 from forerun.cli.next import next_run
 from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
@@ -28,6 +40,8 @@ app.command()(workflow.workflow)
 app.command()(diagnose.diagnose)
 app.command()(report.report)
 app.command("next")(next_run)
+app.command(cls=learn.WithCommand)(learn.learn)
+app.command()(profile.profile)
 app.add_typer(evaluate.app, name="evaluate")
 
 

@@ -23,6 +23,13 @@ SAMPLER = Sampler(draws=120, tune=120, chains=1)
 MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard Normal
 
 
+def expected_error(belief: suggest.Belief, failed: Ints) -> float:
+    """The mean relative error for a new run. Candidates that fail have no time to get wrong."""
+    errors = np.expm1(MEAN_ABSOLUTE * np.sqrt(belief.total_variance() + belief.noise))
+    working = np.delete(errors, failed[failed >= 0])
+    return float((working if len(working) else errors).mean())
+
+
 @dataclass
 class Bayesian:
     """Implements `Strategy`. The goal "cost" needs `price`, each candidate's for an hour."""
@@ -43,8 +50,7 @@ class Bayesian:
         if fitted is None:
             return Step(self._spanning(history, allowed), None, "spanning the settings")
         belief = suggest.Belief(fitted, self.candidates)
-        spread = np.sqrt(belief.total_variance() + belief.noise)
-        error = float(np.expm1(MEAN_ABSOLUTE * spread).mean())
+        error = expected_error(belief, history.candidate[history.failed])
         order = suggest.suggest(
             fitted, self.candidates, self.goal, price=self.price, deadline=self.deadline
         ).order
@@ -87,7 +93,7 @@ class Bayesian:
         """
         if not len(allowed):
             return None
-        space = Space.of(self.candidates)
+        space = Space.of(pd.concat([self.candidates, history.settings]))
         x, tried = space.encode(self.candidates)[allowed], space.encode(history.settings)
         numbers = x[:, ~space.is_category]
         nearest = squared_gaps(x, tried, space.is_category).sum(axis=-1).min(axis=1, initial=1e3)

@@ -1,0 +1,154 @@
+"""The workbench that runs a command on this machine."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from forerun.data.errors import InputError
+from forerun.data.prices import CLUSTER_PRICE
+from forerun.data.runs.roles import FAILED, RESOURCES, TIMED_OUT
+from forerun.data.settings import check_names
+from forerun.data.tables.names import quoted
+from forerun.data.workbench import keeper
+from forerun.data.workbench.candidates import MEGABYTE, Candidates
+from forerun.data.workbench.command import Command, check_program
+from forerun.data.workbench.keeper import Measurement, Order
+from forerun.data.workbench.log import date_text
+
+FRACTION = "fraction"
+DIGITS = 6  # of a second
+TAIL_BYTES, TAIL_LINES = 2_000, 12
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """`cores` names the setting that limits them. `fraction` is how much of the job a run does."""
+
+    command: Command
+    candidates: Candidates
+    cores: str | None = None
+    fraction: float | None = None
+    # Copied now, because numerical libraries set variables of their own once they are imported.
+    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+
+    def check(self, attributes: Collection[str] = ()) -> None:
+        """Refuse what could not run. `attributes` are settings that only describe a candidate."""
+        if os.name != "posix":
+            raise InputError("learn needs Linux or macOS. On Windows, run it under WSL.")
+        names = self.candidates.names
+        if self.fraction and FRACTION in names:
+            raise InputError("With --fraction, {fraction} stands for it. Rename that setting.")
+        self.command.check_placeholders([*names, FRACTION] if self.fraction else names)
+        if self.cores:
+            _check_cores(self.cores, int(self.candidates.positive(self.cores, whole=True).max()))
+        check_names(attributes, names)
+        used = {*self.command.placeholders, self.cores, self.candidates.memory, *attributes}
+        for name in (name for name in names if name not in used):
+            raise InputError(
+                f"Nothing uses the setting {quoted(name)}. Put {{{name}}} in the command, or name "
+                "it in --cores or --memory. If it only describes each candidate, name it in "
+                "--attributes."
+            )
+        for program in dict.fromkeys(self.arguments(i)[0] for i in range(len(self.candidates))):
+            check_program(program)
+
+    def arguments(self, candidate: int) -> list[str]:
+        written = self.candidates.written
+        values = dict(zip(self.candidates.names, written.iloc[candidate], strict=True))
+        return self.command.filled({FRACTION: str(self.fraction), **values})
+
+    def run(self, candidate: int, output: Path, timeout: float = math.inf) -> dict[str, Any]:
+        """One row of the log. The command's own output goes to `output`.out and .err."""
+        settings, memory = self.candidates.logged.iloc[candidate], self.candidates.memory
+        order = Order(
+            self.arguments(candidate),
+            *(f"{output}.{stream}" for stream in ("out", "err")),
+            timeout=timeout,
+            cores=int(float(settings[self.cores])) if self.cores else None,
+            memory=float(settings[memory]) * MEGABYTE if memory else math.inf,
+        )
+        row: dict[str, Any] = {str(name): value for name, value in settings.items()}
+        if self.candidates.price is not None:
+            row[CLUSTER_PRICE] = self.candidates.price[candidate]
+        row["date"] = date_text(time.time())
+        return row | _results(measure(order, self.environment), self.fraction or 1)
+
+
+def measure(order: Order, environment: dict[str, str] | None = None) -> Measurement:
+    """However this is left, the keeper's input is closed and it has ended the run's processes."""
+    try:
+        for path in map(Path, (order.stdout, order.stderr)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be written: {error.strerror}.") from error
+    # In a session of its own, the keeper outlives whatever ends us and our process group.
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", keeper.__name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=environment,
+        start_new_session=True,
+    )
+    assert process.stdin is not None
+    assert process.stdout is not None
+    with process.stdout:
+        try:
+            process.stdin.write(f"{json.dumps(order)}\n".encode())
+            process.stdin.flush()
+            answer = process.stdout.readline()
+        finally:
+            process.stdin.close()
+            process.wait()
+    if not answer:
+        raise InputError("The run was ended from outside, and is not logged.")
+    measurement = Measurement(*json.loads(answer))
+    if measurement.over_memory:
+        with Path(order.stderr).open("a") as file:
+            print(f"\nforerun: over the memory limit of {order.memory / MEGABYTE:g} MB", file=file)
+    return measurement
+
+
+def last_errors(output: Path) -> str:
+    """The end of what a run wrote to its standard error."""
+    try:
+        with Path(f"{output}.err").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+            lines = file.read().decode(errors="replace").strip().splitlines()
+    except OSError:
+        return ""
+    return "\n".join(lines[-TAIL_LINES:])
+
+
+def _results(measured: Measurement, fraction: float) -> dict[str, Any]:
+    times = (max(measured.seconds, 10**-DIGITS), measured.processor, measured.io)
+    seconds, processor, io = (round(part / fraction, DIGITS) for part in times)
+    waiting = max(0.0, round(seconds - processor - io, DIGITS))
+    return {
+        "seconds": seconds,
+        **dict(zip(RESOURCES, (processor, io, waiting), strict=True)),
+        "peak_memory_mb": round(measured.peak_bytes / MEGABYTE, 1),
+        "exit_status": measured.status,
+        "timed_fraction": fraction,
+        TIMED_OUT: int(measured.timed_out),
+        FAILED: int(measured.failed),
+    }
+
+
+def _check_cores(name: str, most: int) -> None:
+    if not hasattr(psutil.Process, "cpu_affinity"):
+        raise InputError(
+            "cores: this system cannot hold a command to some of its cores. Leave out --cores, "
+            f"and pass {{{name}}} to the command's own option for threads."
+        )
+    if most > (available := len(psutil.Process().cpu_affinity())):
+        raise InputError(f"{name}: found {most}, expected at most the {available} cores here.")

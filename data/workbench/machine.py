@@ -1,0 +1,99 @@
+"""Short benchmarks of this machine's processor, memory and disk."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
+
+from forerun.data.errors import InputError
+
+SECONDS = 0.5  # for each benchmark
+FEWEST_TRIES = 3
+MATRIX_SIDE = 384
+MEMORY_BYTES = 256 * 2**20  # beyond any processor's cache
+FILE_BYTES, PAGE_BYTES = 32 * 2**20, 4096
+
+
+def measure_machine(folder: Path) -> dict[str, float]:
+    """The disk is the one that holds `folder`."""
+    try:
+        disk = _disk(folder)
+    except OSError as error:
+        raise InputError(f"The disk cannot be measured in {folder}: {error.strerror}.") from error
+    measured = {
+        "processor_gflops": _processor_speed() / 1e9,
+        "memory_gb": psutil.virtual_memory().total / 1e9,
+        "memory_gb_per_s": _memory_bandwidth() / 1e9,
+        **disk,
+    }
+    return {"cores": _cores()} | {name: float(f"{value:.3g}") for name, value in measured.items()}
+
+
+def _cores() -> int:
+    if hasattr(psutil.Process, "cpu_affinity"):
+        return len(psutil.Process().cpu_affinity())
+    return os.cpu_count() or 1
+
+
+def _processor_speed() -> float:
+    """Of one core. Other work only ever slows a try, so the quickest is the truest."""
+    matrix = np.random.default_rng(0).random((MATRIX_SIDE, MATRIX_SIDE))
+    with threadpool_limits(1):
+        return 2 * MATRIX_SIDE**3 / min(_tries(lambda: matrix @ matrix))
+
+
+def _memory_bandwidth() -> float:
+    """Bytes copied in a second."""
+    size = min(MEMORY_BYTES, psutil.virtual_memory().available // 8)
+    source, target = np.ones((2, size), np.uint8)
+    return size / min(_tries(lambda: np.copyto(target, source)))
+
+
+def _disk(folder: Path) -> dict[str, float]:
+    """Medians, since a disk's quickest try is that of its own cache."""
+    content = np.random.default_rng(0).bytes(FILE_BYTES)  # which no file system can compress
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        descriptor = file.fileno()
+        if sys.platform == "darwin":
+            import fcntl
+
+            fcntl.fcntl(descriptor, fcntl.F_NOCACHE, 1)
+
+        def write(size: int) -> None:
+            file.seek(0)
+            left = memoryview(content)[:size]
+            while left:
+                left = left[file.write(left) :]
+            os.fsync(descriptor)
+
+        def forget() -> None:
+            file.seek(0)
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+        buffer = bytearray(FILE_BYTES)
+        writing = np.median(_tries(lambda: write(FILE_BYTES)))
+        reading = np.median(_tries(lambda: file.readinto(buffer), before=forget))
+        latency = np.median(_tries(lambda: write(PAGE_BYTES)))
+    return {
+        "disk_read_mb_per_s": float(FILE_BYTES / reading / 1e6),
+        "disk_write_mb_per_s": float(FILE_BYTES / writing / 1e6),
+        "disk_latency_ms": float(latency * 1e3),
+    }
+
+
+def _tries(work: Callable[[], object], before: Callable[[], None] = lambda: None) -> list[float]:
+    seconds: list[float] = []
+    end = time.perf_counter() + SECONDS
+    while len(seconds) < FEWEST_TRIES or time.perf_counter() < end:
+        before()
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return seconds

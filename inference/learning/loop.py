@@ -1,0 +1,110 @@
+"""Choose a run, make it, log it, and go on until there is a reason to stop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forerun.data.runs.roles import FAILED, TIMED_OUT
+from forerun.data.tables.names import counted
+from forerun.data.workbench.candidates import in_words
+from forerun.data.workbench.local import Workbench
+from forerun.data.workbench.log import PRODUCTION, Log
+from forerun.inference.learning.history import history_of
+from forerun.inference.learning.strategy import Step, Strategy
+
+PATIENCE = 6  # runs, if none of them finishes
+FEWEST_TO_TRUST = 5  # finished runs, before a model's word on its own accuracy is taken
+
+
+class Limits(NamedTuple):
+    """`runs` and `seconds` count all the study's own runs, those of earlier sittings too."""
+
+    accuracy: float | None
+    runs: int
+    seconds: float = math.inf
+    timeout: float = math.inf  # for one run
+
+
+class Stop(NamedTuple):
+    reason: str  # accuracy, runs, time_budget, exhausted or failures
+    words: str
+
+
+@dataclass(frozen=True)
+class Loop:
+    """All its state is in the log, so it goes on from wherever that ends."""
+
+    bench: Workbench
+    log: Log
+    strategy: Strategy
+    limits: Limits
+    outputs: Path
+    with_resources: bool
+    tell: Callable[[str], None]
+
+    def run(self) -> Stop:
+        while not (stop := self._spent()):
+            history = history_of(self.log.runs, self.bench.candidates, self.with_resources)
+            step = self.strategy.next(history)
+            if stop := self._accurate(step):
+                break
+            if step.candidate is None:
+                stop = Stop("exhausted", "there is nothing left to try")
+                break
+            self._make(step.candidate, step)
+        if len(self.log.own) and not self._finished():
+            return Stop("failures", "no run finished")
+        return stop
+
+    def output(self, row: int) -> Path:
+        """For a row of the log, counted from 1."""
+        return self.outputs / f"{row:04d}"
+
+    def _make(self, candidate: int, step: Step) -> None:
+        timeout = min(self.limits.timeout, self.limits.seconds - seconds_spent(self.log))
+        output = self.output(len(self.log.runs) + 1)
+        row = self.bench.run(candidate, output, timeout)
+        self.log.add([row | {"chosen_by": step.why}])
+        settings = in_words(self.bench.candidates.written.iloc[candidate].to_dict())
+        error = "" if step.error is None else f" (expected error before it: {step.error:.0%})"
+        self.tell(f"Run {len(self.log.own)}: {settings} {_outcome(row, output)}{error}")
+
+    def _spent(self) -> Stop | None:
+        made = len(self.log.own)
+        if made >= PATIENCE and not self._finished():
+            return Stop("failures", "no run finished")
+        if made >= self.limits.runs:
+            return Stop("runs", f"it has made {counted(made, 'run')}")
+        # The log rounds, and a sliver of the budget is of no use to a run.
+        if seconds_spent(self.log) >= 0.999 * self.limits.seconds:
+            return Stop("time_budget", f"the runs have used the {self.limits.seconds:g} s allowed")
+        return None
+
+    def _accurate(self, step: Step) -> Stop | None:
+        target, enough = self.limits.accuracy, max(FEWEST_TO_TRUST, len(self.log.names) + 2)
+        if target is None or step.error is None or step.error > target:
+            return None
+        # A run that the model missed is followed by at least one more, which may show why.
+        if self._finished() < enough or self.log.runs["chosen_by"].iloc[-1] == PRODUCTION:
+            return None
+        words = f"the expected error of {step.error:.1%} is within the target of {target:.1%}"
+        return Stop("accuracy", words)
+
+    def _finished(self) -> int:
+        return int((~self.log.own[FAILED] & ~self.log.own[TIMED_OUT]).sum())
+
+
+def seconds_spent(log: Log) -> float:
+    return float((log.own["seconds"] * log.own["timed_fraction"]).sum())
+
+
+def _outcome(row: dict[str, Any], output: Path) -> str:
+    seconds = f"{row['seconds'] * row['timed_fraction']:.3f} s"
+    if row[FAILED]:
+        return f"failed with status {row['exit_status']}, see {output}.err"
+    if row[TIMED_OUT]:
+        return f"was stopped after {seconds}"
+    whole = f", so {row['seconds']:.3f} s for the whole job" if row["timed_fraction"] < 1 else ""
+    return f"took {seconds}{whole}"

@@ -1,10 +1,12 @@
-"""One simulated cluster and one converged fit of it, shared by all tests."""
+"""One simulated cluster, one table of runs, and a fit of each, shared by all tests."""
 
 import io
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import forerun
@@ -84,3 +86,43 @@ def job():
     """The settings of a job within the range that `simulated_trace` measures."""
     sides = {"m": 4608, "l": 4608, "n": 4608}
     return sides | {"fm": 6, "fl": 2, "fn": 6, "machines": 4, "slots": 2}
+
+
+@pytest.fixture(scope="session")
+def run_table():
+    """24 daily runs, whose time depends on machines and size, and not on colour. Copy it first."""
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(
+        {
+            "date": pd.date_range("2025-01-01", periods=24).astype(str),
+            "machines": rng.permutation([1, 2, 3, 4, 6, 8, 12, 16] * 3),
+            "size": rng.permutation([1, 2, 4] * 8),
+            "colour": rng.permutation(["red", "blue"] * 12),
+        }
+    )
+    seconds = 10 + 200 * table["size"] / table["machines"]
+    return table.assign(took=seconds * rng.lognormal(0, 0.04, len(table)))
+
+
+@pytest.fixture(scope="session")
+def quick_run_fit():
+    """`fit_runs` with short chains. Its warnings are left to be read in `fit.notes`."""
+
+    def fit(table, time="took", **options):
+        with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
+            short = {"seed": 1, "chains": 2, "draws": 200, "tune": 200}
+            return forerun.fit_runs(table, time, **short | options)
+
+    return fit
+
+
+@pytest.fixture(scope="session")
+def run_fit(quick_run_fit, run_table):
+    return quick_run_fit(run_table, draws=400)
+
+
+@pytest.fixture(scope="session")
+def run_fit_file(run_fit, tmp_path_factory):
+    path = tmp_path_factory.mktemp("runs") / "runs.nc"
+    run_fit.save(path)
+    return path

@@ -135,7 +135,7 @@ def _is_numeric(table: Table, name: str) -> bool:
     """A stray word among numbers is a mistake to report, not a reason to make categories."""
     text = pd.Series(table.text(name, blank=True), dtype=object)
     read = ~np.isnan(table.numbers(name, rows=np.zeros(len(text), bool)))
-    return bool((read | text.str.fullmatch(_AMBIGUOUS)).sum() > 0.75 * (text != "").sum())
+    return bool((read | text.str.fullmatch(_AMBIGUOUS)).sum() >= 0.75 * (text != "").sum())
 
 
 def _doubtful_categories(settings: pd.DataFrame) -> list[str]:

@@ -18,6 +18,7 @@ _UNITS = {
     "minutes": r"mins|minutes|[(\[]min",
     "hours": r"hrs|hours|[(\[]h",
 }
+_DAYS_AND_CLOCK = r"^(\d+) days?,? (\d+):(\d\d):([\d.]+)$"  # as pandas and Python write a timedelta
 _STOPPED = r"time[d _-]*out"
 
 
@@ -48,7 +49,8 @@ def read_times(table: Table, column: str, unit: str, timeout: float | None) -> t
     for row in np.flatnonzero(unstated & (timeout is None))[:1]:
         raise table.reject(row, column, "when it was stopped, as in >600, or else give --timeout")
     stated = np.flatnonzero(~unstated)
-    bare = {column: text.str.lstrip(">≥= ").to_numpy()[stated]} if marked.any() else {}
+    plain = text.str.lstrip(">≥= ").str.replace(_DAYS_AND_CLOCK, r"\1d\2h\3m\4s", regex=True)
+    bare = {} if plain.equals(text) else {column: plain.to_numpy()[stated]}
     seconds = np.full(len(text), timeout or np.inf, float)
     if len(stated):
         seconds[stated] = read_durations(table.take(stated, bare), column, unit=unit_seconds(unit))

@@ -41,7 +41,7 @@ def stored_runs(trace: xr.DataTree) -> tuple[Runs, Space, str]:
     """The runs, their space, and which of their times this trace models."""
     group = trace["runs"]
     about = json.loads(group.attrs["about"])
-    roles, index = Roles(**about["roles"]), range(group.sizes["run"])
+    roles, index = Roles(**about["roles"] | {"ignore": ()}), range(group.sizes["run"])
 
     def frame(name: str) -> pd.DataFrame:
         values = group[name].to_numpy() if name in group else None

@@ -62,7 +62,7 @@ def along_axis(axes: Axes, values: "pd.Series[Any]") -> None:
     if values.dtype.kind != "f":
         axes.set_xticks(range(len(values)), map(label, values), rotation=30, ha="right")
         axes.set_xlim(-0.5, len(values) - 0.5)
-    elif 0 < 8 * values.min() < values.max():
+    elif 0 < 8 * values.min() <= values.max():
         style.log_scale(axes, "x", 6 if values.max() < 1e4 else 4)
     elif (values % 1 == 0).all():
         style.whole_numbers(axes, "x", 6)

@@ -43,7 +43,7 @@ def in_time_order(forecaster: RunForecaster) -> list[Part]:
     if not has_history(runs):
         return []
     jobs = tested.backtest(forecaster)
-    finding = f"With each run forecast from earlier runs, {_score(jobs)}"
+    finding = f"In a backtest, with parameters from all the runs, {_score(jobs)}"
     text = [
         f"{finding} Each forecast uses the times of finished runs with earlier dates only. The "
         "parameters (slopes, length scales and noise) come from all the runs, so this flatters "
@@ -54,7 +54,8 @@ def in_time_order(forecaster: RunForecaster) -> list[Part]:
     checks = {name: drift(own) for name, own in forecaster.surfaces.items() if not is_minor(own)}
     drifted = [about(name, c.message) for name, c in checks.items() if c.status is Status.REVIEW]
     text += drifted or ["There is no clear sign of drift."]
-    return [(finding, Section("Backtest in order of time", text, [_backtest(jobs, finding)]))]
+    section = Section("Backtest in order of time", text, [_backtest(jobs, finding)])
+    return [(" ".join([finding, *drifted]), section)]
 
 
 def _score(jobs: pd.DataFrame) -> str:

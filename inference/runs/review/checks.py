@@ -36,7 +36,7 @@ FEWEST_SETTINGS = 8  # with fewer, leaving one out says little about the fit to 
 FALSE_ALARMS = 0.005  # the chance that any run of an honest table is called outlying
 MINOR_SHARE = 0.1
 MOST_NAMED = 3
-SENSITIVITY_DRAWS, TYPICAL_SETTINGS = 1_000, 5
+SENSITIVITY_DRAWS, TYPICAL_SETTINGS = 4_000, 5
 YEAR = 365 * 86_400
 
 

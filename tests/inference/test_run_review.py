@@ -1,0 +1,99 @@
+"""The checks of a fit of runs, and the forecasts behind them against plain conditioning."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from forerun.inference.runs.review.checks import run_checks
+from forerun.inference.runs.review.history import History
+from forerun.inference.runs.review.left_out import runs_left_out
+from forerun.inference.runs.surface import Surface
+from forerun.models.runs import process
+
+
+def checks(fit):
+    return {check.name: check for check in run_checks(fit.trace, 1, thorough=False)}
+
+
+def conditional(surface, draw, row, given):
+    """One run's log time given some others, from the dense covariance of all runs."""
+    p, is_category = surface.p, surface.space.is_category
+    x, y = surface.space.encode(surface.runs.settings), np.log(surface.runs.times()[""])
+    mean = surface.points.level + process.mean(p, x, is_category)[draw]
+    matrix = process.covariance(p, process.squared_gaps(x, x, is_category), is_category)[draw]
+    matrix += p.noise[draw] ** 2 * np.eye(len(x))
+    weights = np.linalg.solve(matrix[np.ix_(given, given)], matrix[given, row])
+    variance = matrix[row, row] - weights @ matrix[given, row]
+    return pytest.approx((mean[row] + weights @ (y - mean)[given], variance**0.5), rel=1e-3)
+
+
+def test_a_left_out_run_is_conditioned_on_all_the_others(run_fit, run_table):
+    surface, rows = Surface(run_fit.trace, 3), np.arange(len(run_table))
+    assert surface.points.count.max() > 1
+    found = runs_left_out(surface, rows, np.log(run_table["took"].to_numpy()))
+    for row in rows:
+        expected = conditional(surface, 1, row, np.delete(rows, row))
+        assert (found.mean[1, row], found.sd[1, row]) == expected
+
+
+def test_the_backtest_sees_only_earlier_dates(quick_run_fit, run_table):
+    days = np.random.default_rng(1).permutation(24) // 3
+    fit = quick_run_fit(run_table.assign(date=days), date="date", draws=20)
+    surface = Surface(fit.trace, 3)
+    history = History(surface)
+    found = history.backtest()
+    for place, row in list(enumerate(history.rows))[3:]:
+        expected = conditional(surface, 2, row, np.flatnonzero(days < days[row]))
+        assert (found.mean[2, place], found.sd[2, place]) == expected
+
+
+def test_the_groups_keep_each_draw_in_its_place(run_fit):
+    trace, surface = run_fit.trace, Surface(run_fit.trace, 5)
+    mean, variance = surface.left_out()
+    expected = stats.norm.logpdf(trace["observed_data"]["log_seconds"], mean, variance**0.5)
+    stored = trace["log_likelihood"]["log_seconds"].to_numpy()
+    np.testing.assert_allclose(stored.reshape(-1, mean.shape[1])[surface.rows], expected, 1e-6)
+    assert az.loo(trace).n_data_points == len(surface.points.y)
+    assert set(trace["prior"].data_vars) == set(trace["posterior"].data_vars)
+    assert float(np.log(trace["prior"]["length_scale"]).std()) == pytest.approx(1, abs=0.15)
+
+
+def test_honest_runs_raise_no_alarm(run_fit):
+    assert [check.status for check in checks(run_fit).values()] == ["PASS"] * 4
+
+
+def test_a_mistyped_run_is_named(quick_run_fit, run_table):
+    table = pd.concat([run_table, run_table.head(1).assign(took=run_table["took"][0] * 10)])
+    found = checks(quick_run_fit(table))["outlying runs"]
+    assert found.status == "REVIEW"
+    assert f"took {table['took'].iloc[-1]:.4g} s" in found.message
+
+
+def test_drift_is_dated_and_sized(quick_run_fit, run_table):
+    slower = run_table["took"] * np.where(run_table["date"] >= "2025-01-15", 1.6, 1)
+    fit = quick_run_fit(run_table.assign(took=slower))
+    assert checks(fit)["drift"].status == "REVIEW"
+    shift = History(Surface(fit.trace)).shift()
+    assert np.exp(shift.size) == pytest.approx(1.6, abs=0.15)
+    assert abs(shift.later_runs - 10) <= 1
+
+
+def test_a_surface_that_the_runs_cannot_pin_down_is_flagged(quick_run_fit, run_table):
+    distinct = run_table.drop_duplicates(["machines", "size", "colour"])
+    rough = distinct.assign(took=np.random.default_rng(1).lognormal(4, 1.2, len(distinct)))
+    assert checks(quick_run_fit(pd.concat([rough] * 2)))["left-out error"].status == "REVIEW"
+
+
+def test_intervals_that_are_far_too_wide_are_flagged(quick_run_fit, run_table):
+    fit = quick_run_fit(run_table, priors={"noise": (1, 0.01)})
+    assert checks(fit)["calibration: left-out settings"].status != "PASS"
+
+
+def test_timeouts_are_bounds_in_the_checks_and_the_likelihood(quick_run_fit, run_table):
+    fit = quick_run_fit(run_table.assign(took=run_table["took"].clip(upper=250)), timeout=250)
+    assert [check.status for check in checks(fit).values()] == ["PASS"] * 4
+    stopped = fit.trace["constant_data"]["timed_out"].to_numpy()
+    assert stopped.any()
+    assert (fit.trace["log_likelihood"]["log_seconds"][..., stopped] <= 0).all()

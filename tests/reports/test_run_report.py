@@ -1,0 +1,81 @@
+"""The report of a fit of runs says what the simulated job really does."""
+
+import html
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import forerun
+from forerun.inference.runs.forecaster import RunForecaster
+from forerun.inference.runs.review.effects import Effects
+from forerun.reports.runs.contents import run_contents
+from forerun.reports.runs.scaling import path
+
+pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
+
+
+def text(page):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page.read_text())).split())
+
+
+def test_the_factors_are_the_true_ones(run_fit):
+    swings = Effects(RunForecaster(run_fit._record, 1)).swings()
+    assert list(swings.index) == ["machines", "size", "colour"]
+    # At size 2, 1 machine takes 410 s and 16 take 35 s.
+    assert swings.loc["machines", "median"] == pytest.approx(410 / 35, rel=0.2)
+    assert swings.loc["colour", "upper"] < 1.15
+
+
+def test_the_curve_keeps_tied_settings_together(quick_run_fit, run_table):
+    table = run_table.drop(columns="colour")
+    table.insert(0, "memory", 8 * table["machines"])
+    effects = Effects(RunForecaster(quick_run_fit(table, draws=50)._record, 1))
+    assert (effects.free, effects.followers("machines")) == (["machines", "size"], ["memory"])
+    curve = path(effects, "machines")
+    assert list(curve["machines"].iloc[[0, -1]]) == [1, 16]
+    np.testing.assert_allclose(curve["memory"], 8 * curve["machines"])
+
+
+def test_the_page_is_tested_on_runs_typed_like_the_fits_own(cli, run_fit_file, tmp_path):
+    runs, page = tmp_path / "new.csv", tmp_path / "report.html"
+    runs.write_text("machines,size,colour,took\n2,1,red,1m50s\n8,2,blue,60\n1,4,red,>5m\n")
+    outcome = cli("report", run_fit_file, "--against", runs, "-o", page)
+    assert outcome.status == 0
+    assert "1 run timed out" in outcome.stderr
+    words = text(page)
+    assert float(re.search(r"On 2 measured jobs, the forecasts were ([\d.]+)%", words)[1]) < 10
+    for expected in ("machines matters most", "colour hardly matters", "no clear sign of drift"):
+        assert expected in words
+    assert "come from all the runs" in words
+
+
+def test_the_bottleneck_is_named_and_names_stay_text(quick_run_fit, run_table, tmp_path):
+    disk, page = "<i>$disk$", tmp_path / "report.html"
+    table = run_table.assign(cpu=0.25 * run_table["took"], **{disk: 0.75 * run_table["took"]})
+    fit = quick_run_fit(table, volume="size", resources=["cpu", disk], draws=50)
+    fit.save(tmp_path / "fit.nc")
+    forerun.report(tmp_path / "fit.nc", page)
+    share = re.search(rf"The bottleneck is {re.escape(disk)}, with (\d+)%", text(page))[1]
+    assert int(share) == pytest.approx(75, abs=2)
+    assert disk not in page.read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "charts"),
+    [({}, []), ({"kind": list("abc")}, ["scaling", "left_out"])],
+)
+def test_three_runs_without_numbers_are_checked_and_reported(quick_run_fit, settings, charts):
+    fit = quick_run_fit(pd.DataFrame(settings | {"took": [30, 33, 31]}))
+    contents = run_contents(fit._record, 1)[""]
+    assert [chart.name for section in contents.sections for chart in section.charts] == charts
+    assert re.search(r"\b3\d(\.\d)? s", " ".join(contents.findings))
+    own = {check.name: check.status for check in fit.diagnose().checks}
+    assert (own["left-out error"], own["outlying runs"], own["drift"]) == ("N/A", "PASS", "N/A")
+
+
+def test_loo_prefers_the_better_priors(quick_run_fit, run_fit, run_table, tmp_path):
+    noisy = quick_run_fit(run_table, priors={"noise": (1, 0.01)}, draws=50)
+    forerun.report({"noisy": noisy, "default": run_fit}, tmp_path / "both.html")
+    assert "default predicts left-out observations best" in text(tmp_path / "both.html")

@@ -121,6 +121,13 @@ def summary(outcomes):
     return table.to_string(float_format="{:.1f}".format, na_rep="-")
 
 
+def error_of_regressions_on_everything():
+    """What straight lines still miss when they are given every assignment, without noise."""
+    settings = simulator.assignments()
+    x, truth = settings.assign(one=1.0), simulator.true_seconds(settings).sum(axis=1)
+    return np.mean(abs(x @ np.linalg.lstsq(x, truth)[0] / truth - 1))
+
+
 def mean_curve(own):
     """The mean over the seeds of the time and the error after each run."""
     wide = own.pivot(index="runs", columns="seed", values=["hours", "error"]).ffill()
@@ -133,7 +140,7 @@ def draw(table):
     with style.house_style():
         picture = style.blank(4.6)
         picture.set_figwidth(10.5)
-        axes = picture.subplots(1, len(PANELS), sharey=True)
+        axes = picture.subplots(1, len(PANELS), sharex=True, sharey=True)
         for ax, (title, labels) in zip(axes, PANELS.items(), strict=True):
             ax.axhline(100 * TARGET, color=style.GREY, linewidth=0.8, linestyle=":")
             for label in labels:
@@ -143,7 +150,7 @@ def draw(table):
                 ax.plot(*mean_curve(table[table["study"] == label]), ".-", label=label, **look)
             ax.set(title=title, xlabel="simulated hours spent")
             ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))
-        style.log_scale(axes[0], "y")
+        style.log_scale(axes[0], "y", most=9)
         axes[0].set_ylabel("mean error, %")
         save_figure(picture, "learning-curves")
 
@@ -156,6 +163,7 @@ def main(seeds=SEEDS):
     rows = [
         figure(f"default: error after {RUNS} runs", errors.mean(), "{:.1%}", at_most=TARGET),
         figure("default: the same on the worst seed", errors.max(), "{:.1%}"),
+        figure("regressions on all 200 runs", error_of_regressions_on_everything(), "{:.1%}"),
         figure("processor seconds for all the studies", cpu, "{:.0f}"),
     ]
     show(f"The simulated workbench, {seeds} seeds", rows)

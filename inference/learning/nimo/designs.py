@@ -43,7 +43,7 @@ def _hadamard(size: int) -> Ints | None:
         return None
     two = np.array([[1, 1], [1, -1]])
     if _is_prime(size - 1):
-        return _conference(size - 1) + np.eye(size, dtype=np.int64)
+        return (_conference(size - 1) + np.eye(size)).astype(np.int64)
     if size % 8 and _is_prime(size // 2 - 1):
         diagonal = np.kron(np.eye(size // 2, dtype=np.int64), [[1, -1], [-1, -1]])
         return (np.kron(_conference(size // 2 - 1), two) + diagonal).astype(np.int64)

@@ -25,6 +25,7 @@ class Nimo:
         self.assignments = Assignments(candidates, tests)
         # By default, as many as the reference and both ends of every attribute.
         self.min_runs = options.min_runs or 1 + 2 * len(self.assignments.names)
+        self._last: _Replay | None = None
 
     def next(self, history: History) -> Step:
         algorithm, request = self.replay(history)
@@ -46,13 +47,28 @@ class Nimo:
 
         A run that it did not ask for, such as one from production, joins the samples on the way.
         """
-        pairs = self.options.terms == "pairs"
-        samples = Samples(self.assignments, history, self.volume, pairs=pairs)
-        algorithm = Algorithm(samples, self.options)
-        for request in algorithm.requests():
-            while request[0] not in samples.tried:
-                if samples.known == len(history):
-                    return algorithm, request
+        # Going on from the last call gives the same result, without deciding every step again.
+        last, self._last = self._last, None
+        if last is None or not last.algorithm.samples.follow(history):
+            pairs = self.options.terms == "pairs"
+            samples = Samples(self.assignments, history, self.volume, pairs=pairs)
+            last = _Replay(Algorithm(samples, self.options))
+        last.catch_up()
+        self._last = last
+        return last.algorithm, last.request
+
+
+class _Replay:
+    def __init__(self, algorithm: Algorithm):
+        self.algorithm, self._requests = algorithm, algorithm.requests()
+        self.request = next(self._requests, None)
+
+    def catch_up(self) -> None:
+        samples = self.algorithm.samples
+        while True:
+            if self.request is not None and self.request[0] in samples.tried:
+                self.request = next(self._requests, None)
+            elif samples.known < len(samples.history):
                 samples.reveal(samples.known + 1)
-        samples.reveal(len(history))
-        return algorithm, None
+            else:
+                return

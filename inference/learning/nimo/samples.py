@@ -26,19 +26,20 @@ class Samples:
         *,
         pairs: bool = False,
     ):
-        self.assignments, self.history = assignments, history
-        self.volume, self.pairs = volume, pairs
+        self.assignments, self.volume, self.pairs = assignments, volume, pairs
         self.resources = list(map(str, history.resources)) or [WHOLE]
-        self.features = assignments.features(history.settings)
-        # A run that timed out gives only a bound, which least squares cannot use.
-        self._finished = ~(history.failed | history.timed_out) & (history.seconds > 0)
-        self._is_test = self._matches(assignments.tests)
-        seconds = history.resources.to_numpy(float)
-        self._shares = (seconds if seconds.size else history.seconds[:, None]) / np.where(
-            self._finished, history.seconds, np.nan
-        )[:, None]
-        self._whole = history.seconds / self._volumes(history.settings)
+        self._read(history)
         self.reveal(0)
+
+    def follow(self, history: History) -> bool:
+        """Take this history in place of the last, and say if it only adds runs to that."""
+        facts, resources = self._facts, self.history.resources.columns
+        self._read(history)
+        return (
+            len(facts) > 0
+            and resources.equals(history.resources.columns)
+            and np.array_equal(facts, self._facts[: len(facts)], equal_nan=True)
+        )
 
     def reveal(self, known: int) -> None:
         self.known = known
@@ -74,7 +75,7 @@ class Samples:
         if not len(self.training):
             return None
         table = self.assignments.table
-        features, total = self.assignments.features(table), np.zeros(len(table))
+        features, total = self.assignments.own_features, np.zeros(len(table))
         for resource, own in enumerate(attributes):
             at = regression.terms([features[a] for a in own], len(table), pairs=self.pairs)
             x, y = self._terms(own, self.training), self.occupancy[self.training, resource]
@@ -82,6 +83,19 @@ class Samples:
         # A straight line may pass below zero, and no run takes no time.
         total[total == 0] = self._whole[self.training].min()
         return total * self._volumes(table)
+
+    def _read(self, history: History) -> None:
+        self.history, self.features = history, self.assignments.features(history.settings)
+        # A run that timed out gives only a bound, which least squares cannot use.
+        self._finished = ~(history.failed | history.timed_out) & (history.seconds > 0)
+        self._is_test = self._matches(self.assignments.tests)
+        whole = np.where(self._finished, history.seconds, np.nan)
+        parts = history.resources.to_numpy(float) if history.resources.shape[1] else whole[:, None]
+        self._shares = parts / whole[:, None]
+        self._whole = whole / self._volumes(history.settings)
+        self._facts = np.column_stack(
+            [history.candidate, self._whole, self._shares, *self.features]
+        )
 
     def _judges(self) -> Ints:
         """The test runs, or failing those the runs to leave out in turn."""
@@ -117,7 +131,7 @@ class Samples:
         """By their settings, so that a run from elsewhere cannot bring a test into training."""
         if not candidates:
             return np.zeros(len(self.history), bool)
-        theirs = np.hstack(self.assignments.features(self.assignments.table.iloc[list(candidates)]))
+        theirs = np.hstack(self.assignments.own_features)[list(candidates)]
         return np.asarray((np.hstack(self.features)[:, None] == theirs).all(axis=2).any(axis=1))
 
     def _volumes(self, settings: pd.DataFrame) -> Floats:

@@ -117,7 +117,9 @@ def _grid(settings: Mapping[str, Any]) -> pd.DataFrame:
     for name, given in settings.items():
         several = isinstance(given, Iterable) and not isinstance(given, str)
         listed[str(name)] = list(map(str, given if several else [given]))
-    return settings_grid(listed)
+    grid = settings_grid(listed)
+    _check(grid)  # now, as a table would drop a row that looks empty
+    return grid
 
 
 def _check(written: pd.DataFrame) -> None:

@@ -24,7 +24,7 @@ from forerun.inference.tasks.forecast.forecaster import TaskForecaster
 from forerun.inference.tasks.forecast.task_time import task_times
 from forerun.models.tasks import terms
 
-CLUSTERS, RUNS_OF_A_PLAN = 60, 15
+CLUSTERS, RUNS_OF_A_PLAN = 50, 15
 SEARCH = {
     **dict.fromkeys(["m", "l", "n"], 3072),
     "fm": [2, 3, 4, 6],
@@ -57,7 +57,7 @@ class TrueTasks:
         rows = pd.DataFrame(settings).to_dict("records")
         return np.array([self.cluster._log_rates(row)[0] for row in rows]).T[None]
 
-    def task_times(self, work, count):
+    def task_times(self, work, count, run):
         return task_times(self, work, self.noise[:count])
 
 

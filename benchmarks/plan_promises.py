@@ -15,6 +15,7 @@ from truth import DrawnCluster, short_fit
 
 import forerun
 from forerun.data.prices import HOUR, Prices
+from forerun.data.tasks.fill import DENSE
 from forerun.fit import as_table
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
@@ -43,7 +44,7 @@ class TrueTasks:
     size = 1_000
 
     def __init__(self, cluster, design):
-        self.cluster, self.runs = cluster, design
+        self.cluster, self.runs = cluster, design.assign(**DENSE)
         truth = cluster.truth
         slope = [truth["coefficient"][terms.ALL.index(term)] for term in terms.SLOPES]
         known = {name: truth[name] for name in ("shape", "contention", "miss")}

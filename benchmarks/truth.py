@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 import forerun
+from forerun.data.tasks.fill import DENSE
 from forerun.data.tasks.parts import PARTS, Part
 from forerun.data.tasks.simulator import RATE
-from forerun.data.tasks.trace import SETTINGS, read_trace
+from forerun.data.tasks.trace import SIZES, read_trace
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.fit.fitting import task_record
@@ -54,7 +55,7 @@ class DrawnCluster(forerun.SimulatedCluster):
             miss=truth["miss"],
             surface_seed=seed,
             truth=truth,
-            centre=terms.with_volumes(np.exp(np.log(design[list(SETTINGS)]).mean()).to_dict()),
+            centre=terms.centre_of(design.assign(**DENSE)),
             surfaces=tuple(surfaces),
             **others,
         )
@@ -67,7 +68,7 @@ class DrawnCluster(forerun.SimulatedCluster):
         for part, (frequencies, phases, weights) in zip(Part, self.surfaces, strict=True):
             point = terms.gp_inputs(part, settings)
             log_rate[:, part] += weights @ np.cos(frequencies @ point + phases)
-        own = stream(self.surface_seed, "setting", *(int(settings[name]) for name in SETTINGS))
+        own = stream(self.surface_seed, "setting", *(int(settings[name]) for name in SIZES))
         return log_rate + own.normal(0, truth["scatter"] * np.sqrt(truth["misfit_share"]))
 
     def _run_noise(self, rng):

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tables import Table
+from forerun.data.tasks import fill
 from forerun.data.tasks.trace import read_setting
 
 SIDES = ("m", "l", "n")
@@ -18,20 +20,39 @@ REQUIRED = (*SIDES, *SPLITS, "machines", "slots")
 MAX_TASKS = 10_000_000
 
 
+class Transfer(NamedTuple):
+    """One operand's tiles, for each shape of task."""
+
+    tiles: Floats
+    size: Floats  # the mean bytes of one
+
+
 @dataclass(frozen=True)
 class Stage:
     """Tasks that can run side by side. They come in a few shapes, since edge tasks are smaller.
 
-    The other arrays hold one value for each shape, with volumes counted in tiles.
+    The other arrays hold one value for each shape. Tasks are in order of their band of rows.
     """
 
     shape_of_task: Ints
     blocks: Floats  # rows, inner and cols, in elements
-    loaded: Floats
-    streamed: Floats
-    multiply_adds: Floats
-    written: Floats
     share: Floats  # of the tasks
+    left: Transfer
+    right: Transfer
+    written: Transfer
+    multiply_adds: Floats  # dense ones, or what costs as much
+    skew: float = 0.0  # of the left operand
+
+    @property
+    def volumes(self) -> dict[str, Floats]:
+        """The tiles and the bytes that a task reads and writes."""
+        left, right, written = self.left, self.right, self.written
+        return {
+            "reads": left.tiles + right.tiles,
+            "writes": written.tiles,
+            "read_bytes": left.tiles * left.size + right.tiles * right.size,
+            "written_bytes": written.tiles * written.size,
+        }
 
 
 @dataclass(frozen=True)
@@ -49,6 +70,9 @@ class Job:
     replication: int
     tile: int
     stream: int = 1  # or 0 to load the right-hand block whole
+    density: float = 1.0
+    right_density: float = 1.0
+    skew: float = 0.0
 
     def stages(self, sum_stage: bool) -> list[Stage]:
         return [self.products(), self.sums()] if sum_stage and self.fl > 1 else [self.products()]
@@ -57,24 +81,40 @@ class Job:
         """The fm·fl·fn tasks that each multiply two blocks."""
         blocks, share, shape_of_task = self._cut(self.fl)
         rows, inner, cols = blocks.T
-        area = self.tile**2
         return Stage(
             shape_of_task,
             blocks,
-            loaded=inner * (rows + (1 - self.stream) * cols) / area,
-            streamed=self.stream * inner * cols / area,
-            multiply_adds=rows * inner * cols,
-            written=rows * cols / area,
-            share=share,
+            share,
+            left=self._transfer(rows * inner, self.density),
+            right=self._transfer(inner * cols, self.right_density),
+            written=self._transfer(rows * cols, self._product_density(inner)),
+            multiply_adds=rows * inner * cols * fill.work_share(self.density, self.right_density),
+            skew=self.skew,
         )
 
     def sums(self) -> Stage:
         """The fm·fn tasks that each add up fl partial products."""
         whole, share, shape_of_task = self._cut(1)
         blocks = whole / [1, self.fl, 1]
-        tiles = blocks[:, 0] * blocks[:, 2] / self.tile**2
-        nothing = np.zeros_like(tiles)
-        return Stage(shape_of_task, blocks, self.fl * tiles, nothing, nothing, tiles, share)
+        area = blocks[:, 0] * blocks[:, 2]
+        return Stage(
+            shape_of_task,
+            blocks,
+            share,
+            left=self._transfer(self.fl * area, self._product_density(self.l / self.fl)),
+            right=self._transfer(0 * area, 1.0),
+            written=self._transfer(area, self._product_density(self.l)),
+            multiply_adds=0 * area,
+        )
+
+    def _transfer(self, elements: Floats, density: Floats | float) -> Transfer:
+        size = fill.tile_bytes(self.tile, density)
+        return Transfer(elements / self.tile**2, np.full(len(elements), size))
+
+    def _product_density(self, inner: Floats | float) -> Floats | float:
+        if max(self.density, self.right_density) == 1:
+            return 1.0
+        return np.asarray(fill.product_density(inner, self.density, self.right_density, self.skew))
 
     def _cut(self, fl: int) -> tuple[Floats, Floats, Ints]:
         """The distinct blocks, the share of the tasks that has each, and which each task has."""
@@ -102,12 +142,13 @@ def read_jobs(table: Table, defaults: Mapping[str, Floats]) -> pd.DataFrame:
     """Checked settings for `Job`, one row for each row of the table.
 
     `defaults` gives `replication` and `tile` for each row, to use where the table does not.
+    Operands are dense, unless the table or `defaults` says otherwise.
     """
     table.require(*REQUIRED)
     columns = {name: read_setting(table, name) for name in REQUIRED}
-    for name, default in defaults.items():
-        given = read_setting(table, name, blank=True) if table.find(name) else default
-        columns[name] = np.where(np.isnan(given), default, given)
+    for name in ("replication", "tile"):
+        given = read_setting(table, name, blank=True) if table.find(name) else defaults[name]
+        columns[name] = np.where(np.isnan(given), defaults[name], given)
     for side, split in zip(SIDES, SPLITS, strict=True):
         for row in np.flatnonzero(columns[split] > columns[side])[:1]:
             accepted = f"a split no larger than the matrix ({side} = {columns[side][row]:.0f})"
@@ -120,4 +161,8 @@ def read_jobs(table: Table, defaults: Mapping[str, Floats]) -> pd.DataFrame:
             f"splits with fm·fl·fn at most {MAX_TASKS:,} tasks (these give {tasks[row]:,.0f})"
         )
         raise table.reject(row, "fm", accepted)
-    return pd.DataFrame(columns).astype(np.int64)
+    return (
+        pd.DataFrame(columns)
+        .astype(np.int64)
+        .assign(**fill.read_fill(table, {**fill.DENSE, **defaults}))
+    )

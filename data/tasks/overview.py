@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from forerun.data.tasks.trace import BLOCK, CLUSTER, PHASES, Trace
+from forerun.data.tasks.trace import BLOCK, PHASES, Trace, shown_settings
 
 
 def overview(trace: Trace) -> dict[str, Any]:
@@ -23,7 +23,11 @@ def overview(trace: Trace) -> dict[str, Any]:
         "local_reads": int((reads["local"] == 1).sum()),
         "remote_reads": int((reads["local"] == 0).sum()),
         "unlabelled_reads": int(reads["local"].isna().sum()),
-        **{name: sorted(events[name].unique().tolist()) for name in (*CLUSTER, "tile")},
+        **{
+            name: sorted(events[name].unique().tolist())
+            for name in shown_settings(events)
+            if name not in BLOCK
+        },
         "block_shapes": len(events.drop_duplicates(list(BLOCK))),
         "machine_types": sorted(set(events["machine_type"].unique()) - {""}),
         "optional_columns": [name for name, present in given.items() if present],

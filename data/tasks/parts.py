@@ -1,12 +1,14 @@
 """The parts that a task's time is made of, and a trace's events sorted into them."""
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from forerun.data.tasks import fill
 from forerun.data.tasks.load import busy_slots
-from forerun.data.tasks.trace import BLOCK, SETTINGS, Trace
+from forerun.data.tasks.trace import SETTINGS, Trace
 
 
 class Part(IntEnum):
@@ -29,7 +31,7 @@ def split_into_parts(trace: Trace) -> pd.DataFrame:
     """The trace's events with `part`, `volume`, `busy` and a positive `seconds`.
 
     A `task` row becomes the task's initialisation: what its other events leave unexplained.
-    `volume` is in bytes, in multiply-adds for compute, and 1 for initialisation.
+    `volume` is in bytes, in dense multiply-adds for compute, and 1 for initialisation.
     `part` is UNLABELLED for a read of unknown locality. A run whose tasks differ in shape
     is split by shape, and `run` is numbered anew.
     """
@@ -50,7 +52,7 @@ def split_into_parts(trace: Trace) -> pd.DataFrame:
     )
     explained = events["seconds"].where(~is_task, 0).groupby(events["task"]).transform("sum")
     measured = events["seconds"].where(~is_task, events["seconds"] - explained)
-    work = events[list(BLOCK)].astype(float).prod(axis="columns")
+    work = nominal_work(events) * _task_fill(events)
     return events.assign(
         run=events.groupby(["run", *SETTINGS], sort=False).ngroup(),
         part=part,
@@ -59,6 +61,25 @@ def split_into_parts(trace: Trace) -> pd.DataFrame:
         measured=measured,
         seconds=np.maximum(measured, _resolution(events)),
     )
+
+
+def nominal_work(settings: Any) -> Any:
+    """The volume of a task's compute, were its left block of average density."""
+    dense = 1.0 * settings["rows"] * settings["inner"] * settings["cols"]
+    return dense * fill.work_share(settings["density"], settings["right_density"])
+
+
+def _task_fill(events: pd.DataFrame) -> "pd.Series[float]":
+    """Where tiles are uneven, the sizes of a task's own show how full its left block was.
+
+    Its reads of that block are those that are not streamed, if any are.
+    """
+    streams = events.groupby("task")["streamed"].transform("any")
+    left = events[
+        (events["phase"] == "read") & ~events["streamed"] & streams & (events["skew"] > 0)
+    ]
+    share = fill.sparse_density(left["tile"], left["bytes"]) / left["density"]
+    return events["task"].map(share.groupby(left["task"]).mean()).fillna(1.0)
 
 
 def _resolution(events: pd.DataFrame) -> float:

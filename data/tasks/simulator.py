@@ -13,9 +13,10 @@ import pandas as pd
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
+from forerun.data.tasks import fill
 from forerun.data.tasks.jobs import Job, Stage, read_jobs
 from forerun.data.tasks.parts import PARTS, Part
-from forerun.data.tasks.trace import BLOCK, CLUSTER, ELEMENT_BYTES, SETTINGS
+from forerun.data.tasks.trace import BLOCK, CLUSTER, SETTINGS, SIZES
 
 RATE = {
     "local_read": 1e-9,
@@ -81,24 +82,25 @@ class SimulatedCluster:
             )
             for run in range(runs)
         ]
-        return pd.DataFrame(rows, columns=list(SETTINGS))
+        return pd.DataFrame(rows, columns=list(SIZES))
 
     def trace(self, design: pd.DataFrame | None = None, *, seed: int | None = None) -> pd.DataFrame:
         """A trace with three waves of tasks for each row of the design."""
         rng, tables = np.random.default_rng(seed), []
         design = self.design() if design is None else design
-        listed = design.assign(
-            **{k: getattr(self, k) for k in ("replication", "tile") if k not in design}
-        )
+        usual = {"replication": self.replication, "tile": self.tile, **fill.DENSE}
+        listed = design.assign(**{name: usual[name] for name in usual if name not in design})
         for run, own in enumerate(listed[list(SETTINGS)].to_dict("records"), start=1):
             tasks = WAVES * own["machines"] * own["slots"]
             job = Job(
                 own["rows"] * tasks, own["inner"], own["cols"], tasks, 1, 1,
                 own["machines"], own["slots"], own["replication"], own["tile"],
+                1, own["density"], own["right_density"], own["skew"],
             )  # fmt: skip
             events = pd.DataFrame(self._run(job, job.products(), self._run_noise(rng), rng))
             tables.append(pd.DataFrame({"run": run, **own, **events}))
-        return pd.concat(tables, ignore_index=True)
+        left_out = [name for name in fill.FILL if name not in design]
+        return pd.concat(tables, ignore_index=True).drop(columns=left_out)
 
     def time_jobs(self, jobs: Source, *, sum_stage: bool = True, seed: int | None = None) -> Floats:
         """The seconds that one run of each job takes."""
@@ -148,22 +150,28 @@ class SimulatedCluster:
         return np.asarray(rng.gamma(shape) / shape)
 
     def _task(
-        self, job: Job, stage: Stage, shape: int, log_rates: Floats, rng: np.random.Generator
+        self,
+        job: Job,
+        stage: Stage,
+        shape: int,
+        log_rates: Floats,
+        fills: Floats,
+        rng: np.random.Generator,
     ) -> Iterator[tuple[int, int, float, float]]:
-        """A task's events in order: part, streamed, bytes, and seconds at no load."""
-        totals = [stage.loaded[shape], stage.streamed[shape], stage.written[shape]]
-        loaded, streamed, written = counts = np.ceil(totals).astype(int)
-        size = np.repeat(
-            ELEMENT_BYTES * job.tile**2 * np.divide(totals, np.maximum(counts, 1)), counts
-        )
+        """A task's events in order: part, streamed, bytes, and seconds at no load.
+
+        `fills` are the factors on the density of its rows of tiles.
+        """
+        sizes = _tile_sizes(job, stage, shape, fills)
+        (loaded, streamed, written), size = map(len, sizes), np.concatenate(sizes)
         reads = loaded + streamed
         local = self._localities(min(1, job.replication / job.machines), reads, rng)
         write = Part.write if job.machines > 1 else Part.lone_write
         parts = np.concatenate(
             [np.where(local, 0, 1), [Part.init, Part.compute], [write] * written]
         ).astype(int)
-        volume = np.insert(size, reads, [1, stage.multiply_adds[shape]])
-        is_streamed = np.repeat([0, 1, 0], [loaded, streamed, 2 + written])
+        volume = np.insert(size, reads, [1, stage.multiply_adds[shape] * fills.mean()])
+        is_streamed = np.repeat([0, job.stream, 0], [loaded, streamed, 2 + written])
         seconds = volume * np.exp(log_rates[is_streamed, parts]) * self._event_noise(parts, rng)
         return zip(
             parts.tolist(), is_streamed.tolist(), volume.tolist(), seconds.tolist(), strict=True
@@ -175,15 +183,21 @@ class SimulatedCluster:
         """Each free slot takes the next task, and the load as an event begins sets its speed."""
         log_rates = [
             noise + self._log_rates(
-                {name: getattr(job, name) for name in (*CLUSTER, "tile")}
+                {name: getattr(job, name) for name in (*CLUSTER, "tile", *fill.FILL)}
                 | dict(zip(BLOCK, block, strict=True))
-                | {"reads": stage.loaded[i] + stage.streamed[i], "writes": stage.written[i]}
+                | {name: values[i] for name, values in stage.volumes.items()}
             )
             for i, block in enumerate(stage.blocks)
         ]  # fmt: skip
         contention = _by_part(CONTENTION, self.contention).tolist()
+        rows_in_band = int(np.ceil(stage.blocks[:, 0].max() / job.tile))
+        size = (job.fm * rows_in_band,)
+        fills = (fill.uneven(stage.skew, size, rng) if stage.skew else np.ones(size)).reshape(
+            job.fm, -1
+        )
+        in_band = len(stage.shape_of_task) // job.fm
         waiting = (
-            (task, self._task(job, stage, s, log_rates[s], rng))
+            (task, self._task(job, stage, s, log_rates[s], fills[task // in_band], rng))
             for task, s in enumerate(stage.shape_of_task)
         )
         slots = range(job.machines * job.slots)
@@ -208,6 +222,21 @@ class SimulatedCluster:
             if following := next(waiting, None):
                 heapq.heappush(running, (now, slot, now, *following))
         return rows
+
+
+def _tile_sizes(job: Job, stage: Stage, shape: int, fills: Floats) -> list[Floats]:
+    """The bytes of each of a task's left, right and written tiles."""
+    operands = (stage.left, stage.right, stage.written)
+    each = [operand.size[[shape]] for operand in operands]
+    if stage.skew:
+        density = np.minimum(job.density * fills, fill.FULLEST)
+        output = fill.product_density(stage.blocks[shape, 1], density, job.right_density)
+        each[0], each[2] = fill.tile_bytes(job.tile, density), fill.tile_bytes(job.tile, output)
+    tiles = [operand.tiles[shape] for operand in operands]
+    return [
+        np.resize(size, int(np.ceil(n))) * n / max(np.ceil(n), 1)
+        for size, n in zip(each, tiles, strict=True)
+    ]
 
 
 def _by_part(defaults: Mapping[str, float], changes: Mapping[str, float]) -> Floats:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
+from forerun.data.tasks import fill
 from forerun.data.tasks.jobs import MAX_TASKS, SIDES, SPLITS
-from forerun.data.tasks.trace import ELEMENT_BYTES
 
 # Finer splits only move more data, so the search ends at this many waves of tasks,
 # or at this many times the fewest tasks that fit in memory.
@@ -24,7 +24,10 @@ def slot_bytes(jobs: Mapping[str, Any] | pd.DataFrame) -> Floats:
         for side, split in zip(SIDES, SPLITS, strict=True)
     )
     held = np.where(jobs["stream"], np.minimum(cols, tile), cols)
-    total: Floats = ELEMENT_BYTES * (rows * inner + rows * cols + inner * held)
+    left, right, skew = (np.asarray(jobs[name], float) for name in fill.FILL)
+    output = fill.product_density(inner, left, right, skew)
+    parts = [(rows * inner, left), (rows * cols, output), (inner * held, right)]
+    total: Floats = np.sum([area * fill.tile_bytes(tile, d) for area, d in parts], axis=0) / tile**2
     return total
 
 

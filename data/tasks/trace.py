@@ -9,13 +9,14 @@ import pandas as pd
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import InputError
 from forerun.data.tables import Source, Table, read_table
+from forerun.data.tasks.fill import DENSE, FILL, read_fill
 
 PHASES = ("read", "write", "compute", "task")
 CLUSTER = ("machines", "slots", "replication")
 BLOCK = ("rows", "inner", "cols")
-SETTINGS = (*CLUSTER, "tile", *BLOCK)
-REQUIRED = ("run", "task", *SETTINGS, "phase", "bytes", "seconds")
-ELEMENT_BYTES = 8
+SIZES = (*CLUSTER, "tile", *BLOCK)
+SETTINGS = (*SIZES, *FILL)
+REQUIRED = ("run", "task", *SIZES, "phase", "bytes", "seconds")
 MAX_RUNS = 2_000
 MAX_REPLICATION = 1_000
 MAX_SETTING = 1_000_000_000
@@ -63,6 +64,11 @@ def read_trace(sources: Sources) -> Trace:
     return trace
 
 
+def shown_settings(runs: pd.DataFrame) -> list[str]:
+    """The settings worth telling a user, which for dense runs leave out their fill."""
+    return [*SIZES, *(name for name in FILL if (runs[name] != DENSE[name]).any())]
+
+
 def read_setting(table: Table, column: str, *, blank: bool = False) -> Floats:
     """A column of counts or sizes, small enough that the product of two fits in an integer."""
     values = table.numbers(column, minimum=1, whole=True, blank=blank)
@@ -81,7 +87,8 @@ def _read_events(table: Table) -> pd.DataFrame:
             "run": table.text("run"),
             "task": table.text("task"),
             "machine_type": table.text("machine_type") if _filled(table, "machine_type") else "",
-            **{name: read_setting(table, name) for name in SETTINGS},
+            **{name: read_setting(table, name) for name in SIZES},
+            **read_fill(table),
             "phase": phase,
             "bytes": np.where(moves_data, _read_bytes(table, moves_data), np.nan),
             "seconds": table.numbers("seconds", minimum=0),
@@ -103,7 +110,7 @@ def _read_events(table: Table) -> pd.DataFrame:
         "phase",
         "one 'compute' and one 'task' row for each task (is a run's number used twice?)",
     )
-    return events.astype(dict.fromkeys(SETTINGS, np.int64))
+    return events.astype(dict.fromkeys(SIZES, np.int64))
 
 
 def _filled(table: Table, column: str) -> bool:

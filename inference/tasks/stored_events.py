@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.tasks.parts import Part
-from forerun.data.tasks.trace import SETTINGS
+from forerun.data.tasks.trace import SETTINGS, SIZES
 
 PHASE_NAMES = ("read", "write", "compute", "init")
 COLUMNS = {
@@ -33,7 +33,8 @@ def store_events(events: pd.DataFrame) -> xr.Dataset:
 
 
 def stored_runs(trace: xr.DataTree) -> pd.DataFrame:
-    return pd.DataFrame(trace["constant_data"]["run_settings"].to_numpy(), columns=list(SETTINGS))
+    runs = pd.DataFrame(trace["constant_data"]["run_settings"].to_numpy(), columns=list(SETTINGS))
+    return runs.astype(dict.fromkeys(SIZES, np.int64))
 
 
 def stored_events(trace: xr.DataTree) -> pd.DataFrame:

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats
-from forerun.data.tasks.jobs import Job, Stage
-from forerun.data.tasks.trace import BLOCK, ELEMENT_BYTES
+from forerun.data.tasks.jobs import Job, Stage, Transfer
+from forerun.data.tasks.trace import BLOCK
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.forecast.relief import Relief
 from forerun.inference.thesis.emulators import Emulators
@@ -57,8 +57,8 @@ class ThesisTasks:
         reads = dict(zip(terms.READS, (local, 1 - local), strict=True))
         mean, variance = np.sum(
             [
-                self._transfers(job, reads, stage.loaded, 0, count),
-                self._transfers(job, reads, stage.streamed, 1, count),
+                self._transfers(job, reads, stage.left, 0, count),
+                self._transfers(job, reads, stage.right, job.stream, count),
                 self._transfers(job, {"write": 1.0}, stage.written, 0, count),
                 self._compute(job, stage, count),
             ],
@@ -67,7 +67,7 @@ class ThesisTasks:
         return NormalTimes(mean, np.sqrt(variance), self.emulators.init)
 
     def _transfers(
-        self, job: Job, chances: dict[str, float], tiles: Floats, streamed: int, count: int
+        self, job: Job, chances: dict[str, float], moved: Transfer, streamed: int, count: int
     ) -> Moments:
         """The total over these tiles, each of which belongs to a part with the given chance."""
         first, second = np.zeros((2, count, 1))
@@ -75,8 +75,7 @@ class ThesisTasks:
             rate = np.maximum(self.emulators.transfer(part, job.machines, streamed, count), 0)
             first += chance * rate
             second += chance * (rate**2 + self.emulators.sigma[part][:count, None] ** 2)
-        volume = ELEMENT_BYTES * job.tile**2 * tiles
-        events = np.maximum(np.ceil(tiles), 1)
+        volume, events = moved.size * moved.tiles, np.maximum(np.ceil(moved.tiles), 1)
         return first * volume, np.maximum(second - first**2, 0) * volume**2 / events
 
     def _compute(self, job: Job, stage: Stage, count: int) -> Moments:

@@ -16,6 +16,7 @@ from forerun.models.tasks.priors import TaskPriors
 from forerun.models.tasks.summaries import summarise
 
 LOAD_LEVELS = 8  # events share a cell when their load is in the same eighth of the full load
+SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,13 @@ def observe(trace: Trace, priors: TaskPriors) -> Observations:
     busy = events["busy"].fillna(capacity)
     events["load"] = terms.load(busy, events["machines"])
     events["load_level"] = LOAD_LEVELS * (busy - 1) // np.maximum(capacity - 1, 1)
+    events["size_level"] = np.round(SIZE_LEVELS * np.log2(events["volume"]))
     is_read = events["phase"] == "read"
     events.loc[is_read, "log_odds"] = guess_log_odds(events[is_read])
 
     runs = events.groupby("run")[list(SETTINGS)].first()
     runs["setting"] = runs.groupby(list(SETTINGS), sort=False).ngroup()
-    centre = terms.with_volumes(np.exp(np.log(runs[list(SETTINGS)]).mean()).to_dict())
+    centre = terms.centre_of(runs)
     guessed = np.where(events["log_odds"] > 0, Part.local_read, Part.remote_read)
     priors = priors.scaled_to(events.assign(part=np.where(is_read, guessed, events["part"])))
     knots = terms.knots(int(runs["replication"].mode()[0]))

@@ -7,11 +7,11 @@ import pandas as pd
 from scipy.special import expit
 
 from forerun.data.arrays import Floats
-from forerun.data.tasks.parts import UNLABELLED, Part
+from forerun.data.tasks.parts import UNLABELLED, Part, nominal_work
 from forerun.data.tasks.trace import SETTINGS
 from forerun.models.tasks import terms
 
-PLACE = ["run", "streamed", "load_level"]
+PLACE = ["run", "streamed", "load_level", "size_level"]
 READ_PARTS = [Part.local_read, Part.remote_read]
 
 
@@ -50,9 +50,11 @@ def summarise(
 
 
 def slope_design(rows: pd.DataFrame, runs: pd.DataFrame, centre: terms.Settings) -> Floats:
-    """The regressors of the sampled slopes, for rows with a `part`, a `run` and `streamed`."""
+    """The sampled slopes' regressors, for rows with `part`, `run`, `streamed` and `volume`."""
     settings = {name: runs[name].to_numpy()[rows["run"]] for name in SETTINGS}
     settings["streamed"] = rows["streamed"].to_numpy(float)
+    settings["bytes"] = volume = rows["volume"].to_numpy(float)
+    settings["task_fill"] = volume / nominal_work(settings)
     design = terms.design(terms.SLOPES, terms.with_volumes(settings), centre)
     return design * terms.of_part(terms.SLOPES)[rows["part"]]
 
@@ -60,9 +62,11 @@ def slope_design(rows: pd.DataFrame, runs: pd.DataFrame, centre: terms.Settings)
 def _cells(events: pd.DataFrame, weight: Any) -> pd.DataFrame:
     weighted = events[["rate", "log_rate"]].mul(weight, axis="index").assign(count=weight)
     keys = [events[key] for key in ["part", *PLACE]]
-    cells = weighted.groupby(keys).sum().assign(load=events["load"].groupby(keys).mean())
+    cells, load = weighted.groupby(keys).sum(), events["load"].groupby(keys).mean()
+    volume = np.exp(events["volume"].transform("log").groupby(keys).mean())
     # A trace of an unlikely read's weight would only cause underflow.
-    return cells.mul(cells["count"] > 1e-3, axis="index").assign(load=cells["load"]).reset_index()
+    cells = cells.mul(cells["count"] > 1e-3, axis="index")
+    return cells.assign(load=load, volume=volume).reset_index()
 
 
 def _pools(reads: pd.DataFrame, log_rate: Floats) -> dict[str, Any]:

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
+from forerun.data.tasks import fill
 from forerun.data.tasks.parts import Part
+from forerun.data.tasks.trace import SETTINGS
 
-# Columns of equal length: the trace's settings, and the tiles that a task `reads` and `writes`.
+# Columns of equal length: the trace's settings, and what `with_volumes` adds.
 type Settings = Mapping[str, Any] | pd.DataFrame
 
 
@@ -47,11 +49,18 @@ TREND = _terms(
 # These vary within a cluster or within a run, and NUTS samples them.
 SLOPES = _terms(
     {
-        Part.local_read: {"streamed": 0.5, "tile": 0.4},
-        Part.remote_read: {"streamed": 0.5, "tile": 0.4},
-        Part.write: {"tile": 0.4, "write_share": 0.2},
-        Part.lone_write: {"tile": 0.4},
-        Part.compute: {"machines": 0.1, "tile": 0.3},
+        Part.local_read: {"streamed": 0.5, "size": 0.3},
+        Part.remote_read: {"streamed": 0.5, "size": 0.3},
+        Part.write: {"size": 0.3, "write_share": 0.2},
+        Part.lone_write: {"size": 0.3},
+        Part.compute: {
+            "machines": 0.1,
+            "tile": 0.3,
+            "sparse": 1.0,
+            "density": 0.4,
+            "right_sparse": 1.0,
+            "right_density": 0.4,
+        },
         Part.init: {"tiles": 0.2},
     }
 )
@@ -84,9 +93,31 @@ def local_share(settings: Settings) -> Any:
 
 
 def with_volumes(settings: Settings) -> dict[str, Any]:
-    """The settings of product tasks, with the tiles that each reads and writes."""
+    """The settings of product tasks, with the tiles and the bytes that each reads and writes."""
     rows, inner, cols = (settings[side] / settings["tile"] for side in ("rows", "inner", "cols"))
-    return {**dict(settings), "reads": inner * (rows + cols), "writes": rows * cols}
+    left, right, skew = (settings[name] for name in fill.FILL)
+    output = fill.product_density(settings["inner"], left, right, skew)
+    left, right, output = (fill.tile_bytes(settings["tile"], d) for d in (left, right, output))
+    return {
+        **dict(settings),
+        "reads": inner * (rows + cols),
+        "writes": rows * cols,
+        "read_bytes": inner * (rows * left + cols * right),
+        "written_bytes": rows * cols * output,
+    }
+
+
+def centre_of(runs: pd.DataFrame) -> dict[str, Any]:
+    """The settings from which regressors are measured."""
+    logged = [name for name in SETTINGS if name != "skew"]
+    return with_volumes(
+        np.exp(np.log(runs[logged]).mean()).to_dict() | {"skew": runs["skew"].mean()}
+    )
+
+
+def slope_of(feature: str, *parts: Part) -> list[int]:
+    """Where these parts' slopes on a feature are among `SLOPES`."""
+    return [[term[:2] for term in SLOPES].index((part, feature)) for part in parts]
 
 
 def gp_inputs(part: Part, settings: Settings) -> Floats:
@@ -131,13 +162,18 @@ def trend_by_part(
 def _features(settings: Settings, knot: Any) -> dict[str, Any]:
     machines, replication = settings["machines"], settings["replication"]
     copies = np.minimum(machines, replication) - 1
-    sent = settings["writes"] * np.maximum(copies, 1)
-    fetched = settings["reads"] * (1 - local_share(settings))
+    sent = settings["written_bytes"] * np.maximum(copies, 1)
+    fetched = settings["read_bytes"] * (1 - local_share(settings))
     past_knot = np.log(machines / knot)
-    logged = ("machines", "slots", "tile", "rows", "inner", "cols")
+    logged = ("machines", "slots", "tile", "rows", "inner", "cols", "right_density")
     return {
         **{name: np.log(settings[name]) for name in logged},
         "level": 1.0,
+        # An event's own bytes and a task's own density, where the settings have them.
+        "size": np.log(settings.get("bytes", fill.tile_bytes(settings["tile"], 1))),
+        "density": np.log(settings["density"] * settings.get("task_fill", 1)),
+        "sparse": 1.0 * (settings["density"] < 1),
+        "right_sparse": 1.0 * (settings["right_density"] < 1),
         "streamed": settings.get("streamed", 0.0),
         "all_local": 1.0 * (machines <= replication),
         "copies": np.log(np.maximum(copies, 1)),

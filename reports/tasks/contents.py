@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from forerun.data.tasks.trace import SETTINGS
+from forerun.data.tasks.trace import shown_settings
 from forerun.inference.checks.comparison import fingerprint
 from forerun.inference.tasks.review.fitted import Fitted
 from forerun.inference.tasks.review.typical_job import time_by_part
@@ -46,5 +46,5 @@ def _facts(fitted: Fitted) -> dict[str, str]:
     }
     return {
         "measured": ", ".join(counted(count, thing) for thing, count in counts.items()),
-        **{name: span(runs[name].min(), runs[name].max()) for name in SETTINGS},
+        **{name: span(runs[name].min(), runs[name].max()) for name in shown_settings(runs)},
     }

@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from forerun.data.tasks.trace import SETTINGS
+from forerun.data.tasks.trace import shown_settings
 from forerun.inference.checks.comparison import fingerprint
 from forerun.inference.thesis.emulators import Emulators
 from forerun.inference.thesis.notes import LEFT_OUT
@@ -35,6 +35,6 @@ def thesis_contents(trace: xr.DataTree, method: str, seed: int) -> Contents:
         facts={
             "measured": f"{counted(len(runs), 'run')}, "
             f"{counted(int(emulators.repeats.sum()), 'task')}",
-            **{name: span(runs[name].min(), runs[name].max()) for name in SETTINGS},
+            **{name: span(runs[name].min(), runs[name].max()) for name in shown_settings(runs)},
         },
     )

@@ -18,7 +18,8 @@ def jobs(draw):
 
 
 def total(stage, volume):
-    return getattr(stage, volume)[stage.shape_of_task].sum()
+    values = getattr(stage, volume)
+    return getattr(values, "tiles", values)[stage.shape_of_task].sum()
 
 
 @quick
@@ -28,8 +29,8 @@ def test_products_conserve_volumes(job):
     assert len(stage.shape_of_task) == job.fm * job.fl * job.fn
     assert stage.blocks.min() >= 1
     assert total(stage, "multiply_adds") == job.m * job.l * job.n
-    assert total(stage, "loaded") == pytest.approx(job.fn * job.m * job.l / area)
-    assert total(stage, "streamed") == pytest.approx(job.fm * job.l * job.n / area)
+    assert total(stage, "left") == pytest.approx(job.fn * job.m * job.l / area)
+    assert total(stage, "right") == pytest.approx(job.fm * job.l * job.n / area)
     assert total(stage, "written") == pytest.approx(job.fl * job.m * job.n / area)
 
 
@@ -38,9 +39,9 @@ def test_products_conserve_volumes(job):
 def test_sums_read_what_the_products_wrote(job):
     stage = job.sums()
     assert len(stage.shape_of_task) == job.fm * job.fn
-    assert total(stage, "loaded") == pytest.approx(total(job.products(), "written"))
+    assert total(stage, "left") == pytest.approx(total(job.products(), "written"))
     assert total(stage, "written") == pytest.approx(job.m * job.n / job.tile**2)
-    assert total(stage, "multiply_adds") == total(stage, "streamed") == 0
+    assert total(stage, "multiply_adds") == total(stage, "right") == 0
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ class Twin:
     def __init__(self, observed, p):
         self.observed, self.p, self.runs = observed, p, observed.runs
         events = observed.events
-        alike = events.groupby(["phase", "run", "streamed", "load_level"])
+        alike = events.groupby(["phase", "run", "streamed", "load_level", "size_level"])
         self.events = events.assign(load=alike["load"].transform("mean"))
 
     def regressors(self, listed, part, rows, knot=1.0):
@@ -185,7 +185,7 @@ def moments_of_draws(observed, p, uniform=0.0):
 
 
 def assert_same_but_for_a_constant(observed, twin_value, tolerance):
-    function, at = compiled(observed), points(observed, 4)
+    function, at = compiled(observed), points(observed, 6)
     found = np.array([function(np.concatenate(p))[0] for p in at])
     expected = np.array([twin_value(Twin(observed, p)) for p in at])
     assert np.ptp(expected) > 100 * tolerance

@@ -10,6 +10,7 @@ from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
 from forerun.data.tables import Table
 from forerun.data.tasks import jobs
+from forerun.data.tasks.fill import DENSE, FILL
 from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.forecasts import plain_scheduler
 from forerun.inference.forecasts.times import outside_range
@@ -22,7 +23,7 @@ from forerun.inference.tasks.forecast.job_time import (
     timed_stages,
 )
 
-DEFAULTED = ("replication", "tile")
+DEFAULTED = ("replication", "tile", *FILL)
 # A very large job gets fewer draws, so that simulating it stays a matter of seconds.
 TASK_DRAWS = 200_000_000
 FEWEST_DRAWS = 200
@@ -39,9 +40,7 @@ class TaskForecaster:
 
     def settings(self, table: Table) -> pd.DataFrame:
         machine_type = self._machine_types(table)
-        usual = pd.DataFrame(
-            {name: r.runs[list(DEFAULTED)].mode().iloc[0] for name, r in self.sources.items()}
-        )
+        usual = pd.DataFrame({name: _usual(source.runs) for name, source in self.sources.items()})
         defaults = {name: usual.loc[name][machine_type].to_numpy(float) for name in DEFAULTED}
         return jobs.read_jobs(table, defaults).assign(machine_type=machine_type)
 
@@ -50,7 +49,8 @@ class TaskForecaster:
         for machine_type, own in settings.groupby("machine_type"):
             runs = self.sources[str(machine_type)].runs
             words = {
-                name: outside_range(name, own[name], runs[name]) for name in (*CLUSTER, "tile")
+                name: outside_range(name, own[name], runs[name])
+                for name in (*CLUSTER, "tile", *FILL)
             }
             for name, side, split in zip(BLOCK, jobs.SIDES, jobs.SPLITS, strict=True):
                 size = np.ceil(own[side] / own[split])
@@ -103,6 +103,14 @@ class TaskForecaster:
         for row in np.flatnonzero(~np.isin(given, known))[:1]:
             raise table.reject(row, "machine_type", f"one of {', '.join(known)}")
         return list(given)
+
+
+def _usual(runs: pd.DataFrame) -> "pd.Series[float]":
+    """The commonest replication and tile. Operands are dense, unless no run had any other fill."""
+    fills = {
+        name: runs[name].iloc[0] if runs[name].nunique() == 1 else DENSE[name] for name in FILL
+    }
+    return pd.Series({**runs[["replication", "tile"]].mode().iloc[0], **fills}, dtype=float)
 
 
 def _scheduler(work: float) -> Scheduler:

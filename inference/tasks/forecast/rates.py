@@ -8,7 +8,7 @@ import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import Part
-from forerun.data.tasks.trace import SETTINGS
+from forerun.data.tasks.trace import SETTINGS, SIZES
 from forerun.inference.fits.trees import flatten
 from forerun.inference.forecasts.times import run_name
 from forerun.inference.seeds import stream
@@ -58,23 +58,16 @@ class Rates:
             dict(zip(SETTINGS, constants["centre"].to_numpy(), strict=True))
         )
         self.load_measured = bool(constants["load_measured"])
-        self._measured = dict(
-            zip(
-                self.runs.itertuples(index=False, name=None),
-                constants["setting_of_run"].to_numpy(),
-                strict=True,
-            )
-        )
+        measured = map(tuple, _keys(self.runs).tolist())
+        self._measured = dict(zip(measured, constants["setting_of_run"].to_numpy(), strict=True))
         self._noise = lru_cache(maxsize=512)(self._named_noise)
 
     def log_rate(self, settings: terms.Settings, count: int, main: Ints) -> Floats:
-        """The log rate at no load, before run noise, as draw × part × row.
+        """The log rate at no load and for dense tiles, before run noise, as draw × part × row.
 
         Rows are task shapes. Each shares the misfit of the row that `main` names for it.
         """
-        values = np.stack(np.broadcast_arrays(*(settings[name] for name in SETTINGS)), axis=-1)
-        keys = np.ceil(values[main]).astype(np.int64)
-        total = self.regression(settings, count)
+        keys, total = _keys(settings)[main], self.regression(settings, count)
         for parts, names in GP_GROUPS:
             points, point = _distinct(terms.gp_inputs(parts[0], settings))
             owners, owner = _distinct(keys[:, [SETTINGS.index(name) for name in names]])
@@ -133,6 +126,12 @@ class Rates:
             self._inverse_factors[p == Part.compute] @ self.surface[:, p, :, None] for p in Part
         ]
         return np.stack(by_part, axis=1)[..., 0]
+
+
+def _keys(settings: terms.Settings) -> Ints:
+    """Whole numbers that name each row's settings."""
+    columns = [settings[name] * (1 if name in SIZES else 1e9) for name in SETTINGS]
+    return np.ceil(np.stack(np.broadcast_arrays(*columns), axis=-1)).astype(np.int64)
 
 
 def _distinct(rows: Any) -> tuple[Any, Ints]:

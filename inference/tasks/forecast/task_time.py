@@ -7,17 +7,18 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats
+from forerun.data.tasks import fill
 from forerun.data.tasks.jobs import Job, Stage
 from forerun.data.tasks.parts import Part
-from forerun.data.tasks.trace import BLOCK, CLUSTER, ELEMENT_BYTES
+from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.tasks.forecast.rates import Rates
 from forerun.inference.tasks.forecast.relief import Relief
 from forerun.models.tasks import terms
 
 type Work = Sequence[tuple[Job, Stage]]
 
-STREAMED = [i for i, term in enumerate(terms.SLOPES) if term.feature == "streamed"]
-VOLUMES = ("loaded", "streamed", "multiply_adds", "written", "share")
+READS, WRITES = [Part.local_read, Part.remote_read], [Part.write, Part.lone_write]
+OPERANDS = ("left", "right", "written")
 # The parts (columns) of a task's phases (rows), from its end backwards.
 PHASES = np.eye(4)[:, [3, 3, 0, 0, 1, 2]]
 
@@ -30,6 +31,8 @@ class TaskTimes:
     log_median: Floats  # draw × shape, as is the next
     log_sd: Floats
     relief: Relief
+    pliancy: Floats  # the share of a task's time that is in proportion to its left block's density
+    job: Job
 
     def draw(self, draws: slice, stage: Stage, rng: np.random.Generator) -> Floats:
         """Each task's total in one step, from the log-normal with its mean and variance."""
@@ -38,7 +41,14 @@ class TaskTimes:
         shapes = stage.shape_of_task if log_sd.shape[1] > 1 else slice(None)
         seconds *= log_sd[:, shapes]
         seconds += log_median[:, shapes]
-        return np.exp(seconds, out=seconds)
+        np.exp(seconds, out=seconds)
+        if stage.skew:
+            # The tasks of a band share its rows of tiles, and so their mean density.
+            bands, rows = self.job.fm, max(1, self.job.m / self.job.fm / self.job.tile)
+            fills = fill.uneven(stage.skew / np.sqrt(rows), (len(seconds), bands), rng)
+            factors = 1 + self.pliancy[draws, None] * (fills - 1)
+            seconds *= factors.repeat(seconds.shape[1] // bands, axis=1)
+        return seconds
 
 
 class FittedTasks:
@@ -62,13 +72,13 @@ def task_times(rates: Rates, work: Work, run_noise: Floats) -> list[TaskTimes]:
     starts = np.cumsum([0, *lengths[:-1]])
     shapes = _shapes(work, lengths)
     main = starts + [stage.shape_of_task[0] for _, stage in work]
-    settings = {name: values for name, values in shapes.items() if name != "streamed"}
+    settings = {name: values for name, values in shapes.items() if name not in OPERANDS}
     log_rate = rates.log_rate(settings, count, main.repeat(lengths))
 
     machines, contention = shapes["machines"], p.contention[:count, :, None]
     slowdown = 1 + contention * terms.load(machines * shapes["slots"], machines)
     rate = np.exp(log_rate + (p.run_sd[:count] * run_noise)[..., None]) * slowdown
-    mean, variance = _moments(rates, shapes, rate)
+    mean, variance, pliant = _moments(rates, shapes, rate)
     total = mean.sum(axis=1)
     spread = np.log1p(variance * (rates.task_spread[:count, None] / total) ** 2)
     log_median, log_sd = np.log(total) - spread / 2, np.sqrt(spread)
@@ -81,45 +91,86 @@ def task_times(rates: Rates, work: Work, run_noise: Floats) -> list[TaskTimes]:
     written, read = of_average_task(np.ceil([shapes["writes"], shapes["reads"]]))
     events = np.stack(np.broadcast_arrays(written, 1, 1, read))
     share = rates.load_measured * saved / np.maximum(seconds, np.finfo(float).tiny)
+    pliancy = of_average_task(np.clip(pliant / total, 0, 1))
     reliefs = np.stack([seconds, seconds / events, share])
     return [
-        TaskTimes(mean[..., own], log_median[:, own], log_sd[:, own], Relief(*reliefs[..., i]))
-        for i, own in enumerate(map(slice, starts, starts + lengths))
+        TaskTimes(
+            mean[..., own],
+            log_median[:, own],
+            log_sd[:, own],
+            Relief(*reliefs[..., i]),
+            pliancy[:, i],
+            job,
+        )
+        for i, ((job, _), own) in enumerate(
+            zip(work, map(slice, starts, starts + lengths), strict=True)
+        )
     ]
 
 
 def _shapes(work: Work, lengths: list[int]) -> dict[str, Floats]:
     """The settings and volumes of every task shape."""
     jobs, stages = zip(*work, strict=True)
-    shapes = {
-        **{n: np.repeat([getattr(job, n) for job in jobs], lengths) for n in (*CLUSTER, "tile")},
-        **{n: np.concatenate([getattr(stage, n) for stage in stages]) for n in VOLUMES},
-        **dict(zip(BLOCK, np.concatenate([stage.blocks for stage in stages]).T, strict=True)),
-    }
-    return shapes | {"reads": shapes["loaded"] + shapes["streamed"], "writes": shapes["written"]}
+    of_job = (*CLUSTER, "tile", "stream", *fill.FILL)
+    shapes = {name: np.repeat([getattr(job, name) for job in jobs], lengths) for name in of_job}
+    shapes["uneven"] = np.repeat([stage.skew for stage in stages], lengths)
+    shapes |= zip(BLOCK, np.concatenate([stage.blocks for stage in stages]).T, strict=True)
+    own = [
+        {"share": stage.share, "multiply_adds": stage.multiply_adds, **stage.volumes}
+        | {name: getattr(stage, name) for name in OPERANDS}
+        for stage in stages
+    ]
+    return shapes | {name: np.concatenate([o[name] for o in own], axis=-1) for name in own[0]}
 
 
-def _moments(rates: Rates, shapes: dict[str, Floats], rate: Floats) -> tuple[Floats, Floats]:
-    """Each part's expected seconds, and the variance of their sum were all events independent."""
+def _moments(
+    rates: Rates, shapes: dict[str, Floats], rate: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Each part's expected seconds, and the variance of their sum were all events independent.
+
+    Last come the seconds that are in proportion to the left block's density.
+    """
     count, p = len(rate), rates.p
-    squared_cv = 1 / p.shape[:count, :, None]
-    tile_bytes, alone = ELEMENT_BYTES * shapes["tile"] ** 2.0, shapes["machines"] == 1
-    volume, events = np.zeros_like(rate[0]), np.ones_like(rate[0])
-    for part, applies in [(Part.write, ~alone), (Part.lone_write, alone)]:
-        volume[part], events[part] = applies * tile_bytes * shapes["writes"], shapes["writes"]
-    volume[Part.compute], volume[Part.init] = shapes["multiply_adds"], 1
-    mean = rate * volume
-    variance = (mean**2 * squared_cv / np.ceil(events)).sum(axis=1)
+    squared_cv, slope = 1 / p.shape[:count, :, None], p.slope[:count, :, None]
+    dense_bytes = fill.tile_bytes(shapes["tile"], 1)
+
+    def transfer(operand: str, parts: list[Part]) -> tuple[Floats, Floats, Floats]:
+        """Its seconds were all tiles of each part, its tiles, and the power of their size."""
+        tiles, size = shapes[operand]
+        power = 1 + slope[:, terms.slope_of("size", *parts)]
+        seconds = rate[:, parts] * (tiles * dense_bytes) * (size / dense_bytes) ** power
+        return seconds, np.maximum(np.ceil(tiles), 1), power
+
+    mean, events = rate.copy(), np.ones_like(rate[0])
+    mean[:, Part.compute] *= shapes["multiply_adds"]
+    mean[:, READS] = 0
+    mean[:, WRITES], events[WRITES], power = transfer("written", WRITES)
+    mean[:, WRITES] *= [shapes["machines"] > 1, shapes["machines"] == 1]
+    variance = (mean**2 * squared_cv / events).sum(axis=1)
+    (of_density,) = terms.slope_of("density", Part.compute)
+    pliant = mean[:, Part.compute] * (1 + slope[:, of_density])
+    pliant += (mean[:, WRITES] * power).sum(axis=1) * _output_response(shapes)
 
     local = terms.local_share(shapes) * (1 - p.miss[:count])
     chance = np.stack([local, 1 - local], axis=1)
-    for tiles, factor in [
-        (shapes["loaded"], np.ones(1)),
-        (shapes["streamed"], np.exp(p.slope[:count, STREAMED, None])),
-    ]:
-        were_all = rate[:, :2] * factor * (tile_bytes * tiles)  # were all local, or all remote
+    for operand in ("left", "right"):
+        were_all, tiles, power = transfer(operand, READS)  # were all local, or all remote
+        if operand == "left":
+            # The mean of a power of the tiles' log-normal sizes.
+            were_all *= (1 + shapes["uneven"] ** 2) ** (power * (power - 1) / 2)
+            pliant += (chance * were_all * power).sum(axis=1)
+        else:
+            were_all *= np.exp(slope[:, terms.slope_of("streamed", *READS)] * shapes["stream"])
         expected = chance * were_all
-        second_moment = (expected * were_all * (1 + squared_cv[:, :2])).sum(axis=1)
-        mean[:, :2] += expected
-        variance += (second_moment - expected.sum(axis=1) ** 2) / np.maximum(np.ceil(tiles), 1)
-    return mean, variance
+        second_moment = (expected * were_all * (1 + squared_cv[:, READS])).sum(axis=1)
+        mean[:, READS] += expected
+        variance += (second_moment - expected.sum(axis=1) ** 2) / tiles
+    return mean, variance, pliant
+
+
+def _output_response(shapes: dict[str, Floats]) -> Floats:
+    """The power of the left block's density, to which the size of the output is proportional."""
+    left, right, skew = (shapes[name] for name in fill.FILL)
+    less, same = (fill.product_density(shapes["inner"] * f, left, right, skew) for f in (0.9, 1))
+    power: Floats = np.log(less / same) / np.log(0.9)
+    return power

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from forerun.data.tasks.jobs import Job
 from forerun.data.tasks.parts import UNLABELLED, Part
-from forerun.data.tasks.trace import BLOCK, CLUSTER
+from forerun.data.tasks.trace import BLOCK
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.seeds import stream
@@ -176,7 +176,9 @@ def _typical_tasks(fitted: Fitted) -> xr.DataArray:
     rows, inner, cols = (round(rates.centre[name]) for name in BLOCK)
     draws = np.empty((rates.size, 2))
     for column, run in enumerate(ranked.iloc[[0, -1]].to_dict("records")):
-        job = Job(rows, inner, cols, 1, 1, 1, **{name: run[name] for name in (*CLUSTER, "tile")})
+        job = Job(
+            rows, inner, cols, 1, 1, 1, **{str(k): v for k, v in run.items() if k not in BLOCK}
+        )
         (times,) = task_times(rates, [(job, job.products())], np.zeros((rates.size, len(Part))))
         draws[rates.order, column] = np.log(times.by_part.sum(axis=(1, 2)))
     coords = {"chain": effects["chain"], "draw": effects["draw"]}

@@ -1,11 +1,13 @@
 """How each part's rate changes with one setting, while the others stay typical."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
+from forerun.data.tasks.fill import FILL
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import BLOCK, CLUSTER, SETTINGS
 from forerun.inference.seeds import stream
@@ -37,10 +39,11 @@ class Curve:
         return float(np.interp(x, self.x, self.band[1]))
 
 
-def typical(rates: Rates) -> dict[str, int]:
+def typical(rates: Rates) -> dict[str, Any]:
     """The largest measured cluster, with a middling block of whole tiles."""
     largest = rates.runs.sort_values(["machines", "slots"]).iloc[-1]
-    settings = {name: int(largest[name]) for name in (*CLUSTER, "tile")}
+    settings: dict[str, Any] = {name: int(largest[name]) for name in (*CLUSTER, "tile")}
+    settings |= {name: float(largest[name]) for name in FILL}
     units = {name: min(settings["tile"], int(rates.runs[name].min())) for name in BLOCK}
     return settings | {name: n * round(rates.centre[name] / n) for name, n in units.items()}
 

@@ -1,6 +1,7 @@
 """A typical task's time on each measured cluster, and one simulated run of many such tasks."""
 
 import heapq
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import Job
 from forerun.data.tasks.parts import PARTS, Part
-from forerun.data.tasks.trace import BLOCK, CLUSTER
+from forerun.data.tasks.trace import BLOCK
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.forecast.rates import Rates
 from forerun.inference.tasks.forecast.relief import Relief
@@ -56,7 +57,7 @@ def schedule(seconds: Floats, slots: int, relief: Relief) -> pd.DataFrame:
     return tasks
 
 
-def _job(settings: dict[str, int], tasks: int) -> Job:
+def _job(settings: dict[str, Any], tasks: int) -> Job:
     rows, inner, cols = (settings[name] for name in BLOCK)
-    cluster = (settings[name] for name in (*CLUSTER, "tile"))
-    return Job(rows * tasks, inner, cols, tasks, 1, 1, *cluster)
+    others = {name: value for name, value in settings.items() if name not in BLOCK}
+    return Job(rows * tasks, inner, cols, tasks, 1, 1, **others)

@@ -119,14 +119,14 @@ class Job:
     def _cut(self, fl: int) -> tuple[Floats, Floats, Ints]:
         """The distinct blocks, the share of the tasks that has each, and which each task has."""
         cuts = [(self.m, self.fm), (self.l, fl), (self.n, self.fn)]
-        (rows, i), (inner, j), (cols, k) = (_cut_side(*cut, self.tile) for cut in cuts)
+        (rows, i), (inner, j), (cols, k) = (cut_side(*cut, self.tile) for cut in cuts)
         shape_of_task = ((i[:, None, None] * len(inner) + j[:, None]) * len(cols) + k).ravel()
         blocks = np.array(list(product(rows, inner, cols)))
         return blocks, np.bincount(shape_of_task) / len(shape_of_task), shape_of_task
 
 
 @lru_cache(maxsize=256)
-def _cut_side(side: int, pieces: int, tile: int) -> tuple[Floats, Ints]:
+def cut_side(side: int, pieces: int, tile: int) -> tuple[Floats, Ints]:
     """The distinct lengths of a side's pieces, and which one each piece has.
 
     Cuts fall between tiles where there are enough tiles, and the smaller pieces come last.

@@ -91,7 +91,11 @@ def plan(
 def show_plans(plans: "pd.DataFrame", form: Format) -> None:
     """For people, the settings that all plans share stand once, above the table."""
     if form is not Format.table:
-        return show_table(plans, form)
+        show_table(plans, form)
+        return
+    from forerun.data.tasks.chunks import without_chunks
+
+    plans, chunks = without_chunks(plans)
     settings = plans.iloc[:, : list(plans).index("mean")]
     shared = [name for name in settings if len(plans) > 1 and settings[name].nunique(False) == 1]
     if shared:
@@ -100,6 +104,6 @@ def show_plans(plans: "pd.DataFrame", form: Format) -> None:
     needless += ["meets"] * bool("meets" in plans and plans["meets"].all())
     chances = {name: plans[name].map("{:.1%}".format) for name in CHANCES if name in plans}
     shown = plans.assign(**chances).drop(columns=needless)
-    return show_table(
-        shown, form, rounded=list(plans.columns)[len(settings.columns) :], right=CHANCES
-    )
+    show_table(shown, form, rounded=list(plans.columns)[len(settings.columns) :], right=CHANCES)
+    if chunks:
+        show_text("\n" + "\n".join(chunks))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,13 @@ class Candidates(Protocol):
         """For each plan, the settings that lie outside what was measured, or ""."""
 
 
+@runtime_checkable
+class Detailed(Protocol):
+    """A `Forecaster` that can also say how to carry a plan out."""
+
+    def details(self, settings: pd.DataFrame) -> pd.DataFrame: ...
+
+
 @dataclass(frozen=True)
 class FitCandidates:
     """The plans of one fit. Their times run from asking for the machines."""
@@ -73,7 +80,11 @@ class FitCandidates:
         return Outcomes(seconds, tariff.cost(seconds))
 
     def describe(self, rows: Ints) -> pd.DataFrame:
-        return self.table.frame.iloc[rows]
+        frame = self.table.frame.iloc[rows]
+        if not isinstance(self.forecaster, Detailed):
+            return frame
+        details = self.forecaster.details(self.settings.iloc[rows])
+        return frame.assign(**{str(name): details[name].to_numpy() for name in details})
 
     def outside(self, rows: Ints) -> list[str]:
         found = self.forecaster.outside(self.settings.iloc[rows]) != ""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from forerun.data.files import Location
+from forerun.data.tasks.chunks import without_chunks
 from forerun.inference.checks.check import Diagnosis, Status
 from forerun.inference.interruptions.comparison import MARKET, Comparison
 from forerun.inference.planning.ranking import Ranking
@@ -55,6 +56,7 @@ def _summary(
     findings = [
         f"Run with {settings}." if ranking.met else f"The nearest plan has {settings}.",
         forecast(ranking.plans.iloc[0], ranking.level),
+        *without_chunks(ranking.plans)[1],
         *(comparison.findings if comparison else []),
     ]
     # The first caution of a search that met nothing is this page's title.

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from forerun.data.tables.cells import spell
+from forerun.data.tasks.chunks import without_chunks
 from forerun.inference.planning.goal import Goal
 from forerun.reports.page import Table
 from forerun.reports.words import aligned, duration, number
@@ -14,6 +15,7 @@ _CHANCES = {"p_on_time": "On time", "p_in_budget": "In budget", "p_best": "Best"
 
 def settings_of(plans: pd.DataFrame) -> pd.DataFrame:
     """The columns that say which plan a row is, as text."""
+    plans, _ = without_chunks(plans)
     return plans.iloc[:, : list(plans).index("mean")].map(lambda v: "" if pd.isna(v) else spell(v))
 
 

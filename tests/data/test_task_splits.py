@@ -1,13 +1,18 @@
 """Enumerated splits, their memory, and sizes as people write them."""
 
+from ast import literal_eval
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
+from dask.array.core import normalize_chunks
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forerun.data.errors import InputError
 from forerun.data.quantities import as_bytes
+from forerun.data.tasks.chunks import dask_chunks
 from forerun.data.tasks.jobs import SPLITS, Job
 from forerun.data.tasks.splits import slot_bytes, splits
 
@@ -51,3 +56,13 @@ def test_sizes_are_read(text, size):
 def test_a_bad_size_is_refused(given):
     with pytest.raises(InputError, match="memory: found"):
         as_bytes("memory", given)
+
+
+@quick
+@given(sides, sides, st.integers(1, 30), st.integers(1, 30))
+def test_dask_cuts_the_same_blocks_from_the_chunks(m, inner_side, fm, fl):
+    job = Job(m, inner_side, 256, fm, fl, 1, **CLUSTER)
+    chunks = literal_eval(dask_chunks(pd.DataFrame([vars(job)]))["left_chunks"][0])
+    stage = job.products()
+    expected = stage.blocks[stage.shape_of_task, :2].tolist()
+    assert list(map(list, product(*normalize_chunks(chunks, (m, inner_side))))) == expected

@@ -114,4 +114,5 @@ def test_planning_imports_neither_pymc_nor_arviz(task_fit_file):
     command = [sys.executable, "-X", "importtime", "-m", "forerun", *words]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "All with m=3072" in result.stdout
+    assert "chunks=(768, 1536) and chunks=(1536, 768)" in result.stdout
     assert not [name for name in ("pymc", "arviz", "matplotlib") if f" {name}" in result.stderr]

@@ -10,6 +10,7 @@ from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
 from forerun.data.tables import Table
 from forerun.data.tasks import jobs
+from forerun.data.tasks.chunks import dask_chunks
 from forerun.data.tasks.fill import DENSE, FILL
 from forerun.data.tasks.trace import BLOCK, CLUSTER
 from forerun.inference.forecasts import plain_scheduler
@@ -89,6 +90,9 @@ class TaskForecaster:
     def alternatives(self, wanted: Table, memory: float | None) -> Table:
         measured = {name: source.runs for name, source in self.sources.items()}
         return alternatives(wanted, memory, measured, self.settings)
+
+    def details(self, settings: pd.DataFrame) -> pd.DataFrame:
+        return dask_chunks(settings)
 
     def _machine_types(self, table: Table) -> list[str]:
         known = list(self.sources)

@@ -1,0 +1,106 @@
+"""The whole loop on a real Dask cluster: benchmark, fit, plan, run the plans, and compare.
+
+The hosts are network namespaces with shaped links, so this needs root. They share this machine's
+cores, which is why the links are slow: the work must be bound by the network.
+"""
+
+import tempfile
+import warnings
+from ast import literal_eval
+from pathlib import Path
+
+import namespaces
+import numpy as np
+import pandas as pd
+from common import figure, show, timed
+
+import forerun
+
+HOSTS, MEGABITS, SEED = 7, 100, 1
+CLUSTER = {"machines": [2, 3, 4, 6], "slots": [1, 2], "replication": 2, "tile": 256}
+SIDE, DENSE_JOBS, SPARSE_JOBS = 3072, 20, 10
+FILLS = {"density": [0.02, 0.1], "right_density": [0.02, 1], "skew": [0, 1]}
+
+
+def random_jobs(count, side, rng, **choices):
+    """On 3 to 7 machines, of which 5 and 7 are never benchmarked."""
+    choices |= {"fm": [3, 4, 6], "fl": [1, 2, 2, 3], "fn": [2, 3, 4], "slots": [1, 2]}
+    jobs = pd.DataFrame({name: rng.choice(values, count) for name, values in choices.items()})
+    sides = dict.fromkeys(["m", "l", "n"], side)
+    return jobs.assign(**sides, machines=np.resize([5, 7, 4, 6, 3], count), replication=2, tile=256)
+
+
+def bench_and_fit(address, settings, path):
+    seconds, trace = timed(forerun.bench_matmul, settings, path, scheduler=address, seed=SEED)
+    return seconds, forerun.fit_tasks(trace, seed=SEED, chains=2, draws=500)
+
+
+def accuracy(fit, jobs, most):
+    found = fit.predict(jobs)
+    error = found["median"] / found["seconds"] - 1
+    held = found["seconds"].between(found["lower"], found["upper"]).mean()
+    return [
+        figure("mean error", error.abs().mean(), "{:.1%}", at_most=most),
+        figure("bias", error.mean(), "{:+.1%}"),
+        figure("worst error", error.abs().max(), "{:.1%}"),
+        figure("held by the 90% interval", held, "{:.0%}", at_least=0.8),
+        figure(
+            "its mean width",
+            ((found["upper"] - found["lower"]) / found["seconds"]).mean(),
+            "{:.0%}",
+        ),
+    ]
+
+
+def dask_array(client, left_chunks, right_chunks):
+    """The seconds of a plain product, whose operands are already in the workers' memory."""
+    import dask.array as da
+    from distributed import wait
+
+    rng = da.random.default_rng(SEED)
+    a, b = client.persist([rng.random((SIDE, SIDE), chunks=c) for c in (left_chunks, right_chunks)])
+    wait([a, b])
+    return timed(lambda: wait(client.persist(a @ b)))[0]
+
+
+def planned(client, fit):
+    search = dict.fromkeys(["m", "l", "n"], SIDE) | {"machines": HOSTS, "slots": 2, "stream": 1}
+    plans = fit.plan(search | {"replication": 2, "tile": 256}, memory="40MB")
+    jobs = plans[[*search, "fm", "fl", "fn", "replication", "tile"]]
+    seconds = forerun.time_matmul(jobs, scheduler=client.scheduler.address, seed=SEED)["seconds"]
+    chunks = [literal_eval(plans[name][0]) for name in ("left_chunks", "right_chunks")]
+    ours, auto = dask_array(client, *chunks), dask_array(client, "auto", "auto")
+    return [
+        figure(
+            "the chosen plan, over the fastest",
+            seconds.iloc[0] / seconds.min() - 1,
+            "{:.1%}",
+            at_most=0.03,
+        ),
+        figure("the slowest, over it", seconds.max() / seconds.min() - 1, "{:.1%}"),
+        figure(f'dask.array with its chunks, over "auto" ({auto:.1f} s)', ours / auto, "{:.2f}×"),
+    ]
+
+
+def main():
+    hosts, rng = namespaces.enter(HOSTS, MEGABITS), np.random.default_rng(SEED)
+    warnings.simplefilter("ignore", forerun.ForerunWarning)
+    with namespaces.dask_cluster(hosts, threads=2) as client, tempfile.TemporaryDirectory() as kept:
+        address = client.scheduler.address
+        benchmarking, fit = bench_and_fit(address, CLUSTER, Path(kept) / "dense.csv")
+        jobs = forerun.time_matmul(random_jobs(DENSE_JOBS, SIDE, rng), scheduler=address, seed=SEED)
+        share = benchmarking / jobs["seconds"].sum()
+        cost = figure(
+            f"benchmarking ({benchmarking:.0f} s), over these jobs", share, "{:.0%}", at_most=0.15
+        )
+        show(f"{len(jobs)} dense jobs", [*accuracy(fit, jobs, 0.05), cost])
+        show("The planner's ten best", planned(client, fit))
+
+        _, fit = bench_and_fit(address, CLUSTER | FILLS, Path(kept) / "sparse.csv")
+        jobs = random_jobs(SPARSE_JOBS, 2048, rng, **FILLS | {"density": [0.02, 0.05, 0.1]})
+        jobs = forerun.time_matmul(jobs, scheduler=address, seed=SEED)
+        show(f"{len(jobs)} sparse jobs", accuracy(fit, jobs, 0.1))
+
+
+if __name__ == "__main__":
+    main()

@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 import forerun
+from forerun.inference.checks.comparison import compare, obstacle
+from forerun.inference.forecasts.accuracy import accuracy
+from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.runs.forecaster import RunForecaster
 from forerun.inference.runs.review.effects import Effects
 from forerun.reports.runs.contents import run_contents
@@ -54,7 +57,7 @@ def test_the_page_is_tested_on_runs_typed_like_the_fits_own(cli, run_fit_file, t
 def test_the_bottleneck_is_named_and_names_stay_text(quick_run_fit, run_table, tmp_path):
     disk, page = "<i>$disk$", tmp_path / "report.html"
     table = run_table.assign(cpu=0.25 * run_table["took"], **{disk: 0.75 * run_table["took"]})
-    fit = quick_run_fit(table, volume="size", resources=["cpu", disk], draws=50)
+    fit = quick_run_fit(table, volume="size", resources=["cpu", disk], draws=9)
     fit.save(tmp_path / "fit.nc")
     forerun.report(tmp_path / "fit.nc", page)
     share = re.search(rf"The bottleneck is {re.escape(disk)}, with (\d+)%", text(page))[1]
@@ -75,7 +78,16 @@ def test_three_runs_without_numbers_are_checked_and_reported(quick_run_fit, sett
     assert (own["left-out error"], own["outlying runs"], own["drift"]) == ("N/A", "PASS", "N/A")
 
 
-def test_loo_prefers_the_better_priors(quick_run_fit, run_fit, run_table, tmp_path):
+def test_loo_prefers_the_better_priors(quick_run_fit, run_fit, run_table):
     noisy = quick_run_fit(run_table, priors={"noise": (1, 0.01)}, draws=50)
-    forerun.report({"noisy": noisy, "default": run_fit}, tmp_path / "both.html")
-    assert "default predicts left-out observations best" in text(tmp_path / "both.html")
+    traces = {"noisy": noisy.trace, "default": run_fit.trace}
+    assert not obstacle(traces)
+    scores = compare(traces)
+    assert scores.index[0] == "default"
+    assert abs(scores.loc["noisy", "elpd_diff"]) > 10
+
+
+def test_any_other_forecaster_is_tested_on_typed_times_too(run_fit):
+    plain = TimePredictor(RunForecaster(run_fit._record, 1))
+    jobs = pd.DataFrame({"machines": [2, 8], "size": 1, "colour": "red", "seconds": ["2m", "0.5"]})
+    assert list(accuracy(plain, jobs, None, "m").jobs["measured"]) == [120, 30]

@@ -3,7 +3,6 @@
 Usage: job.py MEGABYTES LEVEL THREADS
 """
 
-import os
 import random
 import sys
 import tempfile
@@ -18,8 +17,6 @@ def main(megabytes: int, level: int, threads: int) -> None:
     pieces = [piece] * (megabytes * PIECES_IN_MEGABYTE)
     with ThreadPoolExecutor(threads) as pool, tempfile.TemporaryFile() as file:
         file.writelines(pool.map(lambda text: zlib.compress(text, level), pieces))
-        file.flush()
-        os.fsync(file.fileno())
         print(f"{megabytes} MB became {file.tell() / 1e6:.2f} MB")
 
 

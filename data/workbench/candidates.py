@@ -50,7 +50,7 @@ class Candidates:
         written = pd.DataFrame(
             {
                 column_key(name): table.frame[name].to_numpy() if exact else table.text(name)
-                for name in table.frame
+                for name in table.frame.columns
                 if column_key(name) != CLUSTER_PRICE
             },
             dtype=object,
@@ -63,7 +63,7 @@ class Candidates:
         written = written[first].reset_index(drop=True)
         logged = written.copy()
         if memory is not None:
-            check_names([memory], list(written))
+            check_names([memory], list(written.columns))
             logged[memory] = [megabytes(memory, text) for text in written[memory]]
         return cls(written, logged, None if price is None else price[first], memory)
 
@@ -72,7 +72,7 @@ class Candidates:
 
     @property
     def names(self) -> list[str]:
-        return list(self.written)
+        return list(self.written.columns)
 
     def positive(self, name: str, *, whole: bool = False) -> Floats:
         """The values of a setting that has to be an amount."""

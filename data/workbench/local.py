@@ -71,7 +71,8 @@ class Workbench:
         settings, memory = self.candidates.logged.iloc[candidate], self.candidates.memory
         order = Order(
             self.arguments(candidate),
-            *(f"{output}.{stream}" for stream in ("out", "err")),
+            stdout=f"{output}.out",
+            stderr=f"{output}.err",
             timeout=timeout,
             cores=int(float(settings[self.cores])) if self.cores else None,
             memory=float(settings[memory]) * MEGABYTE if memory else math.inf,

@@ -33,7 +33,7 @@ def runs_of(log: Log, candidates: Candidates, volume: str | None, by_resource: b
         read_table(log.runs, name=str(log.path)),
     )
     wanted = Roles(
-        "seconds", log.names, date="date", volume=volume, resources=list(history.resources)
+        "seconds", log.names, date="date", volume=volume, resources=list(history.resources.columns)
     )
     results = {
         "seconds": history.seconds,

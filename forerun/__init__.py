@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from forerun.benching import bench_matmul as bench_matmul
+    from forerun.benching import time_matmul as time_matmul
     from forerun.data.credit.simulator import simulate_cohort as simulate_cohort
     from forerun.data.errors import ForerunWarning as ForerunWarning
     from forerun.data.errors import InputError as InputError
@@ -39,6 +41,7 @@ _HOMES = {
     "RunPriors": "models.runs.priors",
     "SimulatedCluster": "data.tasks.simulator",
     "TaskPriors": "models.tasks.priors",
+    "bench_matmul": "benching",
     "credit_model": "families.credit",
     "evaluate_credit": "evaluation",
     "fit_credit": "families.credit",
@@ -55,6 +58,7 @@ _HOMES = {
     "run_model": "families.runs",
     "simulate_cohort": "data.credit.simulator",
     "task_model": "families.tasks",
+    "time_matmul": "benching",
 }
 __all__ = list(_HOMES)
 

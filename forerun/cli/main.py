@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 from forerun.cli import (
+    bench,
     demo,
     diagnose,
     evaluate,
@@ -43,6 +44,7 @@ app.command("next")(next_run)
 app.command(cls=learn.WithCommand)(learn.learn)
 app.command()(profile.profile)
 app.add_typer(evaluate.app, name="evaluate")
+app.add_typer(bench.app, name="bench")
 
 
 def _show_version(wanted: bool) -> None:

@@ -47,7 +47,7 @@ def _best(log: Log, candidates: Candidates, goal: str, deadline: float | None) -
     if seconds.empty:
         return {"best": None}
     cost = None if candidates.price is None else seconds * candidates.price[seconds.index] / HOUR
-    best = seconds.index[(cost if goal == "cost" and cost is not None else seconds).argmin()]
+    best = seconds.index[int((cost if goal == "cost" and cost is not None else seconds).argmin())]
     facts = {
         "best": in_words(candidates.written.iloc[best].to_dict()),
         "best_seconds": round(seconds[best], 3),

@@ -11,11 +11,18 @@ import psutil
 import pytest
 
 import forerun
+from forerun.inference.sampling import nuts
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 
 RANDOM = ["--strategy", "random", "--choose", "model=regression"]
 JOB = ["--", "sh", "-c", 'echo "$0 $1"; sleep $0', "{pause}", "{tag}"]
+
+
+@pytest.fixture(autouse=True)
+def short_chains(monkeypatch):
+    for name, value in {"CHAINS": 2, "DRAWS": 200, "TUNE": 200}.items():
+        monkeypatch.setattr(nuts, name, value)
 
 
 def logged(folder):

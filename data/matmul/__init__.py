@@ -1,0 +1,1 @@
+"""Tiled matrix products on a Dask cluster. It runs what it is told, and chooses nothing."""

@@ -1,0 +1,1 @@
+"""Choosing the runs of a matrix benchmark."""

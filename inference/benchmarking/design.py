@@ -1,0 +1,100 @@
+"""A few benchmark runs that spread over the settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import pdist
+
+from forerun.data.errors import InputError
+from forerun.data.matmul.runs import DEFAULTS, read_runs
+from forerun.data.settings import check_names, settings_grid
+from forerun.data.tables import column_key, read_table
+from forerun.data.tasks.fill import DENSE
+from forerun.data.tasks.trace import BLOCK, SETTINGS
+from forerun.inference.seeds import stream
+
+type Space = dict[str, list[Any]]
+
+SIDE_TILES = (1, 2, 3, 4, 6)
+FEWEST, MOST = 16, 24
+REPEATED_SHARE = 1 / 6
+MOST_VALUES = 200
+TRIES = 200
+
+
+def listed(settings: Mapping[str, Any]) -> Space:
+    return {
+        column_key(name): list(values)
+        if np.iterable(values) and not np.isscalar(values)
+        else [values]
+        for name, values in settings.items()
+    }
+
+
+def read_space(settings: Mapping[str, Any]) -> Space:
+    """The checked values of each setting. Block sides that are left out stay out."""
+    check_names(settings, SETTINGS)
+    space = {name: [value] for name, value in (DEFAULTS | DENSE).items()}
+    for name, values in listed(settings).items():
+        # Skew is read as 0 for a dense operand, so it is checked beside a sparse one.
+        grid = settings_grid({"density": [0.5], name: values})
+        space[name] = sorted(set(read_runs(read_table(grid, name="the settings"))[name].tolist()))
+        if len(space[name]) > MOST_VALUES:
+            raise InputError(
+                f"{name}: found {len(values):,} values, expected at most {MOST_VALUES}."
+            )
+    if max(space["skew"]) > 0 and min(space["density"]) == 1:
+        raise InputError("skew: only a sparse operand can be uneven. Give a density below 1 too.")
+    return space
+
+
+def cluster_sizes(workers: int) -> list[int]:
+    """Every small size, where the share of local reads changes fast, and then a few up to all."""
+    larger = np.geomspace(6, max(workers, 6), 4).round().astype(int).tolist()
+    return sorted({size for size in (1, 2, 3, 4, 5, *larger) if size <= max(workers, 1)})
+
+
+def replications(machines: int) -> list[int]:
+    """Where the usual count would put every tile on every machine, a third of runs have one copy.
+
+    Otherwise no read would be remote.
+    """
+    usual = DEFAULTS["replication"]
+    return [1, usual, usual] if 1 < machines <= usual else [usual]
+
+
+def design(space: Space, share: float = 1.0) -> pd.DataFrame:
+    """Distinct runs, and a few of them again. It is the same for the same settings, to resume."""
+    kinds = np.prod([float(len(space[name])) for name in space if name not in BLOCK])
+    count = int(share * max(np.clip(2 * kinds, FEWEST, MOST), *map(len, space.values())))
+    runs = spread(space, count).sort_values(["machines", "slots"], kind="stable")
+    repeats = max(2, round(count * REPEATED_SHARE))
+    again = ((np.arange(repeats) + 0.5) * len(runs) / repeats).astype(int)
+    return pd.concat([runs, runs.iloc[again]], ignore_index=True)
+
+
+def spread(space: Space, count: int) -> pd.DataFrame:
+    """Up to `count` runs, in which the values of each setting come equally often.
+
+    Of many such hypercubes, this is the one whose runs crowd each other least.
+    """
+    values = {name: np.array(space.get(name, SIDE_TILES)) for name in SETTINGS}
+    sizes = np.array([len(own) for own in values.values()])
+    rng = stream(0, "design")
+    even = np.linspace(0, sizes - 1e-9, count).astype(int)
+    tries = (rng.permuted(even, axis=0) for _ in range(TRIES))
+    best = min(tries, key=lambda levels: _crowding(levels / np.maximum(sizes - 1, 1)))
+    runs = pd.DataFrame({name: values[name][best[:, i]] for i, name in enumerate(SETTINGS)})
+    for name in set(BLOCK) - space.keys():
+        runs[name] *= runs["tile"]
+    runs["skew"] *= runs["density"] < 1
+    return runs.drop_duplicates(ignore_index=True)
+
+
+def _crowding(points: Any) -> float:
+    """Large if two runs are close, overall or in their machines and slots alone."""
+    return float(
+        sum((1 / (0.05 + pdist(own, "sqeuclidean"))).sum() for own in (points, points[:, :2]))
+    )

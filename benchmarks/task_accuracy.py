@@ -1,5 +1,7 @@
 """Forecasts of each cluster's jobs from its trace alone, against their measured times."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from common import clusters, figure, show
@@ -64,6 +66,7 @@ def close_splits(fit, forecast):
 
 
 def main():
+    warnings.simplefilter("ignore", forerun.ForerunWarning)
     for name, (trace, jobs) in clusters().items():
         fit = forerun.fit_tasks(trace, seed=1)
         forecast = fit.predict(jobs, sum_stage=False)

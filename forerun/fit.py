@@ -125,7 +125,8 @@ class Fit:
     def report(self, path: Location, against: Source | None = None, **options: Any) -> None:
         """Write one HTML page with the verdict, the findings and the figures behind them.
 
-        `against` is a table of measured jobs, whose seconds are in the column `time="seconds"`.
+        `against` is a table of measured jobs, whose times are in the column `time`: "seconds", or
+        for a fit of runs its own.
         The other options are `seed` and those of `predict`, such as `sum_stage=False`.
         """
         from forerun.reporting import report

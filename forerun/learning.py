@@ -147,6 +147,7 @@ class _Study:
 
         from forerun.inference.learning.findings import findings
         from forerun.inference.runs.fitting import sample_runs
+        from forerun.inference.runs.groups import with_groups
         from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler
         from forerun.models.runs.priors import RunPriors
 
@@ -155,7 +156,7 @@ class _Study:
         space = Space.of(pd.concat([candidates.beside(log.runs)[0], runs.settings]))
         sampler = Sampler(DRAWS, TUNE, CHAINS)
         record = sample_runs(runs, space, RunPriors(), sampler, seed, progress=self.progress)
-        fit = finish(record)
+        fit = finish(with_groups(record))
         fit.save(folder.path / FIT)
         facts = findings(stop, log, candidates, record, self.goal, self.deadline)
         folder.write_json(SUMMARY, facts | {"verdict": fit.verdict})

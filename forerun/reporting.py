@@ -11,10 +11,10 @@ from forerun.fit import Fit, Fits, named_fits, open_fits
 from forerun.inference.forecasts.accuracy import accuracy
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.seeds import choose_seed
+from forerun.reports.fits import fits_page
 from forerun.reports.page import Page
 from forerun.reports.render import write_page
 from forerun.reports.reviewed import Reviewed
-from forerun.reports.runs.whole import whole_page
 from forerun.reports.style import house_style
 
 
@@ -36,7 +36,7 @@ def report(fits: Fits, path: Location, against: Source | None = None, **options:
 
 def page(fits: Mapping[str, Fit], against: Source | None, **options: Any) -> Page:
     with house_style():
-        return whole_page([_review(name, fit, against, **options) for name, fit in fits.items()])
+        return fits_page([_review(name, fit, against, **options) for name, fit in fits.items()])
 
 
 def _review(

@@ -45,6 +45,8 @@ def _summary(fit: Reviewed, subject: str) -> Summary:
 def _sections(fit: Reviewed) -> list[Section]:
     sections = [forecasts.forecasts(fit.accuracy)] if fit.accuracy else []
     for model, contents in fit.contents.items():
-        own = [*contents.sections, sampler(fit.record.traces[model], contents.watched)]
+        own = list(contents.sections)
+        if model in fit.record.traces:  # or else these are about the sum of the models
+            own.append(sampler(fit.record.traces[model], contents.watched))
         sections += [section.about(model if len(fit.contents) > 1 else "") for section in own]
     return [*sections, checks(fit.diagnosis), provenance(fit)]

@@ -1,6 +1,7 @@
 """One simulated cluster, one table of runs, and a fit of each, shared by all tests."""
 
 import io
+import re
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
@@ -11,6 +12,16 @@ import pytest
 
 import forerun
 from forerun.cli.main import main
+
+# Files with these words in their names run in one process, and the rest in another. Each process
+# then compiles and fits only its own model families.
+SECOND_PROCESS = re.compile("credit|evaluat|run_|learn|nimo|profile|workbench|tables")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(str(bool(SECOND_PROCESS.search(item.path.name)))))
 
 
 class Outcome(NamedTuple):

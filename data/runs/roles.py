@@ -72,7 +72,7 @@ class Roles:
                 settings.append(name)
                 if name not in needed and _counts_rows(table, name):
                     notes.append(f"{quoted(name)} is a setting. If it numbers rows, --ignore it.")
-            elif self.settings is None and not (is_log and column_key(name) in LOGGED):
+            elif self.settings is None and not (is_log and column_key(name) in (*LOGGED, "date")):
                 hint = " If it is one, list it in --settings." * (why == "an identifier")
                 notes.append(f"{quoted(name)} looks like {why}, so it is not a setting.{hint}")
         counts = [name for name in settings if _MACHINES.fullmatch(column_key(name))]

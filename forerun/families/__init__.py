@@ -28,6 +28,7 @@ class Family:
     predictor: Callable[..., "Predictor"]  # from a record, a seed and `options`
     checks: Callable[["xr.DataTree", int, bool], list["Check"]]  # a trace, a seed, `thorough`
     # For each of a record's traces, given a seed and any table of outcomes to compare with.
+    # Where several traces add up, what is said of their sum goes under "".
     report: Callable[["Record", int, "Source | None"], dict[str, "Contents"]]
     options: tuple[str, ...] = ()
 

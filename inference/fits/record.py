@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +13,7 @@ from forerun.inference.checks.check import Check
 LIBRARIES = ("forerun", "pymc", "pytensor", "nutpie", "arviz", "numpy", "pandas", "xarray", "numba")
 
 
+@cache
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in LIBRARIES}
 

@@ -69,6 +69,11 @@ def shares(runs: pd.DataFrame) -> "pd.Series[float]":
 
 
 def _resources(runs: pd.DataFrame) -> pd.DataFrame:
-    """A run from elsewhere may have only its time, which is then shared out as usual."""
-    usual = np.outer(runs["seconds"], shares(runs).fillna(1 / len(RESOURCES)))
-    return runs[list(RESOURCES)].fillna(pd.DataFrame(usual, runs.index, list(RESOURCES)))
+    """A run from elsewhere may have only its time, which is then shared out as in those before.
+
+    Later runs do not count, so that what a strategy has seen stays as it was.
+    """
+    measured, seconds = runs[list(RESOURCES)].astype(float), runs["seconds"].astype(float)
+    share = measured.div(seconds.mask(runs[FAILED].astype(bool)), axis="index")
+    usual = share.expanding().mean().bfill().fillna(1 / len(RESOURCES))
+    return measured.fillna(usual.mul(seconds, axis="index"))

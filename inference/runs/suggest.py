@@ -11,16 +11,16 @@ from forerun.data.errors import InputError
 from forerun.inference.parallel import batches
 from forerun.inference.runs.forecaster import RunForecaster
 from forerun.models.runs.points import log_volume
-from forerun.models.runs.process import squared_gaps
 
 GOALS = ("accuracy", "time", "cost")
 DRAWS = 60  # of the parameters
 MAX_CANDIDATES = 10_000
 MOST_REFERENCES = 200  # the candidates over which the variance is summed
 BATCH_ROWS = 200
-# Far from every run there may be a cliff that no smooth model foresees. This is its chance, and
-# the standard deviation of its height in log time.
-CLIFF_CHANCE, CLIFF_SD = 0.1, 1.0
+# With more resources than any run had, there may be a cliff that no smooth model foresees, as when
+# the data come to fit in memory. These are its chance over the whole range of total resources, and
+# the mean and standard deviation of its fall in log time.
+CLIFF_CHANCE, CLIFF_FALL, CLIFF_SD = 0.3, 0.7, 0.5
 
 
 class Suggestions(NamedTuple):
@@ -128,9 +128,8 @@ class _Improving:
             )
         self.belief, self.limit = belief, limit
         self.log_price = np.zeros(len(belief.x)) if price is None else np.log(price.clip(1e-12))
-        self.is_category = fitted.space.is_category
-        run_x = fitted.space.encode(fitted.runs.settings)
-        self.nearest = self._distance(np.unique(run_x, axis=0))
+        self.space, self.run_x = fitted.space, fitted.space.encode(fitted.runs.settings)
+        run_x = self.run_x
 
         # A run with another value of what every candidate shares, such as a smaller input, is no
         # rival to them.
@@ -152,23 +151,25 @@ class _Improving:
         target = min([self.best, *hoped]) - self.log_price
         kept = np.maximum(1 - (known**2).sum(axis=0) / belief.total_variance(), 1e-12)
         mean = typical + (belief.mean - typical) * np.sqrt(kept)
-        nearest = np.minimum(self.nearest, self._distance(belief.x[chosen]))
-        cliff = CLIFF_SD**2 * -np.expm1(-nearest / 2)
-        smooth, rough = (
-            _improvement(mean, belief.variance * kept + extra, target, self.limit)
-            for extra in (0, cliff)
+        smooth, fallen = (
+            _improvement(mean - fall, belief.variance * kept + sd**2, target, self.limit)
+            for fall, sd in [(0, 0), (CLIFF_FALL, CLIFF_SD)]
         )
-        return (1 - CLIFF_CHANCE) * smooth + CLIFF_CHANCE * rough
+        chance = CLIFF_CHANCE * self._beyond(np.vstack([self.run_x, belief.x[chosen]]))
+        return (1 - chance) * smooth + chance * fallen
 
-    def _distance(self, x: Floats) -> Floats:
-        """Each candidate's squared distance to the nearest of these settings."""
-        candidates = self.belief.x
-        return np.concatenate(
-            [
-                squared_gaps(candidates[some], x, self.is_category).sum(-1).min(1, initial=np.inf)
-                for some in batches(len(candidates), BATCH_ROWS)
-            ]
-        )
+    def _beyond(self, tried: Floats) -> Floats:
+        """The share of the range of total resources by which each candidate passes every run.
+
+        The total is the product of the numbers, and is compared only within the same categories.
+        """
+        x, is_category = np.vstack([self.belief.x, tried]), self.space.is_category
+        total = x @ [axis.scale if axis.logged else not axis.levels for axis in self.space.axes]
+        kind = pd.factorize(np.array(list(map(bytes, x * is_category + 0.0)), object))[0]
+        size, reached = len(self.belief.x), np.full(kind.max() + 1, total.min())
+        np.maximum.at(reached, kind[size:], total[size:])
+        share: Floats = np.maximum(total - reached[kind], 0)[:size] / (np.ptp(total) or 1)
+        return share
 
 
 def _improvement(mean: Floats, variance: Floats, target: Floats, limit: float) -> Floats:

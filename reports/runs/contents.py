@@ -40,7 +40,7 @@ def run_contents(record: Record, seed: int) -> dict[str, Contents]:
     models[first] = replace(models[first], facts=_facts(forecaster.runs))
     findings, sections = [finding for finding, _ in parts], [section for _, section in parts]
     whole = replace(models.get("", Contents([], [], "")), findings=findings, sections=sections)
-    return models | {"": whole}
+    return {"": whole, **{name: own for name, own in models.items() if name}}
 
 
 def _fingerprint(surface: Surface) -> str:

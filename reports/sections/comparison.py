@@ -19,8 +19,8 @@ def comparison(fits: Sequence[Reviewed]) -> list[Section]:
     """An overview, and a ranking for each set of data that several fits share."""
     sharing: dict[str, dict[str, str]] = defaultdict(dict)  # each fit's machine type for the data
     for fit in fits:
-        for model, contents in fit.contents.items():
-            sharing[contents.fingerprint][fit.name] = model
+        for model in fit.record.traces:
+            sharing[fit.contents[model].fingerprint][fit.name] = model
 
     records, text = {fit.name: fit.record for fit in fits}, []
     rankings: list[Section] = []

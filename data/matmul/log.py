@@ -64,7 +64,7 @@ class TraceLog:
             if isinstance(error, OSError):
                 raise InputError(f"{self.path} could not be written: {error.strerror}.") from error
             raise
-        self.runs.append(tuple(run[name] for name in SETTINGS))
+        self.runs += _keys(rows.head(1))
         self.last_run, self.elapsed = self.last_run + 1, elapsed
 
     def _content(self) -> bytes:
@@ -79,7 +79,7 @@ class TraceLog:
                 f"{self.path} exists, and is not a trace that forerun bench wrote. It has been "
                 "left as it is. Name another file to write."
             )
-        lines = [line + b"\n" for line in content.partition(b"\0")[0].split(b"\n")[:-1]]
+        lines = [line + b"\n" for line in content.split(b"\n")[:-1]]
         events = self._parsed(b"".join(lines) or HEADER)
         if len(events):
             last = events[events["run"] == events["run"].iloc[-1]]
@@ -92,12 +92,7 @@ class TraceLog:
     def _parsed(self, content: bytes) -> pd.DataFrame:
         kinds = {"run": "int64", "tasks": "int64", "elapsed": "float64"}
         try:
-            return pd.read_csv(
-                io.BytesIO(content),
-                dtype=kinds,
-                skip_blank_lines=False,
-                float_precision="round_trip",
-            )
+            return pd.read_csv(io.BytesIO(content), dtype=kinds, skip_blank_lines=False)
         except ValueError as error:
             raise InputError(
                 f"{self.path} cannot be resumed ({str(error).strip()}). Mend it, or name another "
@@ -141,4 +136,5 @@ def _lock(path: Path, file: BinaryIO) -> None:
 
 
 def _keys(runs: pd.DataFrame) -> list[tuple[Any, ...]]:
-    return list(runs[list(SETTINGS)].itertuples(index=False, name=None))
+    """Rounded, since a density may lose its last digit on the way through the file."""
+    return list(runs[list(SETTINGS)].round(12).itertuples(index=False, name=None))

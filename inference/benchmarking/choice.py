@@ -47,7 +47,7 @@ def contenders(
         runs[name] = runs[name].clip(upper=largest[name].max())
     versions = pd.concat([_shrunk(runs, factor) for factor in SHRINKS])
     quick = versions[np.median(forecast(versions), axis=1) <= seconds]
-    return quick[~quick.index.duplicated()].drop_duplicates(ignore_index=True)
+    return quick[~quick.index.duplicated()].sort_index().drop_duplicates(ignore_index=True)
 
 
 def _shrunk(plans: pd.DataFrame, factor: int) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from typing import Any
 
 import dask.config
 from distributed import Client, LocalCluster
+from distributed.utils import silence_logging_cmgr
 
 from forerun.data.errors import InputError
 
@@ -39,7 +40,9 @@ def connect(address: str) -> Iterator[Any]:
     try:
         yield client
     finally:
-        client.close()
+        # Dask logs a traceback if it is closed while trying to reach a scheduler that has gone.
+        with silence_logging_cmgr(logging.CRITICAL):
+            client.close()
 
 
 @contextmanager

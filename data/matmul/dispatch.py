@@ -46,7 +46,7 @@ def collect_events(turns: list[Turn], reports: list[dict[int, Any]]) -> pd.DataF
     """Each task's events and then its `task` row, with `start` counted from the run's."""
     origin = min(turn.start for turn in turns)
     shifts = {host: _shift(turns, own) - origin for host, own in enumerate(reports) if own}
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for label, (host, start, end) in enumerate(turns):
         for *event, moment in reports[host][label][2]:
             rows.append((label, host, *event, np.nan if moment is None else moment + shifts[host]))

@@ -15,9 +15,12 @@ import pandas as pd
 from common import figure, show, timed
 
 import forerun
+from forerun.data.matmul.engine import open_engine
+from forerun.data.tasks.jobs import Job
 
 HOSTS, MEGABITS, SEED = 7, 100, 1
 CLUSTER = {"machines": [2, 3, 4, 6], "slots": [1, 2], "replication": 2, "tile": 256}
+BLOCKS = {side: [256, 512, 768] for side in ("rows", "inner", "cols")}
 SIDE, DENSE_JOBS, SPARSE_JOBS = 3072, 20, 10
 FILLS = {"density": [0.02, 0.1], "right_density": [0.02, 1], "skew": [0, 1]}
 
@@ -31,7 +34,9 @@ def random_jobs(count, side, rng, **choices):
 
 
 def bench_and_fit(address, settings, path):
-    seconds, trace = timed(forerun.bench_matmul, settings, path, scheduler=address, seed=SEED)
+    seconds, trace = timed(
+        forerun.bench_matmul, settings | BLOCKS, path, scheduler=address, seed=SEED
+    )
     return seconds, forerun.fit_tasks(trace, seed=SEED, chains=2, draws=500)
 
 
@@ -82,6 +87,16 @@ def planned(client, fit):
     ]
 
 
+def cost_of_clocks(address, rng):
+    """On one machine, where tasks are shortest. The two kinds of run take turns."""
+    job = Job(512 * 12, 512, 512, 12, 1, 1, machines=1, slots=1, replication=1, tile=256)
+    with open_engine(address, [job]) as engine:
+        runs = [engine.run(job, rng, bands=True, clocks=on).events for on in [True, False] * 15]
+    tasks = [events.query("phase == 'task'")["seconds"].median() for events in runs]
+    extra = np.median(np.divide(tasks[::2], tasks[1::2])) - 1
+    return [figure("added to a task's time", extra, "{:+.1%}", at_most=0.02)]
+
+
 def main():
     hosts, rng = namespaces.enter(HOSTS, MEGABITS), np.random.default_rng(SEED)
     warnings.simplefilter("ignore", forerun.ForerunWarning)
@@ -95,6 +110,8 @@ def main():
         )
         show(f"{len(jobs)} dense jobs", [*accuracy(fit, jobs, 0.05), cost])
         show("The planner's ten best", planned(client, fit))
+
+        show("Timing the events", cost_of_clocks(address, rng))
 
         _, fit = bench_and_fit(address, CLUSTER | FILLS, Path(kept) / "sparse.csv")
         jobs = random_jobs(SPARSE_JOBS, 2048, rng, **FILLS | {"density": [0.02, 0.05, 0.1]})

@@ -1,17 +1,14 @@
 """`forerun bench`."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+from typer import Option, Typer
 
 import forerun
 from forerun.cli import options
 from forerun.cli.output import Format, show_table, tell
+from forerun.cli.signals import stoppable
 from forerun.data.errors import InputError
 
 app = Typer(no_args_is_help=True, help="Measure a Dask cluster.", rich_markup_mode=None)
@@ -51,7 +48,7 @@ def matmul(
 
     _check_cluster(local, scheduler)
     settings = options.settings_or_table(words, among, "--among") if words or among else {}
-    with _interruptible(f"The same command goes on from any runs in {output}."):
+    with stoppable(f"The same command goes on from any runs in {output}."):
         trace = forerun.bench_matmul(
             settings,
             output,
@@ -85,7 +82,7 @@ def jobs(
     """
     _check_cluster(local, scheduler)
     settings = options.settings_or_table(words, among, "--among")
-    with _interruptible(f"Any jobs that had finished are in {output}." if output else ""):
+    with stoppable(f"Any jobs that had finished are in {output}." if output else ""):
         timed = forerun.time_matmul(
             settings, output, scheduler=scheduler, sum_stage=not no_sum, seed=seed
         )
@@ -95,24 +92,3 @@ def jobs(
 def _check_cluster(local: bool, scheduler: str | None) -> None:
     if local == (scheduler is not None):
         raise InputError("Give either --local, or --scheduler with the address of a Dask cluster.")
-
-
-@contextmanager
-def _interruptible(message: str) -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C, so that the cluster is tidied before we end."""
-    received: list[int] = [signal.SIGINT]
-
-    def interrupt(number: int, _: object) -> None:
-        received.append(number)
-        raise KeyboardInterrupt
-
-    can_listen = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, interrupt) if can_listen else None
-    try:
-        yield
-    except KeyboardInterrupt:
-        tell(f"Interrupted. {message}".strip())
-        raise Exit(128 + received[-1]) from None
-    finally:
-        if can_listen:
-            signal.signal(signal.SIGTERM, before)

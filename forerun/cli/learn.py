@@ -1,19 +1,16 @@
 """`forerun learn`."""
 
 import json
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Exit, Option
+from typer import Context, Option
 from typer.core import TyperCommand
 
 import forerun
 from forerun.cli import options
 from forerun.cli.output import Format, show_facts, tell
+from forerun.cli.signals import stoppable
 from forerun.data.errors import InputError
 
 _COMMAND = "forerun.command"
@@ -93,7 +90,7 @@ def learn(
     if not context.meta[_COMMAND]:
         raise InputError("Give the command last, after --, as in: -- ./job --threads {threads}")
     settings = options.settings_or_table(words, among, "--among")
-    with _resumable(output):
+    with stoppable(f"The same command goes on from the runs in {output}."):
         forerun.learn(
             settings if among else _as_written(settings, words or []),
             context.meta[_COMMAND],
@@ -136,24 +133,3 @@ def _chosen(words: list[str]) -> dict[str, str]:
     for word in (word for word in words if "=" not in word):
         raise InputError(f"choose: found {word!r}, expected OPTION=VALUE.")
     return dict(word.split("=", 1) for word in words)
-
-
-@contextmanager
-def _resumable(output: Path) -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C, so that the run's processes have ended before we do."""
-    received: list[int] = [signal.SIGINT]
-
-    def interrupt(number: int, _: object) -> None:
-        received.append(number)
-        raise KeyboardInterrupt
-
-    can_listen = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, interrupt) if can_listen else None
-    try:
-        yield
-    except KeyboardInterrupt:
-        tell(f"Interrupted. The same command goes on from the runs in {output}.")
-        raise Exit(128 + received[-1]) from None
-    finally:
-        if can_listen:
-            signal.signal(signal.SIGTERM, before)

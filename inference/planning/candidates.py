@@ -84,7 +84,9 @@ class FitCandidates:
         if not isinstance(self.forecaster, Detailed):
             return frame
         details = self.forecaster.details(self.settings.iloc[rows])
-        return frame.assign(**{str(name): details[name].to_numpy() for name in details})
+        # The user's own settings stay as they were written.
+        added = [n for n in map(str, details) if n not in self.settings or not self.table.find(n)]
+        return frame.assign(**{name: details[name].to_numpy() for name in added})
 
     def outside(self, rows: Ints) -> list[str]:
         found = self.forecaster.outside(self.settings.iloc[rows]) != ""

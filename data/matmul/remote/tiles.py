@@ -46,6 +46,6 @@ def unpack(packed: dict[str, Any]) -> Any:
 
 
 def _arrays(tile: Any) -> list[Any]:
-    if not sparse.issparse(tile):
+    if isinstance(tile, np.ndarray):
         return [tile]
     return [tile.data, *(a.astype(np.int32, copy=False) for a in (tile.indices, tile.indptr))]

@@ -46,7 +46,7 @@ def _hadamard(size: int) -> Ints | None:
         return (_conference(size - 1) + np.eye(size)).astype(np.int64)
     if size % 8 and _is_prime(size // 2 - 1):
         diagonal = np.kron(np.eye(size // 2, dtype=np.int64), [[1, -1], [-1, -1]])
-        return (np.kron(_conference(size // 2 - 1), two) + diagonal).astype(np.int64)
+        return np.asarray(np.kron(_conference(size // 2 - 1), two) + diagonal, np.int64)
     half = _hadamard(size // 2)
     return None if half is None else np.kron(two, half).astype(np.int64)
 

@@ -12,7 +12,7 @@ from forerun.data.tables import Table
 from forerun.data.tasks import jobs
 from forerun.data.tasks.chunks import dask_chunks
 from forerun.data.tasks.fill import DENSE, FILL
-from forerun.data.tasks.trace import BLOCK, CLUSTER
+from forerun.data.tasks.trace import BLOCK, CLUSTER, shown_settings
 from forerun.inference.forecasts import plain_scheduler
 from forerun.inference.forecasts.times import outside_range
 from forerun.inference.tasks.forecast.alternatives import alternatives
@@ -92,7 +92,9 @@ class TaskForecaster:
         return alternatives(wanted, memory, measured, self.settings)
 
     def details(self, settings: pd.DataFrame) -> pd.DataFrame:
-        return dask_chunks(settings)
+        """The defaults that were taken, so that a plan can be run as it stands, and its chunks."""
+        taken = [name for name in shown_settings(settings) if name in DEFAULTED]
+        return settings[taken].reset_index(drop=True).join(dask_chunks(settings))
 
     def _machine_types(self, table: Table) -> list[str]:
         known = list(self.sources)

@@ -1,7 +1,7 @@
 """The whole loop on a real Dask cluster: benchmark, fit, plan, run the plans, and compare.
 
 The hosts are network namespaces with shaped links, so this needs root. They share this machine's
-cores, which is why the links are slow: the work must be bound by the network.
+cores, which is why links are slow and tiles small: the work must be bound by the network.
 """
 
 import tempfile
@@ -18,10 +18,10 @@ import forerun
 from forerun.data.matmul.engine import open_engine
 from forerun.data.tasks.jobs import Job
 
-HOSTS, MEGABITS, SEED = 7, 100, 1
-CLUSTER = {"machines": [2, 3, 4, 6], "slots": [1, 2], "replication": 2, "tile": 256}
-BLOCKS = {side: [256, 512, 768] for side in ("rows", "inner", "cols")}
-SIDE, DENSE_JOBS, SPARSE_JOBS = 3072, 20, 10
+HOSTS, MEGABITS, TILE, SEED = 7, 25, 128, 1
+CLUSTER = {"machines": [2, 3, 4, 6], "slots": [1, 2], "replication": 2, "tile": TILE}
+BLOCKS = {side: [TILE, 2 * TILE, 3 * TILE] for side in ("rows", "inner", "cols")}
+SIDE, DENSE_JOBS, SPARSE_JOBS = 12 * TILE, 20, 10
 FILLS = {"density": [0.02, 0.1], "right_density": [0.02, 1], "skew": [0, 1]}
 
 
@@ -30,7 +30,9 @@ def random_jobs(count, side, rng, **choices):
     choices |= {"fm": [3, 4, 6], "fl": [1, 2, 2, 3], "fn": [2, 3, 4], "slots": [1, 2]}
     jobs = pd.DataFrame({name: rng.choice(values, count) for name, values in choices.items()})
     sides = dict.fromkeys(["m", "l", "n"], side)
-    return jobs.assign(**sides, machines=np.resize([5, 7, 4, 6, 3], count), replication=2, tile=256)
+    return jobs.assign(
+        **sides, machines=np.resize([5, 7, 4, 6, 3], count), replication=2, tile=TILE
+    )
 
 
 def bench_and_fit(address, settings, path):
@@ -70,7 +72,7 @@ def dask_array(client, left_chunks, right_chunks):
 
 def planned(client, fit):
     search = dict.fromkeys(["m", "l", "n"], SIDE) | {"machines": HOSTS, "slots": 2, "stream": 1}
-    plans = fit.plan(search | {"replication": 2, "tile": 256}, memory="40MB")
+    plans = fit.plan(search | {"replication": 2, "tile": TILE}, memory="10MB")
     jobs = plans[[*search, "fm", "fl", "fn", "replication", "tile"]]
     seconds = forerun.time_matmul(jobs, scheduler=client.scheduler.address, seed=SEED)["seconds"]
     chunks = [literal_eval(plans[name][0]) for name in ("left_chunks", "right_chunks")]
@@ -114,7 +116,7 @@ def main():
         show("Timing the events", cost_of_clocks(address, rng))
 
         _, fit = bench_and_fit(address, CLUSTER | FILLS, Path(kept) / "sparse.csv")
-        jobs = random_jobs(SPARSE_JOBS, 2048, rng, **FILLS | {"density": [0.02, 0.05, 0.1]})
+        jobs = random_jobs(SPARSE_JOBS, 8 * TILE, rng, **FILLS | {"density": [0.02, 0.05, 0.1]})
         jobs = forerun.time_matmul(jobs, scheduler=address, seed=SEED)
         show(f"{len(jobs)} sparse jobs", accuracy(fit, jobs, 0.1))
 

@@ -12,6 +12,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 
 HUB = "10.77.0.1"
+MTU = 9_000  # small packets would keep the shared cores busy
 INSIDE = "FORERUN_NAMESPACES"
 
 
@@ -32,15 +33,15 @@ def enter(hosts, megabits):
             ip("netns", "add", name)
             cleanup.callback(ip, "netns", "delete", name)
             ip("-n", name, "link", "set", "lo", "up")
-        ip("-n", hub, "link", "add", "bridge0", "up", "type", "bridge")
+        ip("-n", hub, "link", "add", "bridge0", "up", "mtu", MTU, "type", "bridge")
         ip("-n", hub, "address", "add", f"{HUB}/24", "dev", "bridge0")
         for number, name in enumerate(names, start=2):
             port = f"port{number}"
             ip("-n", hub, "link", "add", port, "type", "veth", "peer", "eth0", "netns", name)
-            ip("-n", hub, "link", "set", port, "master", "bridge0", "up")
+            ip("-n", hub, "link", "set", port, "mtu", MTU, "master", "bridge0", "up")
             ip("-n", name, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
-            ip("-n", name, "link", "set", "eth0", "up")
-            shaping = f"root tbf rate {megabits}mbit burst 64kb latency 50ms".split()
+            ip("-n", name, "link", "set", "eth0", "mtu", MTU, "up")
+            shaping = f"root tbf rate {megabits}mbit burst 20kb latency 200ms".split()
             for where, device in [(hub, port), (name, "eth0")]:
                 subprocess.run(
                     ["tc", "-n", where, "qdisc", "add", "dev", device, *shaping], check=True

@@ -93,10 +93,14 @@ def cost_of_clocks(address, rng):
     """On one machine, where tasks are shortest. The two kinds of run take turns."""
     job = Job(512 * 12, 512, 512, 12, 1, 1, machines=1, slots=1, replication=1, tile=256)
     with open_engine(address, [job]) as engine:
-        runs = [engine.run(job, rng, bands=True, clocks=on).events for on in [True, False] * 15]
-    tasks = [events.query("phase == 'task'")["seconds"].median() for events in runs]
-    extra = np.median(np.divide(tasks[::2], tasks[1::2])) - 1
-    return [figure("added to a task's time", extra, "{:+.1%}", at_most=0.02)]
+        clocks = np.array([True, False, False, True] * 25)
+        runs = [engine.run(job, rng, bands=True, clocks=bool(on)).events for on in clocks]
+    tasks = np.log([events.query("phase == 'task'")["seconds"].median() for events in runs])
+    extra = tasks[clocks] - tasks[~clocks]
+    return [
+        figure("added to a task's time", extra.mean(), "{:+.1%}", at_most=0.02),
+        figure("its standard error", extra.std() / np.sqrt(len(extra)), "{:.1%}"),
+    ]
 
 
 def main():

@@ -1,17 +1,19 @@
 """Whether plans chosen at 95% confidence keep their promise, on simulated clusters.
 
 Each cluster is one draw from the priors. A plan is chosen from a fit to its trace, and only then
-run event by event. So is the plan that the true parameters would choose.
+run event by event. So is the plan that the true parameters would choose. Those include each
+setting's own misfit, which no trace of other settings can show, so a second study leaves that out.
 """
 
 import sys
 import warnings
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 from common import figure, in_processes, show
-from truth import DrawnCluster, short_fit
+from truth import PRIORS, DrawnCluster, short_fit
 
 import forerun
 from forerun.data.prices import HOUR, Prices
@@ -25,7 +27,12 @@ from forerun.inference.tasks.forecast.forecaster import TaskForecaster
 from forerun.inference.tasks.forecast.task_time import task_times
 from forerun.models.tasks import terms
 
-CLUSTERS, RUNS_OF_A_PLAN = 50, 15
+RUNS_OF_A_PLAN = 15
+# The priors that clusters are drawn from, and how many are. Fits always use the first.
+WORLDS = {
+    "with misfit": (PRIORS, 50),
+    "without misfit": (replace(PRIORS, misfit_share=(1, 1e4), amplitude=(1e-4, 0.1)), 20),
+}
 SEARCH = {
     **dict.fromkeys(["m", "l", "n"], 3072),
     "fm": [2, 3, 4, 6],
@@ -62,9 +69,10 @@ class TrueTasks:
         return task_times(self, work, self.noise[:count])
 
 
-def study(seed):
+def study(case):
+    priors, seed = case
     design = forerun.SimulatedCluster().design()
-    cluster = DrawnCluster.draw(seed, design)
+    cluster = DrawnCluster.draw(seed, design, priors)
     fit = short_fit(cluster.trace(design, seed=seed), seed, draws=500)
     oracle = TaskForecaster({"": TrueTasks(cluster, design)}, seed)
     knowing = FitCandidates.of(oracle, as_table(SEARCH, oracle.names), Prices(1), None, "")
@@ -90,10 +98,12 @@ def study(seed):
     return pd.DataFrame(rows, columns=["promised", "on_time", "extra"])
 
 
-def main(clusters=CLUSTERS):
-    table = pd.concat(in_processes(study, range(clusters))).astype(float)
+def report(world):
+    priors, clusters = WORLDS[world]
+    cases = [(priors, seed) for seed in range(clusters)]
+    table = pd.concat(in_processes(study, cases)).astype(float)
     show(
-        f"{len(table)} plans on {clusters} clusters",
+        f"{len(table)} plans on {clusters} clusters {world}",
         [
             figure("promised chance of being on time", table["promised"].mean(), "{:.1%}"),
             figure("runs on time", table["on_time"].mean(), "{:.1%}", at_least=0.93),
@@ -104,4 +114,5 @@ def main(clusters=CLUSTERS):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    for name in sys.argv[1:] or WORLDS:
+        report(name)

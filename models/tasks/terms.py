@@ -49,10 +49,10 @@ TREND = _terms(
 # These vary within a cluster or within a run, and NUTS samples them.
 SLOPES = _terms(
     {
-        Part.local_read: {"streamed": 0.5, "size": 0.3},
-        Part.remote_read: {"streamed": 0.5, "size": 0.3},
-        Part.write: {"size": 0.3, "write_share": 0.2},
-        Part.lone_write: {"size": 0.3},
+        Part.local_read: {"streamed": 0.5, "size": 0.3, "small": 0.1},
+        Part.remote_read: {"streamed": 0.5, "size": 0.3, "small": 0.1},
+        Part.write: {"size": 0.3, "small": 0.1, "write_share": 0.2},
+        Part.lone_write: {"size": 0.3, "small": 0.1},
         Part.compute: {
             "machines": 0.1,
             "tile": 0.3,
@@ -165,12 +165,15 @@ def _features(settings: Settings, knot: Any) -> dict[str, Any]:
     sent = settings["written_bytes"] * np.maximum(copies, 1)
     fetched = settings["read_bytes"] * (1 - local_share(settings))
     past_knot = np.log(machines / knot)
+    dense_size = fill.tile_bytes(settings["tile"], 1)
+    size = settings.get("bytes", dense_size)
     logged = ("machines", "slots", "tile", "rows", "inner", "cols", "right_density")
     return {
         **{name: np.log(settings[name]) for name in logged},
         "level": 1.0,
         # An event's own bytes and a task's own density, where the settings have them.
-        "size": np.log(settings.get("bytes", fill.tile_bytes(settings["tile"], 1))),
+        "size": np.log(size),
+        "small": np.log(size / dense_size) ** 2,  # latency bends the line for small tiles
         "density": np.log(settings["density"] * settings.get("task_fill", 1)),
         "sparse": 1.0 * (settings["density"] < 1),
         "right_sparse": 1.0 * (settings["right_density"] < 1),

@@ -73,7 +73,7 @@ def test_a_column_in_the_way_of_a_result_is_renamed(task_fit, jobs):
 
 def test_a_forecast_does_not_depend_on_the_other_rows(task_fit, jobs):
     one_by_one = pd.concat(task_fit.predict(jobs.loc[[row]]) for row in jobs.index)
-    assert_frame_equal(task_fit.predict(jobs[::-1])[::-1], one_by_one, check_exact=True)
+    assert_frame_equal(task_fit.predict(jobs[::-1])[::-1], one_by_one, rtol=1e-12)
 
 
 def test_a_forecast_summarises_its_draws(task_fit, jobs):

@@ -137,9 +137,11 @@ def _moments(
     def transfer(operand: str, parts: list[Part]) -> tuple[Floats, Floats, Floats]:
         """Its seconds were all tiles of each part, its tiles, and the power of their size."""
         tiles, size = shapes[operand]
-        power = 1 + slope[:, terms.slope_of("size", *parts)]
-        seconds = rate[:, parts] * (tiles * dense_bytes) * (size / dense_bytes) ** power
-        return seconds, np.maximum(np.ceil(tiles), 1), power
+        shrunk = np.log(size / dense_bytes)
+        bend = slope[:, terms.slope_of("small", *parts)] * shrunk
+        power = 1 + slope[:, terms.slope_of("size", *parts)] + bend
+        seconds = rate[:, parts] * (tiles * dense_bytes) * np.exp(power * shrunk)
+        return seconds, np.maximum(np.ceil(tiles), 1), power + bend
 
     mean, events = rate.copy(), np.ones_like(rate[0])
     mean[:, Part.compute] *= shapes["multiply_adds"]

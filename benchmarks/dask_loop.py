@@ -2,8 +2,10 @@
 
 The hosts are network namespaces with shaped links, so this needs root. They share this machine's
 cores, which is why links are slow and tiles small: the work must be bound by the network.
+Name any of dense, clocks and sparse to run only those.
 """
 
+import sys
 import tempfile
 import warnings
 from ast import literal_eval
@@ -93,37 +95,46 @@ def cost_of_clocks(address, rng):
     """On one machine, where tasks are shortest. The two kinds of run take turns."""
     job = Job(512 * 12, 512, 512, 12, 1, 1, machines=1, slots=1, replication=1, tile=256)
     with open_engine(address, [job]) as engine:
-        clocks = np.array([True, False, False, True] * 25)
-        runs = [engine.run(job, rng, bands=True, clocks=bool(on)).events for on in clocks]
+        timing = np.array([True, False, False, True] * 25)
+        runs = [engine.run(job, rng, bands=True, clocks=bool(on)).events for on in timing]
     tasks = np.log([events.query("phase == 'task'")["seconds"].median() for events in runs])
-    extra = tasks[clocks] - tasks[~clocks]
+    extra = tasks[timing] - tasks[~timing]
     return [
         figure("added to a task's time", extra.mean(), "{:+.1%}", at_most=0.02),
         figure("its standard error", extra.std() / np.sqrt(len(extra)), "{:.1%}"),
     ]
 
 
-def main():
-    hosts, rng = namespaces.enter(HOSTS, MEGABITS), np.random.default_rng(SEED)
+def dense(client, folder, rng):
+    address = client.scheduler.address
+    benchmarking, fit = bench_and_fit(address, CLUSTER, folder / "dense.csv")
+    jobs = forerun.time_matmul(random_jobs(DENSE_JOBS, SIDE, rng), scheduler=address, seed=SEED)
+    share = benchmarking / jobs["seconds"].sum()
+    cost = figure(f"benchmarking ({benchmarking:.0f} s), over these", share, "{:.0%}", at_most=0.15)
+    show(f"{len(jobs)} dense jobs", [*accuracy(fit, jobs, 0.05), cost])
+    show("The planner's ten best", planned(client, fit))
+
+
+def sparse(client, folder, rng):
+    address = client.scheduler.address
+    _, fit = bench_and_fit(address, CLUSTER | FILLS, folder / "sparse.csv")
+    jobs = random_jobs(SPARSE_JOBS, 8 * TILE, rng, **FILLS | {"density": [0.02, 0.05, 0.1]})
+    jobs = forerun.time_matmul(jobs, scheduler=address, seed=SEED)
+    show(f"{len(jobs)} sparse jobs", accuracy(fit, jobs, 0.1))
+
+
+def clocks(client, folder, rng):
+    show("Timing the events", cost_of_clocks(client.scheduler.address, rng))
+
+
+def main(parts):
+    hosts = namespaces.enter(HOSTS, MEGABITS)
     warnings.simplefilter("ignore", forerun.ForerunWarning)
     with namespaces.dask_cluster(hosts, threads=2) as client, tempfile.TemporaryDirectory() as kept:
-        address = client.scheduler.address
-        benchmarking, fit = bench_and_fit(address, CLUSTER, Path(kept) / "dense.csv")
-        jobs = forerun.time_matmul(random_jobs(DENSE_JOBS, SIDE, rng), scheduler=address, seed=SEED)
-        share = benchmarking / jobs["seconds"].sum()
-        cost = figure(
-            f"benchmarking ({benchmarking:.0f} s), over these jobs", share, "{:.0%}", at_most=0.15
-        )
-        show(f"{len(jobs)} dense jobs", [*accuracy(fit, jobs, 0.05), cost])
-        show("The planner's ten best", planned(client, fit))
-
-        show("Timing the events", cost_of_clocks(address, rng))
-
-        _, fit = bench_and_fit(address, CLUSTER | FILLS, Path(kept) / "sparse.csv")
-        jobs = random_jobs(SPARSE_JOBS, 8 * TILE, rng, **FILLS | {"density": [0.02, 0.05, 0.1]})
-        jobs = forerun.time_matmul(jobs, scheduler=address, seed=SEED)
-        show(f"{len(jobs)} sparse jobs", accuracy(fit, jobs, 0.1))
+        for part in (dense, clocks, sparse):
+            if part.__name__ in parts or not parts:
+                part(client, Path(kept), np.random.default_rng(SEED))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -50,8 +50,8 @@ TREND = _terms(
 SLOPES = _terms(
     {
         Part.local_read: {"streamed": 0.5, "size": 0.3, "small": 0.1},
-        Part.remote_read: {"streamed": 0.5, "size": 0.3, "small": 0.1},
-        Part.write: {"size": 0.3, "small": 0.1, "write_share": 0.2},
+        Part.remote_read: {"streamed": 0.5, "size": 0.3, "small": 0.1, "bulk": 0.3},
+        Part.write: {"size": 0.3, "small": 0.1, "bulk": 0.3, "write_share": 0.2},
         Part.lone_write: {"size": 0.3, "small": 0.1},
         Part.compute: {
             "machines": 0.1,
@@ -167,6 +167,8 @@ def _features(settings: Settings, knot: Any) -> dict[str, Any]:
     past_knot = np.log(machines / knot)
     dense_size = fill.tile_bytes(settings["tile"], 1)
     size = settings.get("bytes", dense_size)
+    moved = settings["read_bytes"] + settings["written_bytes"]
+    tiles = settings["reads"] + settings["writes"]
     logged = ("machines", "slots", "tile", "rows", "inner", "cols", "right_density")
     return {
         **{name: np.log(settings[name]) for name in logged},
@@ -174,6 +176,7 @@ def _features(settings: Settings, knot: Any) -> dict[str, Any]:
         # An event's own bytes and a task's own density, where the settings have them.
         "size": np.log(size),
         "small": np.log(size / dense_size) ** 2,  # latency bends the line for small tiles
+        "bulk": np.log(moved / tiles / dense_size),  # any tile queues behind the task's large ones
         "density": np.log(settings["density"] * settings.get("task_fill", 1)),
         "sparse": 1.0 * (settings["density"] < 1),
         "right_sparse": 1.0 * (settings["right_density"] < 1),
@@ -183,5 +186,5 @@ def _features(settings: Settings, knot: Any) -> dict[str, Any]:
         "below_knot": np.minimum(past_knot, 0),
         "above_knot": np.maximum(past_knot, 0),
         "write_share": sent / (sent + fetched),
-        "tiles": np.log(settings["reads"] + settings["writes"]),
+        "tiles": np.log(tiles),
     }

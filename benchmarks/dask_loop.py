@@ -10,14 +10,16 @@ import tempfile
 import warnings
 from ast import literal_eval
 from pathlib import Path
+from types import SimpleNamespace
 
 import namespaces
 import numpy as np
 import pandas as pd
-from common import figure, show, timed
+from common import fastest, figure, show, timed
 
 import forerun
 from forerun.data.matmul.engine import open_engine
+from forerun.data.matmul.remote.task import Task
 from forerun.data.tasks.jobs import Job
 
 HOSTS, MEGABITS, TILE, SEED = 7, 25, 128, 1
@@ -102,7 +104,25 @@ def cost_of_clocks(address, rng):
     return [
         figure("added to a task's time", extra.mean(), "{:+.1%}", at_most=0.02),
         figure("its standard error", extra.std() / np.sqrt(len(extra)), "{:.1%}"),
+        figure("the clocks alone, over it", clocks_alone(runs[0]), "{:.1%}", at_most=0.02),
     ]
+
+
+def clocks_alone(events):
+    """Whole tasks vary by more than the clocks cost, so time reads that do nothing else.
+
+    Every row of a run's events is charged twice that, to cover the pieces of its compute.
+    """
+    tile = np.zeros((2, 2))
+    station = SimpleNamespace(layout=None, read=lambda key, writer: (tile, True))
+
+    def reads(on):
+        task = Task(station, on)
+        return [task._read(()) for _ in range(10_000)]
+
+    timing, plain = fastest([lambda: reads(True), lambda: reads(False)], 5)
+    seconds = events.query("phase == 'task'")["seconds"]
+    return 2 * (timing - plain) / 10_000 * len(events) / len(seconds) / seconds.median()
 
 
 def dense(client, folder, rng):

@@ -19,7 +19,7 @@ SEARCH = settings_grid(
         "slots": [1, 2],
     }
 )
-DEADLINE, PRICE = 9, 0.4
+DEADLINE, PRICE = 15, 0.4
 BATCH = 500
 
 
@@ -39,6 +39,7 @@ def search(fit):
     fit.plan(SEARCH[:100])  # loads the compiled scheduler
     raced, plans = timed(fit.plan, SEARCH, price=PRICE, deadline=DEADLINE)
     full, cost = timed(in_full, fit)
+    assert np.isfinite(cost).sum() >= len(plans), "too few plans meet the deadline to compare"
     place = SEARCH.reset_index().merge(plans[list(SEARCH)])["index"]
     shared = len(set(place) & set(np.argsort(cost)[: len(plans)]))
     return [

@@ -154,7 +154,9 @@ def test_held_out_errors_are_the_size_that_they_claim(task_fit):
 
 def test_a_prior_at_odds_with_the_data_fires_the_sensitivity_check(small_trace, quick_fit):
     priors = {"rate": {"write": 4e-7}, "coefficient_sd": {"write: level": 0.05}}
-    fit = quick_fit(small_trace, priors=priors | {"amplitude": (0.04, 0.05)}, draws=500)
+    # Left free, these would grow until they took up most of the conflict.
+    held = {"amplitude": (0.04, 0.05), "scatter": (0.03, 0.05), "disturbance": (0.1, 0.05)}
+    fit = quick_fit(small_trace, priors=priors | held, draws=500)
     assert of_model(fit)["prior sensitivity"] == "REVIEW"
 
 

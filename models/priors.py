@@ -27,6 +27,14 @@ class Beta(NamedTuple):
     beta: float
 
 
+def log_normal(pair: Any) -> Any:
+    """The SciPy distribution with this median and spread."""
+    from scipy import stats
+
+    median, spread = pair
+    return stats.lognorm(spread, scale=median)
+
+
 def as_priors[P](kind: type[P], given: P | Mapping[str, Any] | None) -> P:
     """Priors from a record, from a mapping of the fields to change, or the defaults."""
     if isinstance(given, kind):

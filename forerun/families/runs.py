@@ -144,7 +144,7 @@ def _extended(
 
 def _predictor(record: "Record", seed: int) -> TimePredictor:
     from forerun.inference.runs.forecaster import RunForecaster
-    from forerun.inference.runs.review.predictor import RunPredictor
+    from forerun.inference.runs.predictor import RunPredictor
 
     return RunPredictor(RunForecaster(record, seed), record.settings.get("timeout"))
 

@@ -24,6 +24,18 @@ def by_chain(like: xr.Dataset, values: Any, *dims: str) -> xr.DataArray:
     return xr.DataArray(shaped, coords, ("chain", "draw", *dims))
 
 
+def select[P: tuple[Any, ...]](parameters: P, draws: Any) -> P:
+    """Some draws of a named tuple of flattened arrays."""
+    return type(parameters)(*(values[draws] for values in parameters))
+
+
+def entries(padded: xr.DataArray, dim: str, labels: Any) -> xr.DataArray:
+    """A sampled vector under these labels, without the spare entries that a graph pads it with."""
+    (old,) = set(padded.dims) - {"chain", "draw"}
+    kept = padded.isel({old: slice(len(labels))})
+    return kept.rename({old: dim}).assign_coords({dim: np.asarray(labels)})
+
+
 def thin(sampled: xr.Dataset, most: int) -> tuple[xr.Dataset, Ints]:
     """At most this many evenly spaced draws, and their rows among the flattened draws."""
     chains, draws = sampled.sizes["chain"], sampled.sizes["draw"]

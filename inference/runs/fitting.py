@@ -11,6 +11,7 @@ from forerun.data.runs.space import Space
 from forerun.data.runs.table import Runs
 from forerun.data.runs.ties import find_ties
 from forerun.inference.fits.record import Record
+from forerun.inference.fits.trees import entries
 from forerun.inference.runs.forecaster import tie_advice
 from forerun.inference.runs.stored import store_runs
 from forerun.inference.sampling.nuts import Sampler, sample, sample_stats
@@ -69,21 +70,17 @@ def run_record(
 def _posterior(sampled: xr.Dataset, points: Points, priors: RunPriors) -> xr.Dataset:
     """The draws without the graph's spare entries."""
     posterior, space = sampled[list(SCALARS)], points.space
-
-    def entries(name: str, kept: Any, dim: str, labels: Any) -> xr.DataArray:
-        (old,) = set(sampled[name].dims) - {"chain", "draw"}
-        chosen = sampled[name].isel({old: np.flatnonzero(kept)})
-        return chosen.rename({old: dim}).assign_coords({dim: np.asarray(labels)[kept]})
-
     if space.axes:
-        offset = entries("length_offset", np.ones(len(space.axes), bool), "setting", space.names)
+        offset = entries(sampled["length_offset"], "setting", space.names)
         posterior["length_scale"] = sampled["typical_length"] * np.exp(
             priors.length_spread * offset
         )
     if not space.is_category.all():
-        posterior["slope"] = entries("slope", ~space.is_category, "number", space.names)
+        posterior["slope"] = entries(sampled["slope"], "number", space.names)[
+            ..., ~space.is_category
+        ]
     if timeouts := int(points.censored.sum()):
-        posterior["excess"] = entries("excess", np.ones(timeouts, bool), "timeout", range(timeouts))
+        posterior["excess"] = entries(sampled["excess"], "timeout", range(timeouts))
     return posterior
 
 

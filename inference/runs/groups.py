@@ -1,7 +1,6 @@
 """The groups that ArviZ expects beside a posterior. Forecasts need none of them."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,6 +12,7 @@ from forerun.inference.runs.review.left_out import log_density
 from forerun.inference.runs.review.thinned import Thinned
 from forerun.inference.runs.stored import stored_runs
 from forerun.inference.seeds import stream
+from forerun.models.priors import log_normal
 from forerun.models.runs.points import collapse
 from forerun.models.runs.priors import SLOPE_FREEDOM, RunPriors
 
@@ -39,15 +39,13 @@ def _prior_groups(
         name: getattr(priors, name) for name in ("noise", "amplitude", "floor_odds", "category_sd")
     }
     pairs["typical_length"] = priors.length_scale
-    laws: dict[str, Any] = {
-        name: stats.lognorm(spread, scale=median) for name, (median, spread) in pairs.items()
-    }
+    laws = {name: log_normal(pair) for name, pair in pairs.items()}
     if "slope" in posterior:
         laws["slope"] = stats.t(SLOPE_FREEDOM, scale=priors.slope)
     prior, density = draw_priors(laws, posterior, rng), log_priors(laws, posterior)
     if "length_scale" in posterior:
         # Each length scale is the typical one times a factor of its own.
-        factor, typical = {"length_scale": stats.lognorm(priors.length_spread)}, "typical_length"
+        factor, typical = {"length_scale": log_normal((1, priors.length_spread))}, "typical_length"
         prior = prior.merge(draw_priors(factor, posterior, rng) * prior[typical])
         relative = posterior[["length_scale"]] / posterior[typical]
         density = density.merge(log_priors(factor, relative) - np.log(posterior[typical]))

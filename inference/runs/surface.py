@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
-from forerun.inference.fits.trees import flatten
+from forerun.inference.fits.trees import flatten, select
 from forerun.inference.parallel import batches
 from forerun.inference.runs.stored import stored_runs
 from forerun.models.runs import process
@@ -107,7 +107,3 @@ def parameters(posterior: xr.Dataset, is_category: np.ndarray) -> Parameters:
     slope = np.zeros((size, len(is_category)))
     slope[:, ~is_category] = draws["slope"]
     return Parameters(**draws | {"slope": slope})
-
-
-def select(p: Parameters, draws: slice | Ints) -> Parameters:
-    return Parameters(*(values[draws] for values in p))

@@ -2,8 +2,6 @@
 
 import hashlib
 import warnings
-from dataclasses import dataclass, field
-from functools import lru_cache
 
 import arviz_stats as azs
 import numpy as np
@@ -13,6 +11,8 @@ import xarray as xr
 from forerun.inference.fits.record import Record
 
 FEWEST_DRAWS = 4  # ArviZ needs this many in each chain
+# The table takes seconds, and separate public calls ask for it: a fit, then its summary or report.
+_latest: dict[tuple[object, ...], pd.DataFrame] = {}
 
 
 def scalars(posterior: xr.Dataset) -> xr.DataArray:
@@ -39,14 +39,6 @@ def scalars(posterior: xr.Dataset) -> xr.DataArray:
     )
 
 
-@dataclass(frozen=True)
-class _Draws:
-    """Equal when the numbers are, since a fit's checks and its summary or report both ask."""
-
-    array: xr.DataArray = field(compare=False)
-    key: tuple[object, ...]
-
-
 def convergence(posterior: xr.Dataset) -> pd.DataFrame:
     """R-hat, effective draws and the Monte Carlo error of the mean, in standard deviations.
 
@@ -54,12 +46,14 @@ def convergence(posterior: xr.Dataset) -> pd.DataFrame:
     """
     draws = scalars(posterior)
     digest = hashlib.sha1(np.ascontiguousarray(draws).data, usedforsecurity=False).digest()
-    return _convergence(_Draws(draws, (digest, draws.shape, *draws["parameter"].to_numpy()))).copy()
+    key = (digest, draws.shape, *draws["parameter"].to_numpy())
+    if (table := _latest.get(key)) is None:
+        _latest.clear()
+        table = _latest[key] = _convergence(draws)
+    return table.copy()
 
 
-@lru_cache(maxsize=1)
-def _convergence(given: _Draws) -> pd.DataFrame:
-    draws = given.array
+def _convergence(draws: xr.DataArray) -> pd.DataFrame:
     table = draws.coords.to_dataset().to_dataframe()
     table["certain"] = table["discrete"] & (draws == draws[0, 0]).all(["chain", "draw"]).to_numpy()
     statistics = ["r_hat", "ess_bulk", "ess_tail", "mcse"]

@@ -38,9 +38,8 @@ def spark_checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
 
 def busy_draws(new_runs: NewRuns, cluster: Cluster, count: int) -> Floats:
     """The seconds in which tasks run, in new runs on a cluster."""
-    jobs = new_runs.batches(min(count, new_runs.size))
-    schedules = (new_runs.schedule(new_runs.draw(*job), cluster) for job in jobs)
-    return np.concatenate([busy_seconds(start, finish) for start, finish, _ in schedules])
+    start, finish, _ = new_runs.schedules(cluster, count)
+    return busy_seconds(start, finish)
 
 
 def _replay(new_runs: NewRuns) -> Check:

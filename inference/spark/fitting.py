@@ -9,6 +9,7 @@ import xarray as xr
 
 from forerun.data.spark.application import Application
 from forerun.inference.fits.record import Record
+from forerun.inference.fits.trees import entries
 from forerun.inference.sampling.nuts import sample_stats
 from forerun.inference.spark.groups import arviz_groups
 from forerun.inference.spark.posterior import BY_CELL
@@ -67,17 +68,11 @@ def spark_record(
 
 def _posterior(sampled: xr.Dataset, app: Application) -> xr.Dataset:
     """The draws without the graph's spare entries. A stage goes by its ID in the first log."""
-
-    def entries(name: str, dim: str, labels: Any) -> xr.DataArray:
-        (old,) = set(sampled[name].dims) - {"chain", "draw"}
-        kept = sampled[name].isel({old: slice(len(labels))})
-        return kept.rename({old: dim}).assign_coords({dim: np.asarray(labels)})
-
     posterior = sampled[[name for name in sampled if sampled[name].ndim == 2]]
-    vectors = {name: entries(name, "stage", app.stages["id"]) for name in BY_STAGE}
-    vectors["run_effect"] = entries("run_effect", "run", app.runs.index)
+    vectors = {name: entries(sampled[name], "stage", app.stages["id"]) for name in BY_STAGE}
+    vectors["run_effect"] = entries(sampled["run_effect"], "run", app.runs.index)
     for name in BY_CELL * (len(app.runs) > 1):
-        vectors[name] = entries(name, "cell", app.cells.index[len(app.stages) :])
+        vectors[name] = entries(sampled[name], "cell", app.cells.index[len(app.stages) :])
     return posterior.assign({name: array.astype(np.float32) for name, array in vectors.items()})
 
 

@@ -12,9 +12,9 @@ from forerun.data.spark.application import Application
 from forerun.inference.fits.trees import by_chain, draw_priors, log_priors, thin
 from forerun.inference.seeds import stream
 from forerun.inference.spark.posterior import expected, parameters
-from forerun.models.priors import LogNormal, Normal
+from forerun.models.priors import LogNormal, Normal, log_normal
 from forerun.models.spark.priors import SparkPriors
-from forerun.models.spark.process import FINEST, FREEDOM, TICK, Parameters, repeat
+from forerun.models.spark.process import FREEDOM, Parameters, least_variance, repeat
 
 MOST_TASKS, MOST_DRAWS = 400, 2_000
 OBSERVED = "log_seconds"
@@ -57,7 +57,7 @@ def task_law(p: Parameters, app: Application, tasks: pd.DataFrame, before: pd.Da
     kept, scale = kept * paired, np.where(paired, scale, now.spread)
     warm_up = first * now.warm_up * np.exp(kept * before["first"].to_numpy())
     centre = np.log(now.work * np.exp(kept) + warm_up) + p.offset[:, tasks["cell"]]
-    floor = FINEST**2 + (TICK / tasks["seconds"].to_numpy()) ** 2
+    floor = least_variance(tasks["seconds"].to_numpy())
     return stats.t(np.where(paired, FREEDOM + 1, np.inf), centre, np.sqrt(scale**2 + floor))
 
 
@@ -68,7 +68,7 @@ def _laws(priors: SparkPriors) -> dict[str, Any]:
     pairs: dict[str, Any] = {**laws, "locality": stats.norm(0, priors.locality)}
     for name, pair in vars(priors).items():
         if isinstance(pair, LogNormal):
-            pairs[name] = stats.lognorm(pair.spread, scale=pair.median)
+            pairs[name] = log_normal(pair)
         elif isinstance(pair, Normal):
             pairs[name] = stats.norm(*pair)
     return pairs

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forerun.data.arrays import Floats, Ints
+from forerun.data.arrays import Floats
 from forerun.data.spark.application import Application
 from forerun.inference.fits.trees import flatten
 from forerun.models.spark.process import Parameters
@@ -25,10 +25,6 @@ def parameters(posterior: xr.Dataset) -> Parameters:
         none = np.zeros_like(found["level"])
         found[name] = np.hstack([none, found[name]]) if name in found else none
     return Parameters(**found)
-
-
-def select(p: Parameters, draws: Ints | slice) -> Parameters:
-    return Parameters(*(values[draws] for values in p))
 
 
 class Expected(NamedTuple):

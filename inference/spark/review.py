@@ -41,9 +41,7 @@ class Review:
 
     def timeline(self) -> pd.DataFrame:
         """Each stage's `start` and `finish` in the new run of median length, and if `critical`."""
-        jobs = self.new_runs.batches(self.count)
-        runs = [self.new_runs.schedule(self.new_runs.draw(*job), self.cluster) for job in jobs]
-        start, finish, end = (np.concatenate(own) for own in zip(*runs, strict=True))
+        start, finish, end = self.new_runs.schedules(self.cluster, self.count)
         typical = np.argsort(end)[len(end) // 2]
         finishes, critical = finish[typical], np.zeros(len(self.waits_for), bool)
         among = np.arange(len(critical))

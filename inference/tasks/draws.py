@@ -1,6 +1,6 @@
 """A task posterior as plain arrays, with one row for each draw, chain after chain."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -29,7 +29,3 @@ def parameters(posterior: xr.Dataset) -> Draws:
         slopes = posterior["coefficient"].sel(term=[term.name for term in terms.SLOPES])
         posterior = posterior.assign(slope=slopes.rename(term="slope_term"))
     return Draws(*(np.atleast_2d(flatten(posterior[name]).T).T for name in Draws._fields))
-
-
-def select(draws: Draws, rows: Any) -> Draws:
-    return Draws(*(values[rows] for values in draws))

@@ -9,8 +9,9 @@ from scipy.special import expit, gammainc
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import UNLABELLED, Part
+from forerun.inference.fits.trees import select
 from forerun.inference.parallel import batches
-from forerun.inference.tasks.draws import Draws, select
+from forerun.inference.tasks.draws import Draws
 from forerun.models.tasks import gamma, terms
 from forerun.models.tasks.summaries import slope_design
 

@@ -10,15 +10,13 @@ from forerun.inference.fits.trees import draw_priors, flatten
 from forerun.inference.tasks.draws import parameters
 from forerun.inference.tasks.events import EventModel
 from forerun.models import kernels
+from forerun.models.priors import log_normal
 from forerun.models.tasks import terms
 from forerun.models.tasks.observations import Observations
 from forerun.models.tasks.priors import TaskPriors, amplitude_priors, term_sds
 
 
 def distributions(priors: TaskPriors) -> dict[str, Any]:
-    def log_normal(pair: Any) -> Any:
-        return stats.lognorm(pair[1], scale=pair[0])
-
     listed = terms.ALL
     level = [np.log(priors.rate[t.part.name]) * (t.feature == "level") for t in listed]
     return {

@@ -7,7 +7,7 @@ import numpy as np
 
 from forerun.data.arrays import Floats
 from forerun.models.credit.basis import LOG_LENGTH_RANGE
-from forerun.models.priors import Beta, LogNormal, check_fields
+from forerun.models.priors import Beta, LogNormal, check_fields, log_normal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,8 @@ def distributions(priors: CreditPriors) -> dict[str, Any]:
     low, high = LOG_LENGTH_RANGE
     return {
         "log_length_scale": stats.beta(*priors.length_scale, loc=low, scale=high - low),
-        "amplitude": stats.lognorm(priors.amplitude[1], scale=priors.amplitude[0]),
-        "second_scale": stats.lognorm(priors.second_scale[1], scale=priors.second_scale[0]),
+        "amplitude": log_normal(priors.amplitude),
+        "second_scale": log_normal(priors.second_scale),
         "correlation": stats.beta(*priors.correlation, loc=-1, scale=2),
         "intercept": stats.norm(0, priors.intercept_sd),
     }

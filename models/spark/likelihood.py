@@ -9,10 +9,10 @@ from forerun.data.arrays import Floats, Ints
 from forerun.models.compiled import allocating, inner
 from forerun.models.packing import view
 from forerun.models.spark.observations import Observations
-from forerun.models.spark.process import FAILURE_SHAPE, FINEST, FREEDOM, TICK
+from forerun.models.spark.process import FAILURE_SHAPE, FINEST, FREEDOM, least_variance
 
 # Numba recompiles only when this file changes, so it carries a checksum of the code that it calls.
-CALLED_CODE = "b7c53b1e"
+CALLED_CODE = "701d0cef"
 JITTER, STAGE_NOISE, KNEE, LOCALITY, FAILURE_RATE, DRIVER_NOISE, VECTORS = range(7)
 LEVEL, ODDS, LATER_SPREAD, FIRST_SPREAD, ELASTICITY, GROWTH, SLOWDOWN, BY_STAGE = range(8)
 LOG_TIME, SIZE, REMOTE, FLOOR, GROWN = range(5)
@@ -23,7 +23,7 @@ def likelihood_data(seen: Observations, frailty: Floats, entries: list[int]) -> 
     tasks, cells = seen.tasks, seen.application.cells
     centres = seen.stages[["size", "remote"]].to_numpy()[tasks["stage"]]
     size, remote = (tasks[["size", "remote"]].to_numpy() - centres).T
-    floor = FINEST**2 + (TICK / tasks["seconds"]) ** 2
+    floor = least_variance(tasks["seconds"].to_numpy())
     grown = cells["size"].to_numpy()[tasks["cell"]]
     totals = cells.groupby("stage")[["tasks", "failures"]].sum()
     counts = tasks.groupby("stage").size() / cells.groupby("stage").size()

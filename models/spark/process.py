@@ -51,6 +51,11 @@ def frailty(seconds: Floats, brevity: float) -> Floats:
     return np.asarray(np.clip(seconds, 0.01, 1_000) ** -brevity)
 
 
+def least_variance(seconds: Floats) -> Floats:
+    """What the variance of a task's log time never falls below."""
+    return FINEST**2 + (TICK / seconds) ** 2
+
+
 def repeat(residual: Floats, spread: Floats, jitter: Floats) -> tuple[Floats, Floats]:
     """The centre and scale of a task's residual in another run, given that in one.
 

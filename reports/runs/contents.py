@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from forerun.data.runs.table import Runs
+from forerun.data.tables.names import first_few
 from forerun.inference.checks.comparison import fingerprint
 from forerun.inference.fits.record import Record
 from forerun.inference.runs.forecaster import RunForecaster
@@ -61,6 +62,6 @@ def _facts(runs: Runs) -> dict[str, str]:
             words = span(values.min(), values.max())
         else:
             levels = sorted(set(values))
-            words = ", ".join(levels[:MOST_LISTED]) + ", …" * (len(levels) > MOST_LISTED)
+            words = first_few(levels, MOST_LISTED)
         facts[f"setting {name}"] = words
     return facts

@@ -7,8 +7,9 @@ from scipy import stats
 
 from forerun.data.arrays import Ints
 from forerun.data.runs.table import FEWEST_RUNS, Runs
+from forerun.inference.fits.trees import select
 from forerun.inference.runs.review.left_out import Mixture
-from forerun.inference.runs.surface import Surface, select
+from forerun.inference.runs.surface import Surface
 from forerun.models.runs import process
 from forerun.models.runs.points import log_volume
 

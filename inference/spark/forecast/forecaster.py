@@ -15,8 +15,8 @@ from forerun.inference.spark.forecast.tasks import Template
 
 TIMED = ("executors", "cores", "input_scale")
 PRICED = {"executors_per_machine": 1, "driver_machines": 1.0}
-MAX_SCALE, MAX_TASKS = 10_000, 5_000_000
-TASK_DRAWS = 200_000_000
+MAX_SCALE, MAX_GROWN_TASKS = 10_000, 5_000_000
+SCHEDULED_TASKS = 200_000_000  # over all draws for one cluster
 
 
 class SparkForecaster:
@@ -47,7 +47,7 @@ class SparkForecaster:
     def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
         clusters = clusters_of(settings)
         distinct = {cluster: place for place, cluster in enumerate(dict.fromkeys(clusters))}
-        most = {c: max(FEWEST_DRAWS, TASK_DRAWS // self._tasks(c)) for c in distinct}
+        most = {c: max(FEWEST_DRAWS, SCHEDULED_TASKS // self._tasks(c)) for c in distinct}
         seconds = np.full((len(distinct), count), np.nan)
 
         def simulate(job: tuple[Template, Ints]) -> None:
@@ -91,10 +91,10 @@ class SparkForecaster:
                 f"{table.place(row)}: the cluster is over the limit of {MAX_SLOTS:,} slots."
             )
         largest = Cluster(int(slots.max()), 1, scale.max())
-        if self._tasks(largest) > MAX_TASKS:
+        if self._tasks(largest) > MAX_GROWN_TASKS:
             raise InputError(
                 f"{table.name}: with input_scale={largest.input_scale:g} the job would have "
-                f"over {MAX_TASKS:,} tasks, which is the limit."
+                f"over {MAX_GROWN_TASKS:,} tasks, which is the limit."
             )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
+from forerun.inference.fits.trees import select
 from forerun.inference.forecasts.scheduler import Graph, graph_times
 from forerun.inference.forecasts.times import run_name
 from forerun.inference.parallel import batches
@@ -15,16 +16,12 @@ from forerun.inference.seeds import stream
 from forerun.inference.spark.forecast.effects import Effects, new_effects, normal
 from forerun.inference.spark.forecast.growth import Growth, slots_of
 from forerun.inference.spark.forecast.tasks import Template, new_tasks
-from forerun.inference.spark.posterior import by_draw, parameters, select
+from forerun.inference.spark.posterior import by_draw, parameters
 from forerun.inference.spark.stored import stored_application
-from forerun.models.spark.process import (
-    Parameters,
-    crowded,
-    load,
-)
+from forerun.models.spark.process import Parameters, crowded, load
 
 MOST_DRAWS, FEWEST_DRAWS = 2_000, 200
-TASK_DRAWS = 20_000_000  # a large application gets fewer draws
+DRAWN_TASKS = 20_000_000  # over all draws, so a large application gets fewer
 BATCH_TASKS, FEWEST_IN_BATCH = 500_000, 8
 # The sd of log task time for each factor of e by which an executor's cores are unlike any log's.
 CORES_MISFIT = 0.04
@@ -64,7 +61,7 @@ class NewRuns:
         self.app, self.seed = stored_application(trace), seed
         posterior = trace["posterior"].to_dataset()
         p, tasks = parameters(posterior), self.app.cells.groupby("run")["tasks"]
-        affordable = np.clip(TASK_DRAWS // tasks.sum().max(), FEWEST_DRAWS, MOST_DRAWS)
+        affordable = np.clip(DRAWN_TASKS // tasks.sum().max(), FEWEST_DRAWS, MOST_DRAWS)
         self.order = stream(seed, "order").permutation(len(p.level))[:affordable]
         self.p, self.size = select(p, self.order), len(self.order)
         self.run_ratio, self.crowding = (
@@ -126,6 +123,12 @@ class NewRuns:
             parts.append(graph_times(graph, next(tasks), next(tasks), by_stage[own], cluster.slots))
         start, finish = (np.concatenate(times) for times in zip(*parts, strict=True))
         return Schedule(start, finish, finish.max(axis=1) + self.tail(batch))
+
+    def schedules(self, cluster: Cluster, count: int) -> Schedule:
+        """Up to this many new runs on one cluster."""
+        jobs = self.batches(min(count, self.size))
+        parts = [self.schedule(self.draw(*job), cluster) for job in jobs]
+        return Schedule(*(np.concatenate(own) for own in zip(*parts, strict=True)))
 
     def tail(self, batch: Batch) -> Floats:
         return np.asarray(

@@ -8,10 +8,10 @@ import xarray as xr
 
 from forerun.data.tasks.parts import PARTS
 from forerun.data.tasks.trace import SETTINGS
-from forerun.inference.fits.trees import by_chain, log_priors, thin
+from forerun.inference.fits.trees import by_chain, log_priors, select, thin
 from forerun.inference.parallel import batches
 from forerun.inference.sampling.nuts import sample_stats
-from forerun.inference.tasks.draws import parameters, select
+from forerun.inference.tasks.draws import parameters
 from forerun.inference.tasks.events import EventModel
 from forerun.inference.tasks.fit.draw_back import Latents, draw_back
 from forerun.inference.tasks.prior_draws import distributions, draw_prior, prior_events

@@ -9,10 +9,10 @@ import xarray as xr
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import SETTINGS, SIZES
-from forerun.inference.fits.trees import flatten
+from forerun.inference.fits.trees import flatten, select
 from forerun.inference.forecasts.times import run_name
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.draws import parameters, select
+from forerun.inference.tasks.draws import parameters
 from forerun.inference.tasks.stored_events import stored_runs
 from forerun.models import kernels
 from forerun.models.tasks import terms

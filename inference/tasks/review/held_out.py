@@ -4,7 +4,7 @@ import numpy as np
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
-from forerun.inference.tasks.draws import select
+from forerun.inference.fits.trees import select
 from forerun.inference.tasks.review.fitted import Fitted
 from forerun.models import kernels
 from forerun.models.tasks import terms

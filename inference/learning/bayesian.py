@@ -20,6 +20,7 @@ from forerun.models.runs.process import squared_gaps
 
 # Choosing a run needs far fewer draws than reporting an interval does.
 SAMPLER = Sampler(draws=120, tune=120, chains=1)
+TARGET_ACCEPT = 0.9
 
 
 @dataclass
@@ -64,7 +65,9 @@ class Bayesian:
         if key not in self._fitted:
             runs, seed = self._runs(history).take(usable), self.seed + len(history)
             space = Space.of(pd.concat([self.candidates, history.settings]))
-            record = sample_runs(runs, space, RunPriors(), SAMPLER, seed, progress=False)
+            record = sample_runs(
+                runs, space, RunPriors(), SAMPLER, seed, progress=False, target_accept=TARGET_ACCEPT
+            )
             self._fitted = {key: RunForecaster(record, seed, suggest.DRAWS)}
         return self._fitted[key]
 

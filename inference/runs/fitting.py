@@ -22,17 +22,25 @@ from forerun.models.runs.priors import RunPriors
 
 FAMILY = "runs"
 SCALARS = ("noise", "amplitude", "floor_odds", "category_sd", "typical_length")
-# Settings that move together have slopes that do too, which a diagonal mass matrix cannot follow.
-NUTS = {"target_accept": 0.9, "adaptation": "low_rank"}
+TARGET_ACCEPT = 0.95  # at 0.9, short tables that a power law fits closely often diverge
 
 
 def sample_runs(
-    runs: Runs, space: Space, priors: RunPriors, sampler: Sampler, seed: int, *, progress: bool
+    runs: Runs,
+    space: Space,
+    priors: RunPriors,
+    sampler: Sampler,
+    seed: int,
+    *,
+    progress: bool,
+    target_accept: float = TARGET_ACCEPT,
 ) -> Record:
     """`space` may be wider than the runs', as that of the candidates is in a learning loop."""
+    # Settings that move together have slopes that do too, which a diagonal matrix cannot follow.
+    nuts = {"target_accept": target_accept, "adaptation": "low_rank"}
 
     def draw(points: Points) -> xr.DataTree:
-        return sample(run_graph(points, priors), sampler, seed, progress=progress, **NUTS)
+        return sample(run_graph(points, priors), sampler, seed, progress=progress, **nuts)
 
     return run_record(runs, space, priors, draw, asdict(sampler), seed)
 

@@ -76,10 +76,16 @@ def run_name(run: int) -> tuple[str | int, ...]:
 def forecast(forecaster: Forecaster, table: Table, level: float) -> pd.DataFrame:
     check_level(level)
     settings = _checked_settings(forecaster, table)
-    summaries = [
-        summarise(forecaster.draws(settings.iloc[rows], forecaster.size), level)
-        for rows in batches(len(settings), BATCH_ROWS)
-    ]
+    summaries, lopsided = [], 0
+    for rows in batches(len(settings), BATCH_ROWS):
+        draws = forecaster.draws(settings.iloc[rows], forecaster.size)
+        summaries.append(summarise(draws, level))
+        lopsided += _count_lopsided(draws)
+    if lopsided:
+        warn(
+            f"A few very long draws set the mean{_in_rows(lopsided, len(settings))}, so it varies "
+            "with the seed. Go by the median and the interval, or measure nearer these settings."
+        )
     return beside(table.frame, pd.concat(summaries))
 
 
@@ -91,15 +97,24 @@ def summarise(draws: Floats, level: float) -> pd.DataFrame:
     )
 
 
+def _count_lopsided(draws: Floats) -> int:
+    """The rows in which the longest 1% of the draws make up over a tenth of the sum."""
+    longest = draws > np.nanquantile(draws, 0.99, axis=1, keepdims=True)
+    return int((np.nansum(draws, axis=1, where=longest) > np.nansum(draws, axis=1) / 10).sum())
+
+
+def _in_rows(some: int, rows: int) -> str:
+    return f" in {some:,} of {rows:,} rows" if rows > 1 else ""
+
+
 def _checked_settings(forecaster: Forecaster, table: Table) -> pd.DataFrame:
     settings = forecaster.settings(table)
     outside = forecaster.outside(settings)
     for name in outside:
         rows = np.flatnonzero(outside[name] != "")
         if len(rows):
-            others = f", and in {len(rows) - 1} more" if len(rows) > 1 else ""
-            where = f" ({table.place(rows[0])}{others})" if len(settings) > 1 else ""
-            warn(f"{outside[name].iloc[rows[0]]}{where}. The forecast is an extrapolation.")
+            where = _in_rows(len(rows), len(settings))
+            warn(f"{outside[name].iloc[rows[0]]}. The forecast is an extrapolation{where}.")
     return settings
 
 

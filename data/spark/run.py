@@ -7,12 +7,13 @@ import pandas as pd
 
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import InputError
+from forerun.data.spark.logs.limits import MAX_EVENTS
 from forerun.data.spark.logs.log import Log
 from forerun.data.spark.logs.part import Ending
 from forerun.data.spark.slots import tenancy
 
 MAX_STAGES = 2_000
-MAX_TASKS = 2_000_000
+MAX_TASKS = MAX_EVENTS
 SHORTEST = 0.001  # a log counts in milliseconds
 LAG = 0.005  # what it takes to hand a slot its next task. Any more is the stage's `wait`
 STEADY = 0.95  # the share of its most slots that a fixed cluster has on average
@@ -76,15 +77,11 @@ def _check_size(name: str, attempts: pd.DataFrame) -> None:
             f"{name} has no task that finished, so there is nothing to fit. "
             "Give the log of a run that did its work."
         )
-    for count, limit, noun in [
-        (attempts["stage"].nunique(), MAX_STAGES, "stages"),
-        (len(attempts), MAX_TASKS, "tasks"),
-    ]:
-        if count > limit:
-            raise InputError(
-                f"{name} has {count:,} {noun}, over the limit of {limit:,}. "
-                "Give the log of a shorter run, or use `fit runs`."
-            )
+    if (stages := attempts["stage"].nunique()) > MAX_STAGES:
+        raise InputError(
+            f"{name} has {stages:,} stages, over the limit of {MAX_STAGES:,}. "
+            "Give the log of a shorter run, or use `fit runs`."
+        )
 
 
 def _with_slots(attempts: pd.DataFrame, log: Log) -> pd.DataFrame:

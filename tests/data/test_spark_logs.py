@@ -243,3 +243,13 @@ def test_a_zstd_frame_that_is_still_open_loses_nothing(inspect):
     writer = zstandard.ZstdCompressor().compressobj()
     content = writer.compress(as_bytes([*opening(1, 1), *tasks]))
     assert inspect(content + writer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))["tasks"] == 1_000
+
+
+def test_a_log_with_too_much_in_it_is_refused(tmp_path, monkeypatch):
+    (log := tmp_path / "log").write_bytes(TEXT)
+    monkeypatch.setattr("forerun.data.spark.run.MAX_STAGES", 2)
+    with pytest.raises(InputError, match="has 3 stages, over the limit of 2"):
+        read_application(log)
+    monkeypatch.setattr(limits, "MAX_EVENTS", 12)
+    with pytest.raises(InputError, match="past the limit of 12 tasks, stages and jobs"):
+        read_application(log)

@@ -10,7 +10,7 @@ MAX_NESTING = 5
 MAX_FILES = 10_000
 MAX_LINE = 64 * 2**20
 MAX_BROKEN = 100_000
-MAX_EVENTS = 5_000_000  # of the kinds that are kept
+MAX_EVENTS = 2_000_000  # of the kinds that are kept
 
 
 class Budget:

@@ -180,5 +180,8 @@ def save_and_summarise(fit: "Fit", output: Path, form: Format) -> None:
     if not has_chains and form is Format.table:
         show_text("This method runs no chains, so there is no R-hat to show.")
     else:
-        show_table(fit.summary(), form, rounded=["r_hat"])
+        table = fit.summary()
+        if form is Format.table:
+            table["r_hat"] = table["r_hat"].map("{:.3f}".format, na_action="ignore")
+        show_table(table, form, right=["r_hat"])
     tell(f"Saved {output} (seed {fit.seed}). Quick checks: {fit.verdict}.")

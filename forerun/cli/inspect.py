@@ -23,5 +23,5 @@ def inspect(
     ] = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Show what is read from a file: counts, columns, and what is skipped and why."""
+    """Show what is read from a file, and what is skipped and why."""
     show_facts(forerun.inspect(file, kind=kind), form)

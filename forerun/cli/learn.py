@@ -77,7 +77,7 @@ def learn(
     seed: Annotated[int | None, Option(help="For the choice of runs, and the fit.")] = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Learn how long a command takes, by running it at the settings that teach most.
+    """Learn how long a command takes. It is run at the settings that teach most.
 
     \b
     forerun learn threads=1..8 size=100,200 -o study -- ./job --threads {threads} {size}

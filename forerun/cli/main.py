@@ -7,6 +7,7 @@ import warnings
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
+from typer.core import TyperGroup
 
 from forerun.cli import (
     bench,
@@ -26,7 +27,17 @@ from forerun.cli.next import next_run
 from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
 
+
+class _InOrderOfUse(TyperGroup):
+    """Typer would list `fit` last, with the other commands that have subcommands."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        first = ["demo", "bench", "inspect", "fit"]
+        return [*first, *(name for name in self.commands if name not in first)]
+
+
 app = Typer(
+    cls=_InOrderOfUse,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

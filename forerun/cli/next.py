@@ -24,7 +24,7 @@ def next_run(
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Rank candidate runs by what trying them would teach, the best first."""
+    """Rank the runs to try next by what they would teach."""
     candidates = options.settings_or_table(words, among, "--among")
     check_whole("top", top, 0, 10**9)
     ranked = forerun.load(fit).suggest(candidates, goal, deadline=deadline, batch=batch, seed=seed)

@@ -66,6 +66,10 @@ def show_facts(facts: Mapping[str, Any], form: Format) -> None:
     return show_table(pd.DataFrame(rows, columns=["item", "value"]), form)
 
 
+def as_settings(values: Mapping[Any, Any]) -> str:
+    return " ".join(f"{name}={_cell(value, False)}" for name, value in values.items())
+
+
 def show_json(value: Any) -> None:
     print(json.dumps(_plain(value), indent=2, default=str, allow_nan=False))
 

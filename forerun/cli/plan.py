@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 import forerun
 from forerun.cli import options
-from forerun.cli.output import NOT_MET, Format, show_table, show_text
+from forerun.cli.output import NOT_MET, Format, as_settings, show_table, show_text
 from forerun.data.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,7 +56,10 @@ def plan(
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Find the fastest plan, or the cheapest that meets a deadline. Exits with 3 if none does."""
+    """Find the fastest plan, or the cheapest on time.
+
+    Exits with 3 if no plan meets the deadline or the budget.
+    """
     fits = [word for word in given if "=" not in word or Path(word).is_file()]
     if not fits:
         raise InputError("Name a fit file, as in: forerun plan fit.nc machines=2..16")
@@ -102,7 +105,7 @@ def show_plans(plans: "pd.DataFrame", form: Format) -> None:
     settings = plans.iloc[:, : list(plans).index("mean")]
     shared = [name for name in settings if len(plans) > 1 and settings[name].nunique(False) == 1]
     if shared:
-        show_text(f"All with {' '.join(f'{name}={plans[name].iloc[0]}' for name in shared)}\n")
+        show_text(f"All with {as_settings(plans[shared].to_dict('records')[0])}\n")
     needless = [*shared, *["outside"] * bool((plans["outside"] == "").all())]
     needless += ["meets"] * bool("meets" in plans and plans["meets"].all())
     chances = {name: plans[name].map("{:.1%}".format) for name in CHANCES if name in plans}

@@ -31,7 +31,7 @@ def predict(
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Forecast the seconds that a job will take, or the credit band of a person."""
+    """Forecast a job's seconds, or a person's credit band."""
     settings = options.settings_or_table(words, at, "--at")
     result = forerun.load(fit).predict(
         settings, level, seed=seed, **options.family_options(no_sum, labels=labels)

@@ -23,7 +23,7 @@ def profile(
     ] = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Measure this machine's processor, memory and disk, as a row that joins a table of runs."""
+    """Measure this machine's processor, memory and disk. The row joins a table of runs."""
     show_table(forerun.profile(name, folder=folder, output=output), form)
     if output:
         tell(f"Saved {output}.")

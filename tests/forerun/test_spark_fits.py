@@ -228,3 +228,13 @@ def test_tasks_that_multiply_with_the_slots_stay_above_the_floor(fit_to):
     fit = fit_to(*(application([[Stage([200 / n] * 2 * n)]], n, gap=1) for n in (4, 8)))
     forecast = fit.predict({"executors": 32})["median"][0]
     assert np.median(Review(NewRuns(fit.trace, 1)).floor().seconds) < forecast < 25
+
+
+def test_a_workflow_of_spark_steps_takes_as_long_as_they_do(cli, one_log, tmp_path):
+    one_log.save(tmp_path / "fit.nc")
+    step = 'fit = "fit.nc"\nrepeat = 2\nsettings = { executors = 4, input_scale = [1, 2] }'
+    (tmp_path / "flow.toml").write_text(f"[steps.etl]\n{step}")
+    shared, _, header, first, _ = cli("workflow", tmp_path / "flow.toml").stdout.splitlines()
+    assert "machines=5" in shared.split()
+    mean = float(first.split()[header.split().index("mean")])
+    assert mean == pytest.approx(2 * one_log.predict({"executors": 4})["mean"].item(), rel=0.02)

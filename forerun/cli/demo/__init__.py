@@ -30,7 +30,7 @@ def demo(
     seed: options.Seed = 1,
     form: options.Form = Format.table,
 ) -> None:
-    """Fit an example, compare its forecasts with what happened, and write a report."""
+    """Try forerun on an example. It compares forecasts with what happened, and writes a report."""
     check_writable(output / "fit.nc")
     check_writable(output / "report.html")
     import_module(f"{__name__}.{which}").run(output, seed, form)

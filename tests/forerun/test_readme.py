@@ -46,7 +46,7 @@ def test_the_commands_run(cli, block):
         assert outcome.status in ((0, 3) if words[0] == "diagnose" else (0,)), outcome.stderr
         if "-o" in words:
             assert Path(words[words.index("-o") + 1]).exists()
-        if words[0] == "bench":  # two local workers say nothing of the cluster that is planned
+        if words[0] == "bench":  # the shortened benchmark has one block size, too few to plan from
             shutil.copy(example.TRACE, "trace.csv")
 
 

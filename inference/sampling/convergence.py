@@ -9,8 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from forerun.inference.fits.record import Record
+from forerun.inference.parallel import batches
 
 FEWEST_DRAWS = 4  # ArviZ needs this many in each chain
+AT_ONCE = 500  # parameters: ArviZ holds about eight copies of the draws that it is given
 # The table takes seconds, and separate public calls ask for it: a fit, then its summary or report.
 _latest: dict[tuple[object, ...], pd.DataFrame] = {}
 
@@ -49,7 +51,8 @@ def convergence(posterior: xr.Dataset) -> pd.DataFrame:
     key = (digest, draws.shape, *draws["parameter"].to_numpy())
     if (table := _latest.get(key)) is None:
         _latest.clear()
-        table = _latest[key] = _convergence(draws)
+        parts = batches(draws.sizes["parameter"], AT_ONCE)
+        table = _latest[key] = pd.concat(_convergence(draws[..., part]) for part in parts)
     return table.copy()
 
 

@@ -12,6 +12,7 @@ import forerun
 from forerun.inference.checks.check import Diagnosis, Rule
 from forerun.inference.checks.model import calibration, pareto_k, prior_sensitivity
 from forerun.inference.checks.sampler import sampler_checks
+from forerun.inference.sampling.convergence import AT_ONCE, convergence
 from forerun.inference.tasks.review.checks import task_checks
 from forerun.inference.tasks.review.fitted import Fitted
 from forerun.inference.tasks.review.held_out import compute_errors
@@ -85,6 +86,15 @@ def test_diagnose_exits_with_0_on_a_sound_fit(task_fit_file, cli):
 )
 def test_a_sampler_fault_fires_its_check(task_fit, check, group, name, change):
     assert statuses(sampler_checks(edited(task_fit.trace, group, name, change)))[check] in FIRED
+
+
+def test_every_one_of_many_parameters_has_arviz_s_statistics():
+    walks = np.random.default_rng(0).standard_normal((2, 30, AT_ONCE + 3)).cumsum(axis=1)
+    posterior = xr.Dataset({"x": (("chain", "draw", "entry"), walks)})
+    table = convergence(posterior)
+    assert table.index[-1] == f"x[{AT_ONCE + 2}]"
+    np.testing.assert_allclose(table["r_hat"], az.rhat(posterior)["x"])
+    np.testing.assert_allclose(table["ess_bulk"], az.ess(posterior)["x"])
 
 
 def test_a_certain_knot_is_no_failure_but_chains_at_different_knots_are(task_fit):

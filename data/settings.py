@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.errors import InputError
 from forerun.data.quantities import DECIMAL
-from forerun.data.tables import limits
+from forerun.data.tables import Table, limits, read_table
 from forerun.data.tables.names import column_key, nearest_name, quoted
 
 type Value = int | float | str
@@ -98,6 +99,11 @@ def settings_grid(settings: Mapping[str, Sequence[object]]) -> pd.DataFrame:
         positions = np.arange(count) // stride % len(values)
         columns[name] = pd.Series(list(values)).take(positions).reset_index(drop=True)
     return pd.DataFrame(columns, index=range(count))
+
+
+def grid_table(grid: pd.DataFrame) -> Table:
+    """A table whose errors speak of settings, since the user wrote no rows or columns."""
+    return replace(read_table(grid, name="the settings"), is_grid=True)
 
 
 def check_names(given: Iterable[str], known: Collection[str]) -> None:

@@ -12,7 +12,7 @@ import xarray as xr
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location
 from forerun.data.quantities import Duration
-from forerun.data.settings import check_names, settings_grid
+from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Source, Table, read_table
 from forerun.diagnosis import repeat_failure, run_checks, warn_of_problems
 from forerun.families import family
@@ -226,5 +226,5 @@ def as_table(table: Settings, names: Sequence[str]) -> Table:
     if isinstance(table, Mapping):
         check_names(table, names)
         listed = {name: [v] if np.isscalar(v) else list(v) for name, v in table.items()}
-        return replace(read_table(settings_grid(listed), name="the settings"), is_grid=True)
+        return grid_table(settings_grid(listed))
     return read_table(table, expect=names)

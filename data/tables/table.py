@@ -56,8 +56,9 @@ class Table:
             for column in missing
             if (near := nearest_name(column, spare))
         ]
+        noun = "setting" if self.is_grid else "column"
         raise InputError(
-            f"{self.name}: missing column{'s' if len(missing) > 1 else ''} "
+            f"{self.name}: missing {noun}{'s' if len(missing) > 1 else ''} "
             f"{', '.join(map(quoted, missing))}; found {', '.join(found)}"
             + "".join(hints).replace("?. ", "? ")
         )
@@ -138,15 +139,21 @@ class Table:
 
     def place(self, position: int) -> str:
         """Where the user will find a row, such as "trace.csv, line 12"."""
+        if self.is_grid:
+            return self.name
         (label,) = self._row_labels[[position]].tolist()
         return f"{self._row_prefix} {label}"
 
+    def cell(self, position: int, column: str) -> str:
+        """Where the user will find a value, such as "trace.csv, line 12, column 'seconds'"."""
+        name = quoted(self._cells(column).name)
+        return f"setting {name}" if self.is_grid else f"{self.place(position)}, column {name}"
+
     def reject(self, position: int, column: str, accepted: str) -> InputError:
         """The error for one cell, for the caller to raise."""
-        cells = self._cells(column)
-        text = as_text(cells.iloc[[position]]).iloc[0]
+        text = as_text(self._cells(column).iloc[[position]]).iloc[0]
         return InputError(
-            f"{self.place(position)}, column {quoted(cells.name)}: "
+            f"{self.cell(position, column)}: "
             f"found {quoted(text) if text else 'a blank'}, expected {accepted}"
         )
 

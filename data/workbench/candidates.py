@@ -14,7 +14,7 @@ from forerun.data.errors import InputError
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import DECIMAL, MEGABYTE, as_bytes
 from forerun.data.runs.table import MAX_SETTINGS
-from forerun.data.settings import check_names, settings_grid
+from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Source, read_table
 from forerun.data.tables.cells import is_blank, spell
 from forerun.data.tables.names import column_key, quoted
@@ -40,10 +40,7 @@ class Candidates:
 
     @classmethod
     def read(cls, given: Source | Mapping[str, Any], memory: str | None = None) -> "Candidates":
-        if isinstance(given, Mapping):
-            table = read_table(_grid(given), name="the settings")
-        else:
-            table = read_table(given)
+        table = grid_table(_grid(given)) if isinstance(given, Mapping) else read_table(given)
         # A table tidies its text, while values that were given one by one must stay as they are.
         exact = isinstance(given, Mapping)
         written = pd.DataFrame(

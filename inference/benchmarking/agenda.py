@@ -8,7 +8,7 @@ import pandas as pd
 from forerun.data.errors import InputError
 from forerun.data.matmul.jobs import JOB_SETTINGS, job_settings
 from forerun.data.matmul.runs import read_runs
-from forerun.data.settings import check_names, settings_grid
+from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Source, read_table
 from forerun.data.tasks.jobs import SIDES, SPLITS
 from forerun.data.tasks.trace import SETTINGS
@@ -55,5 +55,5 @@ def job_to_plan(job: Mapping[str, Any], runs: pd.DataFrame) -> design.Space:
     for side in (side for side in SIDES if side not in wanted):
         raise InputError(f"job: {side!r} is missing. Give the sides m, l and n.")
     unsplit = settings_grid({name: [1] for name in SPLITS} | wanted)
-    job_settings(read_table(unsplit, name="the settings"))
+    job_settings(grid_table(unsplit))
     return wanted

@@ -9,8 +9,8 @@ from scipy.spatial.distance import pdist
 
 from forerun.data.errors import InputError
 from forerun.data.matmul.runs import DEFAULTS, read_runs
-from forerun.data.settings import check_names, settings_grid
-from forerun.data.tables import column_key, read_table
+from forerun.data.settings import check_names, grid_table, settings_grid
+from forerun.data.tables import column_key
 from forerun.data.tasks.fill import DENSE
 from forerun.data.tasks.trace import BLOCK, SETTINGS
 from forerun.inference.seeds import stream
@@ -40,7 +40,7 @@ def read_space(settings: Mapping[str, Any]) -> Space:
     for name, values in listed(settings).items():
         # Skew is read as 0 for a dense operand, so it is checked beside a sparse one.
         grid = settings_grid({"density": [0.5], name: values})
-        space[name] = sorted(set(read_runs(read_table(grid, name="the settings"))[name].tolist()))
+        space[name] = sorted(set(read_runs(grid_table(grid))[name].tolist()))
         if len(space[name]) > MOST_VALUES:
             raise InputError(
                 f"{name}: found {len(values):,} values, expected at most {MOST_VALUES}."

@@ -99,7 +99,7 @@ class FittedCredit:
             missing += int((words == "").sum())
             for row in (strange := np.flatnonzero(~known & (words != "")))[:1]:
                 warn(
-                    f"{table.place(row)}, column {quoted(question.name)}: {quoted(words[row])} is "
+                    f"{table.cell(row, question.name)}: {quoted(words[row])} is "
                     f"{'not a number' if numeric else 'a category that the fit has not seen'}, "
                     f"and counts as unknown ({counted(len(strange), 'row')} in all)."
                 )

@@ -9,7 +9,7 @@ import pandas as pd
 from forerun.data.arrays import Ints
 from forerun.data.errors import InputError
 from forerun.data.prices import CLUSTER_PRICE, Prices
-from forerun.data.settings import check_names, settings_grid
+from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Table, read_table
 from forerun.data.tables.names import column_key, quoted
 from forerun.data.workflows.workflow import Step, Workflow, within
@@ -79,7 +79,7 @@ def _wanted(workflow: Workflow, step: Step, names: Sequence[str]) -> Table:
         if table is None:
             if grid.empty:
                 raise InputError("found none. Give the step 'settings', or a table with 'among'.")
-            return read_table(grid, name="the settings")
+            return grid_table(grid)
         rows = len(table.frame)
         check_count(rows * len(grid))
         added = {str(name): np.tile(grid[name].to_numpy(), rows) for name in grid}

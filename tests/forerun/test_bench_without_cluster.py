@@ -92,7 +92,7 @@ def test_two_benchmarks_cannot_share_a_trace(tmp_path):
         ("matmul --local --job m=8", "Give a time budget"),
         ("matmul --local --time-budget 1m --job m=8", "'l' is missing"),
         ("matmul --local machines=1000000", "Ask for fewer"),
-        ("jobs --local m=8", "missing columns"),
+        ("jobs --local m=8", "missing settings"),
         ("jobs --local m=9000000 l=8 n=9000000 fm=9 fl=1 fn=9 machines=1 slots=1", "of memory"),
     ],
 )

@@ -96,7 +96,7 @@ def test_a_plan_outside_the_measured_range_is_flagged(cli, task_fit_file):
         ([*SPLIT, "--price", -1], "price: found -1"),
         ([*SPLIT, "--memory", "1MB"], "The smallest needs"),
         ([*SPLIT, "--top", -1], "top: found -1"),
-        (["m=3072", "machines=4"], "missing columns 'l', 'n'"),
+        (["m=3072", "machines=4"], "missing settings 'l', 'n'"),
         ([*PRODUCT, "fm=1..100", "fl=1..100", "fn=1..100"], "over the limit of 100,000"),
         ([*PRODUCT, "fm=200", "fl=200", "fn=200", "machines=1..100"], "tasks in all"),
         ([*PRODUCT, "machines=1..5000"], "clusters at most"),

@@ -95,10 +95,10 @@ def test_ctrl_c_while_sampling_keeps_the_old_fit(cli, small_trace_file, tmp_path
     ("change", "message"),
     [
         ({"fm": 5000}, "found '5000', expected a split no larger than the matrix (m = 4608)"),
-        ({"machines": 0}, "column 'machines': found '0'"),
-        ({"slots": "two"}, "column 'slots': found 'two'"),
+        ({"machines": 0}, "setting 'machines': found '0'"),
+        ({"slots": "two"}, "setting 'slots': found 'two'"),
         ({"fm": 4000, "fn": 4000}, "at most 10,000,000 tasks"),
-        ({"m": 1e30}, "column 'm'"),
+        ({"m": 1e30}, "setting 'm'"),
         ({"machine": 4}, "unknown setting 'machine' (did you mean 'machines'?)"),
     ],
 )

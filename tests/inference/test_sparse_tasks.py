@@ -87,5 +87,5 @@ def test_a_dense_fit_warns_of_a_sparse_job(task_fit):
 
 @pytest.mark.parametrize("given", [{"density": 0}, {"right_density": 5}, {"skew": -1}])
 def test_a_fill_that_cannot_be_is_refused(task_fit, given):
-    with pytest.raises(forerun.InputError, match=f"column '{next(iter(given))}'"):
+    with pytest.raises(forerun.InputError, match=f"^setting '{next(iter(given))}'"):
         task_fit.predict(JOB | given)

@@ -49,7 +49,9 @@ def main(folder):
             "inspect": ["inspect", given[0], "--as", family],
             "predict": ["predict", fit, *asked],
             **({"plan": ["plan", fit, *searched]} if searched else {}),
+            "diagnose": ["diagnose", fit],
             "report": ["report", fit, "-o", folder / "report.html"],
+            **({"evaluate": ["evaluate", family, *given, "--seed=1"]} if not searched else {}),
         }
         for name, words in listed.items():
             took = seconds("-m", "forerun", *words)

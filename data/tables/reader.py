@@ -59,6 +59,7 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Table:
     if empty.all():
         raise InputError(f"{name}: found no rows")
     notes = (f"skipped {counted(int(empty.sum()), 'empty row')}",) if empty.any() else ()
-    frame = frame.loc[~empty]
+    # Copying joins a wide frame's columns into blocks. Otherwise pandas warns at each new one.
+    frame = frame.loc[~empty].copy()
     written = (Numerals.of(column) for _, column in frame.items() if not is_numeric(column))
     return Table(name, frame, notes, f"{name}, row", frame.index, Convention.of(written, "."))

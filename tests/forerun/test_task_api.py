@@ -71,6 +71,18 @@ def test_a_column_in_the_way_of_a_result_is_renamed(task_fit, jobs):
     assert (forecast["input_mean"] == "mine").all()
 
 
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+@pytest.mark.parametrize("read", [pd.read_csv, str])
+def test_a_wide_table_is_forecast_and_ranked_without_a_complaint_from_pandas(
+    task_fit, jobs, tmp_path, read
+):
+    notes = pd.DataFrame(1, jobs.index, [f"note_{i}" for i in range(150)])
+    jobs.join(notes).to_csv(tmp_path / "jobs.csv", index=False)
+    table = read(tmp_path / "jobs.csv")
+    assert_frame_equal(task_fit.predict(table)[list(notes)], notes)
+    assert_frame_equal(task_fit.plan(table, top=0)[list(notes)], notes)
+
+
 def test_a_forecast_does_not_depend_on_the_other_rows(task_fit, jobs):
     one_by_one = pd.concat(task_fit.predict(jobs.loc[[row]]) for row in jobs.index)
     assert_frame_equal(task_fit.predict(jobs[::-1])[::-1], one_by_one, rtol=1e-12)

@@ -94,10 +94,10 @@ def planned(client, fit):
 
 
 def cost_of_clocks(address, rng):
-    """On one machine, where tasks are shortest. The two kinds of run take turns."""
+    """On one machine, where tasks are shortest. The two kinds of run come in shuffled pairs."""
     job = Job(512 * 12, 512, 512, 12, 1, 1, machines=1, slots=1, replication=1, tile=256)
     with open_engine(address, [job]) as engine:
-        timing = np.array([True, False, False, True] * 25)
+        timing = rng.permuted([[True, False]] * 400, axis=1).ravel()
         runs = [engine.run(job, rng, bands=True, clocks=bool(on)).events for on in timing]
     tasks = np.log([events.query("phase == 'task'")["seconds"].median() for events in runs])
     extra = tasks[timing] - tasks[~timing]

@@ -34,7 +34,8 @@ def ranks(seed, runs=RUNS, *, labelled=None):
     cluster = DrawnCluster.draw(seed, design)
     trace, job = cluster.trace(design, seed=seed), random_jobs(1, rng)
     if not (seed % 2 if labelled is None else labelled):
-        trace = trace.drop(columns="local")
+        # The simulator can miss a local copy even on one machine, where only a label can say so.
+        trace["local"] = trace["local"].where(trace["machines"] == 1)
     fit = short_fit(trace, seed, draws=DRAWS * THINNING)
     with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
         seconds = fit.predict_draws(job).to_numpy()[0, :DRAWS]

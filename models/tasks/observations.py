@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.tasks.parts import PARTS, Part, split_into_parts
+from forerun.data.tasks.parts import PARTS, UNLABELLED, Part, split_into_parts
 from forerun.data.tasks.trace import SETTINGS, Trace
 from forerun.models.tasks import terms
 from forerun.models.tasks.layers.layout import Data
@@ -47,6 +47,10 @@ class Observations:
 
 def observe(trace: Trace, priors: TaskPriors) -> Observations:
     events = split_into_parts(trace)
+    # One machine has no other to fetch from. Left open, its stalled reads would pass for fast
+    # remote ones, and bend their trend in N.
+    alone = (events["part"] == UNLABELLED) & (events["machines"] == 1)
+    events.loc[alone, ["part", "local"]] = Part.local_read, 1
     events["rate"] = events["seconds"] / events["volume"]
     capacity = events["machines"] * events["slots"]
     busy = events["busy"].fillna(capacity)

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import forerun
+from forerun.data import example
 from forerun.data.tasks.parts import PARTS, split_into_parts
 from forerun.data.tasks.simulator import CONTENTION, RATE, SHAPE
 from forerun.data.tasks.trace import BLOCK, read_trace
@@ -140,6 +141,18 @@ def test_overlapping_reads_are_labelled_nearly_as_well_as_the_truth_allows(quick
     assert ((p_local > 0.5) == reads["local"]).mean() > best - 0.02
     assert locality["local"].dims == (*SAMPLES, "read")
     assert np.abs(locality["local"].mean(SAMPLES) - p_local).mean() < 0.05  # the sd of 100 tosses
+
+
+def test_stalled_reads_on_one_machine_do_not_bend_the_trend_of_remote_ones(quick_fit):
+    trace = pd.read_csv(example.TRACE)
+    labelled, unlabelled = quick_fit(trace).trace, quick_fit(trace.drop(columns="local")).trace
+    slopes = [
+        float(fit["posterior"]["coefficient"].sel(term="remote_read: machines").mean())
+        for fit in (labelled, unlabelled)
+    ]
+    assert slopes[1] == pytest.approx(slopes[0], abs=0.25)
+    alone = trace.query("phase == 'read'")["machines"].to_numpy() == 1
+    assert (unlabelled["locality"]["p_local"][alone] == 1).all()
 
 
 def test_labelled_reads_keep_their_labels(task_fit, simulated_trace):

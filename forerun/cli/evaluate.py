@@ -70,7 +70,7 @@ def credit(
 ) -> None:
     """Compare the credit GP with an elastic net, naive Bayes and SVMs.
 
-    The default run takes about ten minutes on 1,000 rows and two cores. With -o, the same command
+    The default run takes a few minutes on 1,000 rows and two cores. With -o, the same command
     resumes after an interruption.
     """
     if output is None:

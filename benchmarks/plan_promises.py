@@ -27,7 +27,7 @@ from forerun.inference.tasks.forecast.task_time import task_times
 from forerun.models.tasks import terms
 
 RUNS_OF_A_PLAN = 15
-STUDIES = {"usual": (28, 50), "long": (112, 20)}  # the runs in a trace, and the clusters
+STUDIES = {"usual": (28, 100), "long": (112, 20)}  # the runs in a trace, and the clusters
 SEARCH = {
     **dict.fromkeys(["m", "l", "n"], 3072),
     "fm": [2, 3, 4, 6],
@@ -91,19 +91,22 @@ def study(case):
                 (on_time, cost), (_, least) = run(chosen, deadline), run(best.plans, deadline)
                 margin = fit.predict(best.plans[list(SEARCH)])["upper"] / best.plans["upper"] - 1
                 rows.append((chosen["p_on_time"][0], on_time, cost / least - 1, margin[0]))
-    return pd.DataFrame(rows, columns=["promised", "on_time", "extra", "margin"])
+    return pd.DataFrame(rows, columns=["promised", "on_time", "extra", "margin"]).assign(seed=seed)
 
 
 def report(name):
     runs, clusters = STUDIES[name]
     cases = [(runs, seed) for seed in range(clusters)]
     table = pd.concat(in_processes(study, cases)).astype(float)
+    error = table.groupby("seed").mean().sem()  # a cluster's two plans share its luck
     show(
         f"{len(table)} plans on {clusters} clusters, from {runs} runs",
         [
             figure("promised chance of being on time", table["promised"].mean(), "{:.1%}"),
             figure("runs on time", table["on_time"].mean(), "{:.1%}", at_least=0.93),
+            figure("its standard error", error["on_time"], "{:.1%}"),
             figure("mean cost above the true best", table["extra"].mean(), "{:.1%}", at_most=0.1),
+            figure("its standard error", error["extra"], "{:.1%}"),
             figure("its median", table["extra"].median(), "{:.1%}"),
             figure("its 90th percentile", table["extra"].quantile(0.9), "{:.1%}"),
             figure("the margin put on the true best", table["margin"].median(), "{:.1%}"),

@@ -51,8 +51,9 @@ def main(folder):
             **({"plan": ["plan", fit, *searched]} if searched else {}),
             "diagnose": ["diagnose", fit],
             "report": ["report", fit, "-o", folder / "report.html"],
-            **({"evaluate": ["evaluate", family, *given, "--seed=1"]} if not searched else {}),
         }
+        if family == "credit":
+            listed["evaluate"] = ["evaluate", family, *given, "--seed=1"]
         for name, words in listed.items():
             took = seconds("-m", "forerun", *words)
             figures.append((f"{family}: {name}", f"{took:.1f} s", f"{took / imports:.1f}×", ""))

@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from forerun.aggregation import aggregate as aggregate
     from forerun.benching import bench_matmul as bench_matmul
     from forerun.benching import time_matmul as time_matmul
     from forerun.data.credit.simulator import simulate_cohort as simulate_cohort
     from forerun.data.errors import ForerunWarning as ForerunWarning
     from forerun.data.errors import InputError as InputError
     from forerun.data.tasks.simulator import SimulatedCluster as SimulatedCluster
+    from forerun.draws import from_draws as from_draws
     from forerun.evaluation import Evaluation as Evaluation
     from forerun.evaluation import evaluate_credit as evaluate_credit
     from forerun.families.credit import credit_model as credit_model
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from forerun.families.tasks import fit_tasks as fit_tasks
     from forerun.families.tasks import task_model as task_model
     from forerun.fit import Fit as Fit
-    from forerun.fit import from_draws as from_draws
     from forerun.fit import load as load
     from forerun.inspection import inspect as inspect
     from forerun.learning import learn as learn
@@ -45,6 +46,7 @@ _HOMES = {
     "SimulatedCluster": "data.tasks.simulator",
     "SparkPriors": "models.spark.priors",
     "TaskPriors": "models.tasks.priors",
+    "aggregate": "aggregation",
     "bench_matmul": "benching",
     "credit_model": "families.credit",
     "evaluate_credit": "evaluation",
@@ -52,7 +54,7 @@ _HOMES = {
     "fit_runs": "families.runs",
     "fit_spark": "families.spark",
     "fit_tasks": "families.tasks",
-    "from_draws": "fit",
+    "from_draws": "draws",
     "inspect": "inspection",
     "learn": "learning",
     "load": "fit",

@@ -1,7 +1,7 @@
 """The fit that users hold. Its methods hand over to the layers below."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,13 +23,11 @@ from forerun.inference.forecasts.predictor import Predictor
 from forerun.inference.seeds import choose_seed
 
 if TYPE_CHECKING:
-    import pymc as pm
     from matplotlib.figure import Figure
 
 # A table, or a value or list of values for each setting, which stands for every combination.
 type Settings = Source | Mapping[str, Any]
 type Fits = Fit | Location | Iterable[Fit | Location] | Mapping[str, Fit | Location]
-type Finisher = Callable[[xr.DataTree, Mapping[str, Any], int], Record]
 
 
 class Fit:
@@ -65,6 +63,23 @@ class Fit:
     def trace(self) -> xr.DataTree:
         """The draws, as a tree that ArviZ takes."""
         return self._record.tree()
+
+    def log_likelihood(self) -> xr.Dataset:
+        """The log likelihood of every observation, where `trace` keeps a subsample of them.
+
+        For ArviZ, assign it to the `log_likelihood` of a copy of `trace`.
+        """
+        whole = family(self.family).log_likelihood
+        if whole is None:
+            raise InputError(
+                f"A {self.family} fit has no log likelihood beyond what `trace` holds."
+            )
+        if len(self._record.traces) > 1:
+            raise InputError(
+                f"This fit has a model for each of {', '.join(self._record.traces)}. "
+                "Fit the data of one of them for its log likelihood."
+            )
+        return whole(self.trace)
 
     def predict(
         self, table: Settings, level: float = 0.9, *, seed: int | None = None, **options: Any
@@ -190,27 +205,6 @@ def named_fits(fits: Fits) -> dict[str, Fit | Location]:
         if not isinstance(fit, Fit | str | os.PathLike):
             raise InputError(f"fits: found {type(fit).__name__}, expected a fit or its file.")
     return named
-
-
-def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None) -> Fit:
-    """The `Fit` for draws that you made yourself, from a model that a forerun builder returned."""
-    finisher: Finisher | None = getattr(model, "forerun_finisher", None)
-    if finisher is None:
-        raise InputError(
-            "The model must be one that a forerun builder, such as task_model, returned."
-        )
-    posterior = draws.children.get("posterior") if isinstance(draws, xr.DataTree) else None
-    needed = [variable.name for variable in model.free_RVs + model.deterministics]
-    if posterior is None or any(name not in posterior for name in needed):
-        raise InputError(f"The draws need a 'posterior' group with {', '.join(needed)}.")
-    sizes = {"draws": posterior.sizes["draw"], "chains": posterior.sizes["chain"]}
-    return finish(finisher(draws, sizes, choose_seed(seed)))
-
-
-def attach_finisher(model: "pm.Model", finisher: Finisher) -> "pm.Model":
-    """Leave with a model the way back from its draws, for `from_draws`."""
-    model.forerun_finisher = finisher
-    return model
 
 
 def finish(record: Record) -> Fit:

@@ -31,6 +31,8 @@ class Family:
     # For each of a record's traces, given a seed and any table of outcomes to compare with.
     # Where several traces add up, what is said of their sum goes under "".
     report: Callable[["Record", int, "Source | None"], dict[str, "Contents"]]
+    # From a trace, the pointwise log likelihood of all the observations.
+    log_likelihood: Callable[["xr.DataTree"], "xr.Dataset"] | None = None
     options: tuple[str, ...] = ()
     # From a record, a seed and the arguments of `Fit.suggest`, if it can choose the next run.
     suggest: Callable[..., "pd.DataFrame"] | None = None

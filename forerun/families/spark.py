@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from forerun.data.spark.application import Logs, read_application
 from forerun.data.spark.overview import overview
 from forerun.data.tables import Source
+from forerun.draws import attach_finisher
 from forerun.families import Family
-from forerun.fit import Fit, attach_finisher, finish
+from forerun.fit import Fit, finish
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
 from forerun.inference.seeds import choose_seed
@@ -68,7 +69,7 @@ def spark_model(logs: Logs, *, allow_mismatch: bool = False, priors: Priors = No
     seen = observe(read_application(logs, allow_mismatch=allow_mismatch))
     return attach_finisher(
         spark_graph(seen, chosen),
-        lambda draws, sizes, seed: spark_record(seen, chosen, draws, sizes, seed),
+        lambda model, draws, sizes, seed: spark_record(seen, chosen, draws, sizes, seed),
     )
 
 

@@ -9,8 +9,9 @@ from forerun.data.tables import Source
 from forerun.data.tasks.overview import overview
 from forerun.data.tasks.parts import split_into_parts
 from forerun.data.tasks.trace import Sources, Trace, read_trace
+from forerun.draws import attach_finisher
 from forerun.families import Family, thesis
-from forerun.fit import Fit, attach_finisher, finish
+from forerun.fit import Fit, finish
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
 from forerun.inference.seeds import choose_seed
@@ -111,7 +112,7 @@ def task_model(trace: Sources, *, likelihood: str = "full", priors: Priors = Non
     observed = observe(read, as_priors(TaskPriors, priors))
     return attach_finisher(
         task_graph(observed),
-        lambda draws, settings, seed: task_record(
+        lambda model, draws, settings, seed: task_record(
             read, {name: observed}, lambda _: draws, settings, seed
         ),
     )

@@ -10,10 +10,10 @@ import xarray as xr
 from forerun.data.errors import InputError
 from forerun.data.files import Location, write_atomically
 from forerun.inference.checks.check import Check, Diagnosis, Status
+from forerun.inference.fits.migrations import FORMAT_VERSION, migrate
 from forerun.inference.fits.netcdf import read_tree
 from forerun.inference.fits.record import Record
 
-FORMAT_VERSION = 1
 ATTRIBUTE = "forerun"
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -94,7 +94,7 @@ def load(path: Location) -> Record:
             if len(names) <= 1
             else [tree.children[f"model_{i}"].copy() for i in range(len(names))]
         )
-        return Record(
+        record = Record(
             family=about["family"],
             traces=dict(zip(names, subtrees, strict=True)),
             settings=about["settings"],
@@ -104,6 +104,7 @@ def load(path: Location) -> Record:
             checks=tuple(Check(**c | {"status": Status(c["status"])}) for c in about["checks"]),
             versions=about["versions"],
         )
+        return migrate(record, about["format_version"])
     except (InputError, MemoryError):
         raise
     except Exception as error:  # HDF5 reports damage through many kinds of exception

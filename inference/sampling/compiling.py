@@ -1,8 +1,10 @@
-"""A PyMC model in the form that nutpie samples, compiled once for each form of model.
+"""A PyMC model in the form that nutpie samples, compiled once for each structure of graph.
 
-`nutpie.compile_pymc_model` wraps the graph in code that it compiles anew in every process,
-which takes longer than most fits. PyTensor's own compiled functions are kept on disk, so
-nutpie is handed those.
+`nutpie.compile_pymc_model` wraps the graph in code that it compiles anew in every process, which
+takes longer than most fits. PyTensor's own compiled functions are kept on disk, so nutpie is
+handed those. That needs two things which are not public: nutpie's `from_pyfunc`, and the Numba
+function behind a PyTensor function. They are used here alone, and pyproject.toml bounds both
+libraries' versions for their sake.
 """
 
 import warnings
@@ -13,50 +15,83 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.initial_point import make_initial_point_fn
-from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
+from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import Constant, ancestors, graph_replace
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from forerun.data.arrays import Floats
+from forerun.models.priors import Tensor
 
 
-class _Functions:
-    """The compiled functions of one form of model. They take the model's data as arguments."""
+class _Compiled:
+    """The functions of one structure of graph. They take its `_arguments`, and any shapes."""
 
-    def __init__(self, model: pm.Model):
-        self.model = model
-        self.start = make_initial_point_fn(model=model, return_transformed=True)
-        self.names = [variable.name for variable in model.free_RVs + model.deterministics]
-        values = model.replace_rvs_by_values([model[name] for name in self.names])
-        outputs, point = join_nonshared_inputs(
-            self.start(0), [rewrite_pregrad(model.logp()), *values], model.value_vars
+    def __init__(self, original: pm.Model):
+        graph, _ = fgraph_from_model(original)
+        numbers = [v for v in ancestors(graph.outputs) if isinstance(v, Constant) and v.name]
+        graph.replace_all(
+            [(v, pytensor.shared(v.data, v.name, shape=v.type.shape)) for v in numbers],
+            import_missing=True,
         )
-        self.density = pm.compile(
-            [point], [outputs[0], pytensor.grad(outputs[0], point)], mode="NUMBA"
+        model = model_from_fgraph(graph, mutate_fgraph=True)
+        self.arguments = _arguments(model)
+        self.start = make_initial_point_fn(model=model, return_transformed=True)
+        self.order = [value.name for value in model.value_vars]
+        self.names = [variable.name for variable in model.free_RVs + model.deterministics]
+
+        # NUTS sees one vector, and the variables are its pieces.
+        point, layout = pt.dvector("point"), pt.lmatrix("layout")
+        pieces = {}
+        for i, value in enumerate(model.value_vars):
+            start, end, *shape = (layout[i, j] for j in range(2 + value.ndim))
+            piece = point[start:end].reshape(shape) if value.ndim else point[start]
+            pieces[value] = value.type.filter_variable(piece)
+        logp = rewrite_pregrad(model.logp())
+        gradient = pt.concatenate([g.ravel() for g in pytensor.grad(logp, model.value_vars)])
+        values = model.replace_rvs_by_values([model[name] for name in self.names])
+        self.density, self.values = (
+            pm.compile(
+                [point, layout],
+                graph_replace(outputs, pieces, strict=False),
+                mode="NUMBA",
+                on_unused_input="ignore",
+            )
+            for outputs in ([logp, gradient], values)
         )
         self.density.vm.jit_fn.targetoptions["nogil"] = True  # so that chains run side by side
-        self.values = pm.compile([point], outputs[1:], mode="NUMBA", on_unused_input="ignore")
 
 
-_known: dict[Hashable, _Functions] = {}
+# Rewriting a graph takes seconds even when its machine code is on disk, and a learning loop or a
+# cross-validation fits one graph many times.
+_compiled: dict[Hashable, _Compiled] = {}
 
 
 def for_nutpie(model: pm.Model) -> Any:
-    """Models with the same name, variables and coordinates must differ only in their `pm.Data`."""
-    form = (model.name, tuple(model.named_vars), tuple(model.coords.items()))
-    if form not in _known:
+    """The model, compiled unless one has been that differs from it only in `_arguments`."""
+    structure = _structure(model)
+    if structure not in _compiled:
         # With fast maths, freshly compiled code can round differently from the copy kept on disk.
         with (
             warnings.catch_warnings(action="ignore"),
             pytensor.config.change_flags(numba__fastmath=False),
         ):
-            _known[form] = _Functions(model)
-    functions = _known[form]
-    for variable in model.data_vars:
-        functions.model[variable.name].set_value(variable.get_value())
-    start = functions.start(0)
-    centre = np.concatenate([np.ravel(start[value.name]) for value in functions.model.value_vars])
-    density, values = _bind(functions.density), _bind(functions.values)
+            _compiled[structure] = _Compiled(model)
+    compiled = _compiled[structure]
+    for name, variable in _arguments(model).items():
+        value = variable.data if isinstance(variable, Constant) else variable.get_value()
+        compiled.arguments[name].set_value(value)
+
+    start = compiled.start(0)
+    pieces = [start[name] for name in compiled.order]
+    centre = np.concatenate([np.ravel(piece) for piece in pieces])
+    layout = np.zeros((len(pieces), 2 + max(np.ndim(piece) for piece in pieces)), np.int64)
+    for row, piece, end in zip(layout, pieces, np.cumsum([p.size for p in pieces]), strict=True):
+        row[: 2 + piece.ndim] = end - piece.size, end, *piece.shape
+    density, values = _bind(compiled.density, layout), _bind(compiled.values, layout)
 
     def log_density(point: Floats) -> tuple[float, Floats]:
         value, gradient = density(point)
@@ -64,28 +99,59 @@ def for_nutpie(model: pm.Model) -> Any:
 
     def expand(point: Floats) -> dict[str, Floats]:
         return {
-            name: np.array(x, float) for name, x in zip(functions.names, values(point), strict=True)
+            name: np.array(value, float)
+            for name, value in zip(compiled.names, values(point), strict=True)
         }
 
     with warnings.catch_warnings(action="ignore"):
         log_density(centre)
         shapes = [value.shape for value in expand(centre).values()]
+    dims = {name: list(model.named_vars_to_dims.get(name, ())) for name in compiled.names}
     return from_pyfunc(
         len(centre),
         lambda: log_density,
         lambda *seeds: expand,
         [np.dtype(float)] * len(shapes),
         shapes,
-        functions.names,
-        coords={name: pd.Index(labels) for name, labels in model.coords.items()},
-        dims={name: list(dims) for name, dims in model.named_vars_to_dims.items()},
+        compiled.names,
+        coords={dim: pd.Index(model.coords[dim]) for names in dims.values() for dim in names},
+        dims={name: names for name, names in dims.items() if names},
         make_initial_point_fn=lambda seed: (
             centre + np.random.default_rng(seed).uniform(-1, 1, len(centre))
         ),
     )
 
 
-def _bind(function: Any) -> Any:
-    """The compiled code behind a PyTensor function, with its present data."""
+def _variables(model: pm.Model) -> list[Tensor]:
+    observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
+    return list(ancestors([*model.named_vars.values(), *observed]))
+
+
+def _is_argument(variable: Tensor) -> bool:
+    return isinstance(variable, TensorSharedVariable | Constant) and bool(variable.name)
+
+
+def _arguments(model: pm.Model) -> dict[str, Tensor]:
+    """The model's data, the lengths of its dimensions and its priors' numbers, by name."""
+    return {variable.name: variable for variable in _variables(model) if _is_argument(variable)}
+
+
+def _structure(model: pm.Model) -> Hashable:
+    """Everything about the graph but the values of its arguments."""
+    variables = _variables(model)
+    position = {variable: i for i, variable in enumerate(variables)}
+
+    def describe(variable: Tensor) -> Hashable:
+        if variable.owner:
+            return str(variable.owner.op), *(position[v] for v in variable.owner.inputs)
+        if isinstance(variable, Constant) and not _is_argument(variable):
+            return str(np.asarray(variable.data).tolist())
+        return None
+
+    return tuple(model.named_vars), *((v.name, str(v.type), describe(v)) for v in variables)
+
+
+def _bind(function: Any, layout: Any) -> Any:
+    """The compiled code behind a PyTensor function, with its present arguments."""
     code, data = function.vm.jit_fn, [shared.get_value() for shared in function.get_shared()]
-    return lambda point: code(np.array(point), *data)
+    return lambda point: code(np.array(point), layout, *data)

@@ -75,8 +75,10 @@ def sample(
     return draws
 
 
-def sample_stats(draws: "xr.DataTree") -> "xr.Dataset":
-    """The statistics worth keeping from nutpie or any other of PyMC's samplers."""
-    given = draws.children.get("sample_stats", draws["posterior"]).to_dataset()
+def sample_stats(draws: "xr.DataTree") -> "xr.Dataset | None":
+    """The statistics worth keeping from any of PyMC's samplers. An approximation has none."""
+    if "sample_stats" not in draws.children:
+        return None
+    given = draws["sample_stats"].to_dataset()
     names = {old: new for new, theirs in STATS.items() for old in (new, theirs) if old in given}
     return given[["chain", "draw", *names]].rename(names)

@@ -54,7 +54,9 @@ def spark_record(
     app = replace(seen.application, stages=stages)
     app = replace(app, runs=app.runs.assign(log_driver=seen.log_driver))
     posterior = _posterior(draws["posterior"].to_dataset(), app)
-    groups = {"posterior": posterior, "sample_stats": sample_stats(draws)}
+    groups = {"posterior": posterior}
+    if (stats := sample_stats(draws)) is not None:
+        groups["sample_stats"] = stats
     groups |= arviz_groups(posterior, app, seen.tasks, priors, seed) | store_application(app)
     return Record(
         family=FAMILY,

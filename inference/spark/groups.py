@@ -12,7 +12,7 @@ from forerun.data.spark.application import Application
 from forerun.inference.fits.trees import by_chain, draw_priors, log_priors, thin
 from forerun.inference.seeds import stream
 from forerun.inference.spark.posterior import expected, parameters
-from forerun.models.priors import LogNormal, Normal, log_normal
+from forerun.models.priors import LogNormal, Normal
 from forerun.models.spark.priors import SparkPriors
 from forerun.models.spark.process import FREEDOM, Parameters, least_variance, repeat
 
@@ -68,7 +68,7 @@ def _laws(priors: SparkPriors) -> dict[str, Any]:
     pairs: dict[str, Any] = {**laws, "locality": stats.norm(0, priors.locality)}
     for name, pair in vars(priors).items():
         if isinstance(pair, LogNormal):
-            pairs[name] = log_normal(pair)
+            pairs[name] = stats.lognorm(pair.spread, scale=pair.median)
         elif isinstance(pair, Normal):
             pairs[name] = stats.norm(*pair)
     return pairs

@@ -44,4 +44,4 @@ class SparkPriors:
     failure_rate: tuple[float, float] = LogNormal(3e-4, 1.5)
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        check_fields(self, distributions=False)

@@ -1,0 +1,164 @@
+"""From draws that users made themselves to a fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from forerun.data.errors import InputError
+from forerun.fit import Fit, finish
+from forerun.inference.fits.record import Record
+from forerun.inference.sampling.predictive import evaluate
+from forerun.inference.seeds import choose_seed
+from forerun.models.priors import numpy_value
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+# Takes the user's model, draws of all the builder's variables, the sampler's settings and a seed.
+type Finisher = Callable[["pm.Model", xr.DataTree, Mapping[str, Any], int], Record]
+
+UNVERIFIED = (
+    "The draws carry no 'observed_data' or 'constant_data', so it could not be checked that they "
+    "were made from this model's data."
+)
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """What a builder's model held when it was returned."""
+
+    finisher: Finisher
+    free: tuple[str, ...]
+    dims: Mapping[str, tuple[str, ...]]  # of the free variables and the Deterministics
+    data: Mapping[str, Any]
+
+
+def attach_finisher(model: "pm.Model", finisher: Finisher) -> "pm.Model":
+    """Leave with a model the way back from its draws, for `from_draws`.
+
+    It goes on the model's data, since their tags survive `model.copy()` and `pm.do`.
+    """
+    names = [variable.name for variable in model.free_RVs + model.deterministics]
+    origin = _Origin(
+        finisher,
+        tuple(variable.name for variable in model.free_RVs),
+        {name: tuple(model.named_vars_to_dims.get(name, ())) for name in names},
+        _data(model),
+    )
+    for variable in model.data_vars:
+        variable.tag.forerun_origin = origin
+    return model
+
+
+def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None) -> Fit:
+    """The `Fit` for draws that you made yourself, from a model that a forerun builder returned.
+
+    The model may be a copy, may have variables added, and may have variables fixed or replaced by
+    `pm.do`. Its data must be the builder's. The draws may come from any sampler or approximation.
+    """
+    origin, seed = _origin(model), choose_seed(seed)
+    if not isinstance(draws, xr.DataTree) or "posterior" not in draws.children:
+        raise InputError(
+            f"The draws need a 'posterior' group with {', '.join(origin.free)}, as pm.sample "
+            "returns. For an approximation, pass approximation.sample()."
+        )
+    data = _data(model)
+    _check_model(model, data, origin)
+    posterior = draws["posterior"].to_dataset()
+    _check_posterior(model, posterior)
+    notes = [] if _check_data(draws, data) else [UNVERIFIED]
+
+    # What an intervention fixed is in the model, and not among the draws.
+    free = [variable.name for variable in model.free_RVs]
+    derived = {name: model[name] for name in origin.dims if name not in free}
+    for name, values in evaluate(model, derived, posterior).items():
+        dims = origin.dims[str(name)] or values.dims[2:]
+        labels = {dim: list(model.coords[dim]) for dim in dims if dim in model.coords}
+        posterior[name] = xr.DataArray(values.to_numpy(), dims=("chain", "draw", *dims))
+        posterior = posterior.assign_coords(labels)
+    if changed := [name for name in origin.free if name not in free]:
+        notes.append(f"The model was changed to set {', '.join(changed)}, in place of its prior.")
+    if added := [name for name in free if name not in origin.dims]:
+        notes.append(
+            f"The model has the extra variables {', '.join(added)}. The fit keeps their draws, "
+            "but its forecasts and checks use only the builder's variables."
+        )
+
+    completed = draws.copy()
+    completed["posterior"] = posterior
+    sizes = {"draws": posterior.sizes["draw"], "chains": posterior.sizes["chain"]}
+    record = origin.finisher(model, completed, sizes, seed)
+    return finish(replace(record, notes=(*record.notes, *notes)))
+
+
+def _origin(model: "pm.Model") -> _Origin:
+    for variable in getattr(model, "data_vars", ()):
+        if isinstance(origin := getattr(variable.tag, "forerun_origin", None), _Origin):
+            return origin
+    raise InputError(
+        "The model must be one that a forerun builder, such as task_model, returned, or a copy of "
+        "one. For a model of your own, forerun.aggregate turns task times into job times."
+    )
+
+
+def _data(model: "pm.Model") -> dict[str, Any]:
+    """The values of the model's data and of its observed variables."""
+    tensors = {variable.name: variable for variable in model.data_vars}
+    tensors |= {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
+    return dict(zip(tensors, numpy_value(list(tensors.values())), strict=True))
+
+
+def _same(a: Any, b: Any) -> bool:
+    return bool(a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True))
+
+
+def _check_model(model: "pm.Model", data: Mapping[str, Any], origin: _Origin) -> None:
+    for name, values in origin.data.items():
+        if name not in data or not _same(data[name], values):
+            raise InputError(
+                f"The model's data {name!r} are not those that its builder gave it, and the fit "
+                "would describe the builder's. To fit other data, call the builder on them."
+            )
+    for name in origin.dims:
+        if name not in model.named_vars:
+            raise InputError(f"The model has lost its variable {name!r}, which the fit needs.")
+
+
+def _check_posterior(model: "pm.Model", posterior: xr.Dataset) -> None:
+    if missing := [variable.name for variable in model.free_RVs if variable.name not in posterior]:
+        raise InputError(
+            f"The draws are not from this model: their 'posterior' lacks {', '.join(missing)}."
+        )
+    if not posterior.sizes.get("chain") or not posterior.sizes.get("draw"):
+        raise InputError("The draws' 'posterior' needs the dimensions 'chain' and 'draw'.")
+    for name in (variable.name for variable in model.free_RVs):
+        if not np.isfinite(posterior[name]).all():
+            raise InputError(f"The draws of {name!r} have values that are missing or infinite.")
+        for dim in model.named_vars_to_dims.get(name, ()):
+            labels = model.coords.get(dim)
+            if labels is not None and list(labels) != list(posterior[name].indexes.get(dim, ())):
+                raise InputError(
+                    f"The draws were made from other data: their {name!r} has other labels along "
+                    f"{dim!r} ({posterior[name].sizes.get(dim, 0)}, and the model {len(labels)})."
+                )
+
+
+def _check_data(draws: xr.DataTree, data: Mapping[str, Any]) -> bool:
+    """Refuse draws that record other data than the model's. False if they record none."""
+    stored = {
+        name: values.to_numpy()
+        for group in ("observed_data", "constant_data")
+        if group in draws.children
+        for name, values in draws[group].data_vars.items()
+        if name in data
+    }
+    for name, values in stored.items():
+        if not _same(np.squeeze(values), np.squeeze(data[str(name)])):
+            raise InputError(
+                f"The draws were made from other data: their {name!r} is not the model's. "
+                "Pass the model that was sampled."
+            )
+    return bool(stored)

@@ -1,0 +1,57 @@
+"""Bringing a fit from an earlier format up to today's, as it is loaded.
+
+A step takes one model's tree from a format to the next, and changes it in place. It may add to
+the tree but never takes from it. It must spell out the constants that its format was written
+with, since today's may differ.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import xarray as xr
+
+from forerun.inference.fits.record import Record
+
+FORMAT_VERSION = 2
+
+
+def _tasks_from_1(trace: xr.DataTree) -> None:
+    """Format 2 stores the GPs' inputs, their fixed r and the bound on a run's noise."""
+    constants = trace["constant_data"]
+    constants["cluster_r"] = xr.DataArray(
+        [2.0, 0.5, 2.0], {"cluster_input": ["machines", "slots", "replication"]}
+    )
+    constants["max_run_scale"] = xr.DataArray(12.0)
+
+
+def _credit_from_1(trace: xr.DataTree) -> None:
+    """Format 2 stores the bands' names, and the contrasts that make their logits."""
+    trace["basis"]["contrasts"] = xr.DataArray(
+        [[-(2**-0.5), 0.0, 2**-0.5], [6**-0.5, -2 * 6**-0.5, 6**-0.5]],
+        {"contrast": ["ordinal", "middle"], "level": ["low", "medium", "high"]},
+    )
+
+
+def _runs_from_1(trace: xr.DataTree) -> None:
+    """Format 2 stores the model's fixed numbers."""
+    trace["runs"].attrs |= {"level_variance": 1.0, "category_gap": 2.0, "max_timeouts": 3}
+
+
+# For each format, the step that takes each family's fits to the next. The others need none.
+STEPS: dict[int, dict[str, Callable[[xr.DataTree], None]]] = {
+    1: {
+        "runs": _runs_from_1,
+        "tasks": _tasks_from_1,
+        "credit": _credit_from_1,
+    },
+}
+
+
+def migrate(record: Record, version: int) -> Record:
+    """The record of a fit that was saved in this format, as today's format holds it."""
+    traces = {name: trace.copy() for name, trace in record.traces.items()}
+    for earlier in range(version, FORMAT_VERSION):
+        if step := STEPS[earlier].get(record.family):
+            for trace in traces.values():
+                step(trace)
+    return replace(record, traces=traces)

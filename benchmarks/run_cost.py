@@ -32,7 +32,7 @@ def refit(rng):
         history = History(done, rows, seconds(done, rng), no, no, done[[]])
         ours.append(timed(strategy.next, history)[0])
         theirs.append(timed(rivals.likeliest_gp, done, history.seconds, GRID)[0])
-        compiled.append(len(compiling._known))
+        compiled.append(len(compiling._compiled))
     step, peer = np.median(ours[1:]), np.median(theirs[1:])
     return [
         figure("a refit and a choice among 500", step, "{:.2f} s"),

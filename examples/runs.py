@@ -20,7 +20,7 @@ def main(**sampler):
     model = forerun.run_model(simulate(20, seed=1), time="seconds")
     draws = pm.sample(model=model, **{"chains": 4, "random_seed": 1} | sampler)
 
-    # This names each setting's slope and length scale, and adds the log likelihood for LOO.
+    # This adds the log likelihood that LOO needs for a GP: each setting's given the others.
     fit = forerun.from_draws(model, draws, seed=1)
     print(az.summary(fit.trace, var_names=["noise", "slope", "length_scale"], ci_prob=0.9))
     print(az.loo(fit.trace))

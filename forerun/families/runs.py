@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from forerun.data.errors import InputError
@@ -13,8 +14,9 @@ from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
 from forerun.data.runs.table import Runs, read_runs
 from forerun.data.tables import Source
+from forerun.draws import attach_finisher
 from forerun.families import Family
-from forerun.fit import Fit, Settings, as_table, attach_finisher, finish, load
+from forerun.fit import Fit, Settings, as_table, finish, load
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler
 from forerun.inference.seeds import check_whole, choose_seed
@@ -67,6 +69,8 @@ def fit_runs(
     Time is taken as proportional to the column `volume`. `resources` are columns with the time
     spent on each resource, which each get a model and are added up.
 
+    `priors` is a `RunPriors`, or a dict of the fields to change. Each takes a PyMC distribution.
+
     `extend` is an earlier fit, or its file. The table's runs are then added to its own, and the
     columns, unit, timeout and priors are the earlier fit's.
     """
@@ -84,12 +88,11 @@ def fit_runs(
     chosen = as_priors(RunPriors, priors)
 
     from forerun.inference.runs.fitting import sample_runs
-    from forerun.inference.runs.groups import with_groups
 
     record = sample_runs(runs, Space.of(runs.settings), chosen, sampler, seed, progress=progress)
     if limit is not None:
         record = replace(record, settings={**record.settings, "timeout": limit})
-    return finish(with_groups(record))
+    return finish(record)
 
 
 def run_model(
@@ -102,19 +105,16 @@ def run_model(
     priors: Priors = None,
 ) -> "pm.Model":
     """The PyMC model of a table of runs. `from_draws` turns its draws into a `Fit`."""
-    from forerun.inference.runs.fitting import run_record
-    from forerun.inference.runs.groups import with_groups
-    from forerun.models.runs.graph import run_graph
+    from forerun.inference.runs.fitting import record_of_draws
+    from forerun.models.runs import model
     from forerun.models.runs.points import collapse
 
     roles = Roles(time, None if settings is None else _names(settings), volume=volume)
     runs, chosen = _read(table, roles, unit, None), as_priors(RunPriors, priors)
     space = Space.of(runs.settings)
     return attach_finisher(
-        run_graph(collapse(runs, space, ""), chosen),
-        lambda draws, sizes, seed: with_groups(
-            run_record(runs, space, chosen, lambda _: draws, sizes, seed)
-        ),
+        model.run_model(collapse(runs, space, ""), chosen),
+        partial(record_of_draws, runs, space, chosen),
     )
 
 
@@ -180,6 +180,17 @@ def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "C
     return run_contents(record, seed)
 
 
+def _log_likelihood(trace: "xr.DataTree") -> "xr.Dataset":
+    from forerun.inference.runs.groups import log_likelihood
+
+    return log_likelihood(trace)
+
+
 FAMILY = Family(
-    inspect=overview, predictor=_predictor, checks=_checks, report=_report, suggest=_suggest
+    inspect=overview,
+    predictor=_predictor,
+    checks=_checks,
+    report=_report,
+    log_likelihood=_log_likelihood,
+    suggest=_suggest,
 )

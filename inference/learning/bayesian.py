@@ -66,7 +66,7 @@ class Bayesian:
             runs, seed = self._runs(history).take(usable), self.seed + len(history)
             space = Space.of(pd.concat([self.candidates, history.settings]))
             record = sample_runs(
-                runs, space, RunPriors(), SAMPLER, seed, progress=False, target_accept=TARGET_ACCEPT
+                runs, space, RunPriors(), SAMPLER, seed, target_accept=TARGET_ACCEPT, groups=False
             )
             self._fitted = {key: RunForecaster(record, seed, suggest.DRAWS)}
         return self._fitted[key]

@@ -66,16 +66,13 @@ class Study:
 
     def fit(self, log: Log, seed: int) -> Record:
         from forerun.inference.runs.fitting import sample_runs  # loads PyMC
-        from forerun.inference.runs.groups import with_groups
 
         candidates = self.bench.candidates
         runs = runs_of(log, candidates, self.volume, self.by_resource)
         # The fit is to forecast every candidate, also those unlike any run.
         space = Space.of(pd.concat([candidates.beside(log.runs)[0], runs.settings]))
         sampler = nuts.Sampler(nuts.DRAWS, nuts.TUNE, nuts.CHAINS)
-        return with_groups(
-            sample_runs(runs, space, RunPriors(), sampler, seed, progress=self.progress)
-        )
+        return sample_runs(runs, space, RunPriors(), sampler, seed, progress=self.progress)
 
     def _resume(self, folder: Folder, production: pd.DataFrame | None, seed: int) -> Loop:
         candidates = self.bench.candidates

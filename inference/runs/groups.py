@@ -1,73 +1,110 @@
-"""The groups that ArviZ expects beside a posterior. Forecasts need none of them."""
+"""The groups that ArviZ expects beside a posterior. Forecasts need none of them.
 
-from dataclasses import replace
+The points are not independent, so their joint density has no term for each. What `az.loo` needs
+in its place is each point's density given the other points of its block (Bürkner, Gabry and
+Vehtari, "Efficient leave-one-out cross-validation for Bayesian non-factorized normal and
+Student-t models").
+"""
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
-from scipy import stats
 
-from forerun.inference.fits.record import Record
-from forerun.inference.fits.trees import draw_priors, log_priors
+from forerun.data.arrays import Floats, Ints
+from forerun.inference.fits.trees import by_chain, select
+from forerun.inference.parallel import batches
 from forerun.inference.runs.review.left_out import log_density
-from forerun.inference.runs.review.thinned import Thinned
-from forerun.inference.runs.stored import stored_runs
-from forerun.inference.seeds import stream
-from forerun.models.priors import log_normal
-from forerun.models.runs.points import collapse
-from forerun.models.runs.priors import SLOPE_FREEDOM, RunPriors
+from forerun.inference.runs.stored import stored_constants, stored_points
+from forerun.inference.runs.surface import BATCH_VALUES, parameters
+from forerun.inference.sampling import predictive
+from forerun.models.runs import process
+from forerun.models.runs.distribution import from_standard
+from forerun.models.runs.points import Points, deal
 
-MOST_POINTS = 200
-MOST_DRAWS = 4_000
+MAX_BLOCKS = 5  # a fit keeps the pointwise groups for the points of this many
 OBSERVED = "log_seconds"
+# `excess` is not among these, since its prior is only a device for integrating over it.
+PARAMETERS = (
+    *("noise", "amplitude", "floor_odds", "category_sd", "slope", "level"),
+    *("typical_length", "length_spread", "length_offset"),
+)
+CONDITIONAL = (
+    "Each point is conditioned on the others, as az.loo needs. These terms do not add up to the "
+    "joint log likelihood, which az.psense needs and pm.compute_log_likelihood gives."
+)
 
 
-def with_groups(record: Record) -> Record:
-    priors = RunPriors(**record.settings["priors"])
-    traces = {}
-    for model, trace in record.traces.items():
-        rng = stream(record.seed, "groups", model)
-        groups = {name: node.to_dataset() for name, node in trace.children.items()}
-        groups |= _prior_groups(groups["posterior"], priors, rng) | _point_groups(trace, rng)
-        traces[model] = xr.DataTree.from_dict(groups)
-    return replace(record, traces=traces)
+def with_groups(trace: xr.DataTree, model: pm.Model, rng: np.random.Generator) -> xr.DataTree:
+    """`model` is the graph that the posterior was drawn from."""
+    posterior, points = trace["posterior"].to_dataset(), stored_points(trace)
+    free = [rv.name for rv in model.free_RVs if rv.name in PARAMETERS and rv.name in posterior]
+    derived = [name for name in ["length_scale"] if name in posterior]
+    prior = predictive.prior_draws(model, [*free, *derived], rng)
 
-
-def _prior_groups(
-    posterior: xr.Dataset, priors: RunPriors, rng: np.random.Generator
-) -> dict[str, xr.Dataset]:
-    pairs = {
-        name: getattr(priors, name) for name in ("noise", "amplitude", "floor_odds", "category_sd")
-    }
-    pairs["typical_length"] = priors.length_scale
-    laws = {name: log_normal(pair) for name, pair in pairs.items()}
-    if "slope" in posterior:
-        laws["slope"] = stats.t(SLOPE_FREEDOM, scale=priors.slope)
-    prior, density = draw_priors(laws, posterior, rng), log_priors(laws, posterior)
-    if "length_scale" in posterior:
-        # Each length scale is the typical one times a factor of its own.
-        factor, typical = {"length_scale": log_normal((1, priors.length_spread))}, "typical_length"
-        prior = prior.merge(draw_priors(factor, posterior, rng) * prior[typical])
-        relative = posterior[["length_scale"]] / posterior[typical]
-        density = density.merge(log_priors(factor, relative) - np.log(posterior[typical]))
-    return {"prior": prior, "log_prior": density}
-
-
-def _point_groups(trace: xr.DataTree, rng: np.random.Generator) -> dict[str, xr.Dataset]:
-    """The points are not independent, so each one's likelihood is its density given the others."""
-    points = collapse(*stored_runs(trace))
-    coords = {"point": np.arange(len(points.y))}
+    kept = np.unique(deal(len(points.y)).members[:MAX_BLOCKS])
+    mean, variance = _left_out(trace, points, MAX_BLOCKS)
+    replicated = rng.normal(mean, np.sqrt(variance))
     about = {"repeats": points.count.astype(int), "timed_out": points.censored}
+    constants = xr.Dataset({name: ("point", values) for name, values in about.items()})
+    observed = xr.Dataset({OBSERVED: ("point", points.y + points.level)})
     groups = {
-        "observed_data": xr.Dataset({OBSERVED: ("point", points.y + points.level)}, coords),
-        "constant_data": xr.Dataset({name: ("point", v) for name, v in about.items()}, coords),
+        "prior": prior,
+        "log_prior": predictive.log_densities(model, free, posterior),
+        "prior_predictive": _prior_predictive(model, prior, rng).isel(point=kept),
+        "observed_data": observed.isel(point=kept).assign_coords(point=kept),
+        "constant_data": predictive.constant_data(model).merge(constants),
+        "log_likelihood": _pointwise(posterior, log_density(points, mean, variance), kept),
+        "posterior_predictive": _pointwise(posterior, replicated, kept),
     }
-    if len(points.y) > MOST_POINTS:
-        return groups
-    thinned = Thinned(trace, MOST_DRAWS)
-    mean, variance = thinned.surface.left_out()
-    for name, values in {
-        "log_likelihood": log_density(thinned.surface, mean, variance),
-        "posterior_predictive": rng.normal(mean, np.sqrt(variance)),
-    }.items():
-        groups[name] = xr.Dataset({OBSERVED: thinned.by_chain(values, "point")}, coords)
-    return groups
+    groups["constant_data"].coords["point"] = np.arange(len(points.y))
+    groups["log_likelihood"][OBSERVED].attrs["note"] = CONDITIONAL
+    return xr.DataTree.from_dict(
+        {name: node.to_dataset() for name, node in trace.children.items()} | groups
+    )
+
+
+def log_likelihood(trace: xr.DataTree) -> xr.Dataset:
+    """Of every point, given the other points of its block."""
+    points = stored_points(trace)
+    density = log_density(points, *_left_out(trace, points, None))
+    return _pointwise(trace["posterior"].to_dataset(), density, np.arange(len(points.y)))
+
+
+def _pointwise(posterior: xr.Dataset, values: Floats, kept: Ints) -> xr.Dataset:
+    return xr.Dataset({OBSERVED: by_chain(posterior, values[:, kept], "point")}, {"point": kept})
+
+
+def _prior_predictive(model: pm.Model, prior: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
+    """PyTensor cannot vectorise the observed variable, but can the function behind its draws."""
+    node, normal = model[OBSERVED].owner, pt.dmatrix("normal")
+    draw = from_standard(normal, *node.op.dist_params(node)[:4])
+    shape = 1, prior.sizes["draw"], len(model.coords["block"]), len(model.coords["member"])
+    draws = prior.assign(normal=(("chain", "draw", "block", "member"), rng.standard_normal(shape)))
+    return predictive.evaluate(model, {OBSERVED: draw}, draws, rng, inputs=[normal])
+
+
+def _left_out(trace: xr.DataTree, points: Points, blocks: int | None) -> tuple[Floats, Floats]:
+    """Each point's mean and variance given the rest of its block, as draw × point.
+
+    With precision Q and residuals r, they are y − (Qr)ᵢ / Qᵢᵢ and 1 / Qᵢᵢ. The level is integrated
+    out, which steadies the importance weights. Points past the first so many blocks get NaN.
+    """
+    constants, is_category = stored_constants(trace), points.space.is_category
+    every = parameters(trace["posterior"].to_dataset(), is_category)
+    y = np.tile(points.y, (len(every.noise), 1))
+    y[:, points.censored] += every.excess
+    mean, variance = np.full((2, *y.shape), np.nan)
+    for block in map(np.unique, deal(len(points.y)).members[:blocks]):
+        x = points.x[block]
+        gaps = process.squared_gaps(x, x, is_category, constants.category_gap)
+        for draws in batches(len(y), BATCH_VALUES // len(block) ** 2):
+            p = select(every, draws)
+            cov = process.covariance(p, gaps, is_category, constants.level_variance)
+            noise = p.noise[:, None] ** 2 / points.count[block] + process.JITTER
+            precision = np.linalg.inv(cov + noise[:, None] * np.eye(len(block)))
+            residual = y[draws, block] - process.mean(p, x, is_category)
+            variance[draws, block] = 1 / precision.diagonal(axis1=1, axis2=2)
+            error = (precision @ residual[..., None])[..., 0] * variance[draws, block]
+            mean[draws, block] = points.level + y[draws, block] - error
+    return mean, variance

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,18 @@ import xarray as xr
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Axis, Space
 from forerun.data.runs.table import Runs
+from forerun.models.runs.points import MAX_TIMEOUTS, Points, collapse
+from forerun.models.runs.process import CATEGORY_GAP, LEVEL_VARIANCE
 
 RESULTS = ["seconds", "timed_out", "price", "date"]
+
+
+class Constants(NamedTuple):
+    """The model's fixed numbers that forecasts need. A fit is read with those it was made with."""
+
+    level_variance: float = LEVEL_VARIANCE
+    category_gap: float = CATEGORY_GAP
+    max_timeouts: int = MAX_TIMEOUTS
 
 
 def store_runs(runs: Runs, space: Space, model: str) -> xr.Dataset:
@@ -33,7 +44,7 @@ def store_runs(runs: Runs, space: Space, model: str) -> xr.Dataset:
     return xr.Dataset(
         {name: ("run", runs.results[name].to_numpy()) for name in RESULTS}
         | {name: array for name, array in arrays.items() if array[1].size},
-        attrs={"about": json.dumps(about)},
+        attrs={"about": json.dumps(about), **Constants()._asdict()},
     )
 
 
@@ -57,3 +68,11 @@ def stored_runs(trace: xr.DataTree) -> tuple[Runs, Space, str]:
     axes = (Axis(**axis | {"levels": tuple(axis["levels"])}) for axis in about["axes"])
     runs = Runs(settings, results, frame("resources"), roles, about["unit"])
     return runs, Space(tuple(axes)), about["model"]
+
+
+def stored_constants(trace: xr.DataTree) -> Constants:
+    return Constants(*(trace["runs"].attrs[name] for name in Constants._fields))
+
+
+def stored_points(trace: xr.DataTree) -> Points:
+    return collapse(*stored_runs(trace), stored_constants(trace).max_timeouts)

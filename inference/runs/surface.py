@@ -9,7 +9,7 @@ import xarray as xr
 from forerun.data.arrays import Floats, Ints
 from forerun.inference.fits.trees import flatten, select
 from forerun.inference.parallel import batches
-from forerun.inference.runs.stored import stored_runs
+from forerun.inference.runs.stored import stored_constants, stored_runs
 from forerun.models.runs import process
 from forerun.models.runs.points import collapse
 from forerun.models.runs.process import Parameters
@@ -32,7 +32,8 @@ class Surface:
 
     def __init__(self, trace: xr.DataTree, most: int = MOST_DRAWS):
         self.runs, self.space, self.model = stored_runs(trace)
-        self.points = collapse(self.runs, self.space, self.model)
+        self.constants = stored_constants(trace)
+        self.points = collapse(self.runs, self.space, self.model, self.constants.max_timeouts)
         every = parameters(trace["posterior"].to_dataset(), self.space.is_category)
         affordable = max(FEWEST_DRAWS, MATRIX_VALUES // len(self.points.y) ** 2)
         self.size = min(most, affordable, len(every.noise))
@@ -44,7 +45,7 @@ class Surface:
         """At encoded settings, for the first so many draws."""
         p, own = select(self.p, slice(draws)), slice(draws)
         mean = self.points.level + process.mean(p, x, self.space.is_category)
-        variance = np.repeat(self._prior(p, x[:1], x[:1])[:, 0], len(x), axis=1)
+        variance = np.repeat(self.prior_covariance(p, x[:1], x[:1])[:, 0], len(x), axis=1)
         for rows in batches(len(x), BATCH_VALUES // self._whitened[own].size):
             reach = self._reach(x[rows], own)
             mean[:, rows] += (self._whitened[own, None] @ reach)[:, 0]
@@ -54,7 +55,9 @@ class Surface:
     def covariance(self, a: Floats, b: Floats) -> Floats:
         """Between two sets of encoded settings, as draw × a × b."""
         every = slice(None)
-        return self._prior(self.p, a, b) - self._reach(a, every).mT @ self._reach(b, every)
+        return self.prior_covariance(self.p, a, b) - self._reach(a, every).mT @ self._reach(
+            b, every
+        )
 
     def left_out(self) -> Moments:
         """Each point's mean log time as the others forecast it, its own noise included.
@@ -65,12 +68,14 @@ class Surface:
         pull = (self._whitened[:, None] @ self._inverse)[:, 0]
         return Moments(self.points.level + self._y - pull / precision, 1 / precision)
 
-    def _prior(self, p: Parameters, a: Floats, b: Floats) -> Floats:
+    def prior_covariance(self, p: Parameters, a: Floats, b: Floats) -> Floats:
+        """Between two sets of encoded settings before any run is seen, as draw × a × b."""
         is_category = self.space.is_category
-        return process.covariance(p, process.squared_gaps(a, b, is_category), is_category)
+        gaps = process.squared_gaps(a, b, is_category, self.constants.category_gap)
+        return process.covariance(p, gaps, is_category, self.constants.level_variance)
 
     def _reach(self, x: Floats, own: slice) -> Floats:
-        return self._inverse[own] @ self._prior(select(self.p, own), self.points.x, x)
+        return self._inverse[own] @ self.prior_covariance(select(self.p, own), self.points.x, x)
 
     @cached_property
     def _y(self) -> Floats:
@@ -81,13 +86,14 @@ class Surface:
     @cached_property
     def _inverse(self) -> Floats:
         """Of the Cholesky factor of the points' covariance."""
-        points, is_category = self.points, self.space.is_category
-        gaps, unit = process.squared_gaps(points.x, points.x, is_category), np.eye(len(points.y))
+        points, is_category, unit = self.points, self.space.is_category, np.eye(len(self.points.y))
+        gaps = process.squared_gaps(points.x, points.x, is_category, self.constants.category_gap)
         inverse = np.empty((self.size, *unit.shape))
         for own in batches(self.size, BATCH_VALUES // unit.size):
             p = select(self.p, own)
             noise = (p.noise[:, None] ** 2 / points.count + process.JITTER)[:, None] * unit
-            lower = np.linalg.cholesky(process.covariance(p, gaps, is_category) + noise)
+            cov = process.covariance(p, gaps, is_category, self.constants.level_variance)
+            lower = np.linalg.cholesky(cov + noise)
             inverse[own] = np.linalg.inv(lower)
         return inverse
 

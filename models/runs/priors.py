@@ -1,10 +1,10 @@
 """The priors of the whole-run model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from forerun.models.priors import LogNormal, check_fields
+from forerun.models.priors import POSITIVE, REAL, LogNormal, Prior, check_fields
 
-SLOPE_FREEDOM = 3
+SLOPE_NU = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,15 +18,18 @@ class RunPriors:
     slope: the scale of the Student t on the power law's slopes, for a standard deviation.
     floor_odds: the part of a central run's time that no setting removes, over the rest.
     category_sd: the standard deviation of a category's own effect.
+
+    Every field also takes a PyMC distribution, such as `pm.HalfNormal.dist(0.1)`. For `slope` it
+    replaces the Student t, and for `length_spread` it makes that number a variable.
     """
 
-    noise: tuple[float, float] = LogNormal(0.04, 0.7)
-    amplitude: tuple[float, float] = LogNormal(0.25, 0.8)
-    length_scale: tuple[float, float] = LogNormal(3.3, 0.6)
-    length_spread: float = 0.8
-    slope: float = 0.25
-    floor_odds: tuple[float, float] = LogNormal(0.35, 1.0)
-    category_sd: tuple[float, float] = LogNormal(0.25, 0.6)
+    noise: Prior = LogNormal(0.04, 0.7)
+    amplitude: Prior = LogNormal(0.25, 0.8)
+    length_scale: Prior = LogNormal(3.3, 0.6)
+    length_spread: float | Prior = field(default=0.8, metadata={"support": POSITIVE})
+    slope: float | Prior = field(default=0.25, metadata={"support": REAL})
+    floor_odds: Prior = LogNormal(0.35, 1.0)
+    category_sd: Prior = LogNormal(0.25, 0.6)
 
     def __post_init__(self) -> None:
         check_fields(self)

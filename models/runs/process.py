@@ -1,4 +1,7 @@
-"""The whole-run model's mean and covariance, for many draws of its parameters at once."""
+"""The whole-run model's mean and covariance, for many draws of its parameters at once.
+
+Forecasts use these in place of the graph in `model.py`, so that they need no PyMC.
+"""
 
 from typing import NamedTuple
 
@@ -12,7 +15,7 @@ JITTER = 1e-8
 
 
 class Parameters(NamedTuple):
-    """In the order in which the likelihood gets them. A first axis holds the draws."""
+    """A first axis holds the draws. The level is not among them: the covariance stands for it."""
 
     noise: Floats
     amplitude: Floats
@@ -30,16 +33,20 @@ def mean(p: Parameters, x: Floats, is_category: Bools) -> Floats:
     return result
 
 
-def squared_gaps(a: Floats, b: Floats, is_category: Bools) -> Floats:
+def squared_gaps(
+    a: Floats, b: Floats, is_category: Bools, category_gap: float = CATEGORY_GAP
+) -> Floats:
     """Between every row of `a` and every row of `b`, along each setting."""
     gaps = a[:, None] - b[None]
-    return np.where(is_category, CATEGORY_GAP * (gaps != 0), gaps**2)
+    return np.where(is_category, category_gap * (gaps != 0), gaps**2)
 
 
-def covariance(p: Parameters, gaps: Floats, is_category: Bools) -> Floats:
+def covariance(
+    p: Parameters, gaps: Floats, is_category: Bools, level_variance: float = LEVEL_VARIANCE
+) -> Floats:
     """An unknown level, an effect for each category, and a Matérn 3/2 GP, as draw × a × b."""
     distance = np.sqrt(3 * np.tensordot(p.length_scale**-2, gaps, axes=(-1, -1)))
     shared = (gaps[..., is_category] == 0).sum(axis=-1)
     total: Floats = (1 + distance) * np.exp(-distance) * p.amplitude[:, None, None] ** 2
-    total += LEVEL_VARIANCE + p.category_sd[:, None, None] ** 2 * shared
+    total += level_variance + p.category_sd[:, None, None] ** 2 * shared
     return total

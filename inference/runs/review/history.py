@@ -55,8 +55,7 @@ class History:
         settings, p = runs.settings.iloc[self.rows], select(surface.p, slice(DRAWS))
         x = surface.space.encode(settings)
         noise = (p.noise[:, None, None] ** 2 + process.JITTER) * np.eye(len(x))
-        gaps = process.squared_gaps(x, x, is_category)
-        self.lower = np.linalg.cholesky(process.covariance(p, gaps, is_category) + noise)
+        self.lower = np.linalg.cholesky(surface.prior_covariance(p, x, x) + noise)
         self.trend = surface.points.level + process.mean(p, x, is_category)
         self.trend += log_volume(runs, settings)
         residual = np.log(runs.times()[surface.model][self.rows]) - self.trend

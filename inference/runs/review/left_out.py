@@ -7,6 +7,7 @@ from scipy.special import log_ndtr, ndtr, softmax
 
 from forerun.data.arrays import Floats, Ints
 from forerun.inference.runs.surface import Surface
+from forerun.models.runs.points import Points
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,8 @@ class Mixture:
         return values
 
 
-def log_density(surface: Surface, mean: Floats, variance: Floats) -> Floats:
+def log_density(points: Points, mean: Floats, variance: Floats) -> Floats:
     """Of each point under these moments. For a timeout, it is the chance of passing the limit."""
-    points = surface.points
     z = (points.y + points.level - mean) / np.sqrt(variance)
     return np.where(points.censored, log_ndtr(-z), -(z**2 + np.log(2 * np.pi * variance)) / 2)
 
@@ -43,7 +43,7 @@ def log_density(surface: Surface, mean: Floats, variance: Floats) -> Floats:
 def settings_left_out(surface: Surface, *, new_run: bool = False) -> Mixture:
     """Each point's mean log time given the other points, or that of one new run there."""
     mean, variance = surface.left_out()
-    weight = _forgetting(log_density(surface, mean, variance))
+    weight = _forgetting(log_density(surface.points, mean, variance))
     if new_run:
         variance = variance + surface.p.noise[:, None] ** 2 * (1 - 1 / surface.points.count)
     return Mixture(mean, np.sqrt(variance), weight)

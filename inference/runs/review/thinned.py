@@ -5,9 +5,8 @@ import xarray as xr
 
 from forerun.data.arrays import Floats
 from forerun.inference.fits.trees import by_chain, thin
-from forerun.inference.runs.stored import stored_runs
+from forerun.inference.runs.stored import stored_points
 from forerun.inference.runs.surface import Surface
-from forerun.models.runs.points import collapse
 
 MATRIX_VALUES = 6_000_000  # over all the draws, each of which has a matrix over the points
 
@@ -16,7 +15,7 @@ class Thinned:
     """Evenly spaced draws of each chain: as many as the size of the table allows, up to `most`."""
 
     def __init__(self, trace: xr.DataTree, most: int):
-        affordable = MATRIX_VALUES // len(collapse(*stored_runs(trace)).y) ** 2
+        affordable = MATRIX_VALUES // len(stored_points(trace).y) ** 2
         self.posterior = thin(trace["posterior"].to_dataset(), min(most, affordable))[0]
         groups = {"posterior": self.posterior, "runs": trace["runs"].to_dataset()}
         size = self.posterior.sizes["chain"] * self.posterior.sizes["draw"]

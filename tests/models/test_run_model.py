@@ -1,0 +1,269 @@
+"""The graph of whole runs against dense SciPy twins, and in the hands of a PyMC user."""
+
+import json
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytest
+from scipy import integrate, stats
+
+import forerun
+from forerun.data.runs.roles import Roles
+from forerun.data.runs.space import Space
+from forerun.data.runs.table import read_runs
+from forerun.inference.runs.surface import Surface
+from forerun.inference.sampling import compiling
+from forerun.models.runs import process
+from forerun.models.runs.distribution import CensoredMvNormal
+from forerun.models.runs.model import run_model
+from forerun.models.runs.points import collapse, deal
+
+pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
+NUMPY = pytensor.compile.Mode("py", "fast_compile")  # nothing is compiled
+QUIET = {"progressbar": False, "compile_kwargs": {"mode": NUMPY}}
+PRIORS = {
+    "noise": pm.HalfNormal.dist(0.1),
+    "amplitude": pm.Gamma.dist(2, 8),
+    "length_scale": pm.InverseGamma.dist(4, 10),
+    "length_spread": pm.Uniform.dist(0.2, 1),
+    "slope": pm.Normal.dist(0, 1),
+    "floor_odds": pm.Exponential.dist(2),
+    "category_sd": pm.Uniform.dist(0.5, 0.6),
+}
+
+
+def simulated(size):
+    rng = np.random.default_rng(1)
+    return pd.DataFrame(
+        {
+            "machines": rng.integers(1, size // 4, size),
+            "kind": rng.choice(list("abc"), size),
+            "delay": rng.integers(0, 2, size),
+            "seconds": rng.lognormal(3, 0.3, size),
+        }
+    )
+
+
+def graph_of(size, timeout):
+    runs = read_runs(simulated(size), Roles("seconds"), timeout=timeout)
+    points = collapse(runs, Space.of(runs.settings), "")
+    return runs, points, run_model(points, forerun.RunPriors())
+
+
+def random_values(model, rng):
+    """A value for each of the model's value variables, which are on the log scale if positive."""
+    shapes = {
+        model.rvs_to_values[rv].name: [
+            len(model.coords[dim]) for dim in model.named_vars_to_dims.get(rv.name, ())
+        ]
+        for rv in model.free_RVs
+    }
+    return {
+        name: rng.normal(-1 if name.endswith("_log__") else 0, 0.4, shape)
+        for name, shape in shapes.items()
+    }
+
+
+def dense(runs, points, values):
+    """The Normal log density of every single run, with no covariance between blocks."""
+    p = {
+        name.removesuffix("_log__"): np.exp(v) if "_log__" in name else v
+        for name, v in values.items()
+    }
+    machines, kind, delay = points.space.encode(runs.settings).T
+    members, position = deal(len(points.y))
+    block = (position // members.shape[1])[points.of_run]
+    excess = np.zeros(len(points.y))
+    excess[points.censored] = p["excess"]
+    gaps = [np.subtract.outer(x, x) ** 2 for x in (machines, kind, delay)]
+    gaps[1] = 2.0 * (gaps[1] > 0)
+    lengths = p["typical_length"] * np.exp(0.8 * p["length_offset"])
+    r = np.sqrt(3 * sum(gap / length**2 for gap, length in zip(gaps, lengths, strict=True)))
+    cov = p["category_sd"] ** 2 * (gaps[1] == 0) + p["amplitude"] ** 2 * (1 + r) * np.exp(-r)
+    cov = cov * np.equal.outer(block, block) + p["noise"] ** 2 * np.eye(len(runs))
+    floor = p["floor_odds"] / (1 + p["floor_odds"])
+    power = np.exp(p["slope"] @ [machines, delay])
+    normal = stats.multivariate_normal(p["level"][block] + np.log(floor + (1 - floor) * power), cov)
+    return normal.logpdf(np.log(runs.results["seconds"]) + excess[points.of_run]) + excess.sum()
+
+
+@pytest.mark.parametrize(("size", "timeout", "blocks"), [(30, 28, 1), (150, 33, 3)])
+def test_the_likelihood_is_the_dense_normal_but_for_a_constant(size, timeout, blocks):
+    (runs, points, model), rng = graph_of(size, timeout), np.random.default_rng(2)
+    assert points.censored.any()
+    assert points.count.max() > 1
+    assert len(model.coords["block"]) == blocks
+    function = model.compile_fn(model.observedlogp, inputs=model.value_vars, mode=NUMPY)
+    at = [random_values(model, rng) for _ in range(5)]
+    found, expected = [function(v) for v in at], [dense(runs, points, v) for v in at]
+    np.testing.assert_allclose(np.diff(found), np.diff(expected), atol=1e-3)
+
+
+def test_the_gradient_matches_finite_differences_in_unequal_blocks():
+    (_, points, model), rng = graph_of(150, 33), np.random.default_rng(3)
+    assert deal(len(points.y)).members.size > len(points.y)
+    density, gradient = model.compile_logp(mode=NUMPY), model.compile_dlogp(mode=NUMPY)
+    at = random_values(model, rng)
+    for _ in range(5):
+        way = random_values(model, rng)
+        ahead, behind = ({k: at[k] + h * way[k] for k in at} for h in (1e-6, -1e-6))
+        slope = gradient(at) @ np.concatenate([np.ravel(way[v.name]) for v in model.value_vars])
+        assert slope == pytest.approx((density(ahead) - density(behind)) / 2e-6, rel=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 64, 65, 97, 1000])
+def test_every_point_is_dealt_to_one_place(count):
+    members, position = deal(count)
+    np.testing.assert_array_equal(members.ravel()[position], np.arange(count))
+    assert members.shape[1] <= (64 if count <= 64 else 48)
+    assert members.size - count < len(members)
+
+
+def test_over_its_excess_a_censored_value_has_the_chance_of_passing_its_limit():
+    cov, excess = np.array([[[1.0, 0.6], [0.6, 2.0]]]), pytensor.tensor.dscalar()
+    dist = CensoredMvNormal.dist([0.0, 0.5], cov, [0, 1], [np.inf, 1.2], [0, excess])
+    density = pytensor.function([excess], pm.logp(dist, np.array([0.3, 1.2])), mode=NUMPY)
+    found = integrate.quad(lambda e: np.exp(density(e)) * stats.expon.pdf(e), 0, 20)[0]
+    beyond = stats.norm(0.5 + 0.6 * 0.3, np.sqrt(2 - 0.6**2)).sf(1.2)
+    assert found == pytest.approx(stats.norm.pdf(0.3) * beyond)
+
+
+def test_draws_have_the_blocks_covariance_and_stop_at_the_limit():
+    cov = np.array([[[1.0, 0.6], [0.6, 2.0]], [[0.25, 0.0], [0.0, 9.0]]])
+    dist = CensoredMvNormal.dist(
+        [1.0, 2.0, 3.0], cov, [1, 2, 0], [np.inf, 2.5, np.inf], np.zeros(3), size=20_000
+    )
+    draws = pm.draw(dist, random_seed=1, mode=NUMPY)
+    np.testing.assert_allclose(draws[:, [2, 0]].mean(axis=0), [3, 1], atol=0.05)
+    np.testing.assert_allclose(np.cov(draws[:, [2, 0]].T), cov[0], atol=0.08)
+    assert draws[:, 1].max() == 2.5
+    assert (draws[:, 1] == 2.5).mean() == pytest.approx(stats.norm.sf(1), abs=0.01)
+
+
+@pytest.fixture(scope="module")
+def model(run_table):
+    return forerun.run_model(run_table, "took")
+
+
+def test_forecasts_use_the_graphs_mean_and_covariance(model, run_fit):
+    surface, observed = Surface(run_fit.trace, 1), model["log_seconds"]
+    draw = run_fit.trace["posterior"].to_dataset().isel(chain=0, draw=surface.rows[0])
+    mu, cov = observed.owner.op.dist_params(observed.owner)[:2]
+    function = pytensor.function(model.free_RVs, [mu, cov], mode=NUMPY)
+    mu, cov = function(*(draw[rv.name].to_numpy() for rv in model.free_RVs))
+    points, p = surface.points, surface.p
+    trend = process.mean(p, points.x, points.space.is_category)[0]
+    np.testing.assert_allclose(mu, draw["level"].item() + trend)
+    expected = surface.prior_covariance(p, points.x, points.x)[0] + np.diag(
+        p.noise**2 / points.count
+    )
+    np.testing.assert_allclose(cov[0] + process.LEVEL_VARIANCE, expected, atol=1e-7)
+
+
+def test_the_graph_observes_its_data_and_has_nothing_spare(model):
+    assert {rv.name for rv in model.observed_RVs} == {"log_seconds", "repeat_variance"}
+    assert not model.potentials
+    assert "excess" not in model.named_vars
+    assert model.coords["setting"] == ("machines", "size", "colour")
+    assert model.coords["number"] == ("machines", "size")
+
+
+@pytest.mark.filterwarnings("error")
+def test_pymc_predicts_from_a_saved_fit(model, run_fit_file):
+    trace = forerun.load(run_fit_file).trace
+    observed = trace["observed_data"]["log_seconds"]
+    drawn = pm.sample_posterior_predictive(trace, model=model, random_seed=1, **QUIET)
+    new = drawn["posterior_predictive"]["log_seconds"]
+    assert abs(new.median(["chain", "draw"]) - observed).max() < 0.2
+    assert new.std(["chain", "draw"]).max() < 0.5  # the level's prior alone has 1
+    spread = drawn["posterior_predictive"]["repeat_variance"].mean()
+    assert float(spread) == pytest.approx(float((trace["posterior"]["noise"] ** 2).mean()), rel=0.1)
+    prior = pm.sample_prior_predictive(model=model, random_seed=1, compile_kwargs={"mode": NUMPY})
+    stored = trace["prior_predictive"]["log_seconds"]
+    assert (
+        stats.ks_2samp(prior["prior_predictive/log_seconds"][0, :, 0], stored[0, :, 0]).pvalue
+        > 1e-3
+    )
+
+
+@pytest.mark.filterwarnings("error", "ignore:DataTree.ds:FutureWarning")  # ArviZ uses that
+def test_pymcs_log_likelihood_is_the_joint_one_that_power_scaling_needs(model, run_fit):
+    trace = run_fit.trace.copy()
+    trace["log_likelihood"] = pm.compute_log_likelihood(
+        trace, model=model, extend_inferencedata=False, **QUIET
+    )
+    assert trace["log_likelihood"]["log_seconds"].dims == ("chain", "draw")
+    found = az.psense_summary(trace, var_names=["slope"])
+    assert (found["likelihood"] > found["prior"]).all()
+
+
+def test_fits_with_different_draws_can_be_compared(run_fit, quick_run_fit, run_table):
+    noisy = quick_run_fit(run_table, draws=150, priors={"noise": (0.5, 0.01)})
+    assert list(az.compare({"noisy": noisy.trace, "usual": run_fit.trace}).index) == [
+        "usual",
+        "noisy",
+    ]
+    stored = run_fit.trace["log_likelihood"]["log_seconds"]
+    np.testing.assert_allclose(run_fit.log_likelihood()["log_seconds"], stored)
+
+
+def test_a_long_table_keeps_whole_blocks_of_the_log_likelihood_at_every_draw(quick_run_fit):
+    fit = quick_run_fit(simulated(400), "seconds", draws=10, tune=20, chains=1)
+    stored, whole = fit.trace["log_likelihood"]["log_seconds"], fit.log_likelihood()["log_seconds"]
+    assert stored.sizes["draw"] == 10
+    assert stored.sizes["point"] <= 240 < whole.sizes["point"]
+    assert np.isfinite(whole).all()
+    np.testing.assert_allclose(whole.sel(point=stored["point"]), stored)
+
+
+def test_no_table_needs_compiling_after_the_first(run_fit, quick_run_fit, run_table):
+    def compilations():
+        functions = [f for c in compiling._compiled.values() for f in (c.density, c.values)]
+        return sum(len(function.vm.jit_fn.signatures) for function in functions)
+
+    before, short = compilations(), {"draws": 10, "tune": 10, "chains": 1}
+    for columns in (["machines"], ["colour"], ["machines", "size"], []):
+        quick_run_fit(run_table[[*columns, "took"]], **short)
+    quick_run_fit(run_table.drop_duplicates("machines"), **short, priors={"length_spread": 0.5})
+    quick_run_fit(simulated(150), "seconds", timeout=33, **short, priors={"slope": 1})
+    assert compilations() == before
+
+
+def test_identical_repeats_pull_the_noise_down(quick_run_fit, run_table):
+    distinct = run_table.drop_duplicates(["machines", "size", "colour"])
+    fit = quick_run_fit(pd.concat([distinct] * 2))
+    assert fit.trace["posterior"]["noise"].median() < 0.01
+
+
+def test_every_prior_can_be_a_distribution(quick_run_fit, run_table, tmp_path):
+    quick_run_fit(run_table, priors=PRIORS).save(tmp_path / "fit.nc")
+    first = forerun.load(tmp_path / "fit.nc")
+    recorded = first._record.settings["priors"]
+    assert recorded["noise"] == {"distribution": "HalfNormal", "sigma": 0.1}
+    fit = quick_run_fit(run_table.tail(2), extend=first)
+    assert json.dumps(fit._record.settings["priors"]) == json.dumps(recorded)
+    for group in ("posterior", "prior"):
+        assert (
+            0.5
+            <= fit.trace[group]["category_sd"].min()
+            < fit.trace[group]["category_sd"].max()
+            <= 0.6
+        )
+        assert fit.trace[group]["length_spread"].std() > 0.1
+    expected = stats.halfnorm(scale=0.1).logpdf(fit.trace["posterior"]["noise"])
+    np.testing.assert_allclose(fit.trace["log_prior"]["noise"], expected, rtol=1e-5)
+    fit.report(tmp_path / "report.html")
+    assert "HalfNormal" in (tmp_path / "report.html").read_text()
+
+
+def test_an_intervention_reaches_the_forecasts(model, run_fit):
+    draws = run_fit.trace.copy()
+    fit = forerun.from_draws(pm.do(model, {"noise": 0.5}), draws, seed=1)
+    assert "noise" not in fit.trace["log_prior"]
+    found = fit.predict({"machines": 4, "size": 2, "colour": "red"})
+    assert (found["upper"] / found["lower"]).item() > np.exp(2 * 1.6 * 0.5)
+    with pytest.raises(forerun.InputError, match="level"):
+        forerun.from_draws(pm.do(model, {"level": np.array([3.0])}), draws)

@@ -8,6 +8,7 @@ with, since today's may differ.
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import xarray as xr
 
 from forerun.inference.fits.record import Record
@@ -16,16 +17,19 @@ FORMAT_VERSION = 2
 
 
 def _tasks_from_1(trace: xr.DataTree) -> None:
-    """Format 2 stores the GPs' inputs, their fixed r and the bound on a run's noise."""
+    """Format 2 stores the cluster GPs' fixed r, the GPs' jitter and the bound on a run's noise."""
     constants = trace["constant_data"]
     constants["cluster_r"] = xr.DataArray(
         [2.0, 0.5, 2.0], {"cluster_input": ["machines", "slots", "replication"]}
     )
+    constants["jitter"] = xr.DataArray(1e-4)
     constants["max_run_scale"] = xr.DataArray(12.0)
 
 
 def _credit_from_1(trace: xr.DataTree) -> None:
-    """Format 2 stores the bands' names, and the contrasts that make their logits."""
+    """Format 2 stores the bands' names, their contrasts, and the components of the basis."""
+    nodes = trace["basis"].sizes["node"]
+    trace["basis"]["components"] = xr.DataArray(np.eye(nodes), dims=("node", "component"))
     trace["basis"]["contrasts"] = xr.DataArray(
         [[-(2**-0.5), 0.0, 2**-0.5], [6**-0.5, -2 * 6**-0.5, 6**-0.5]],
         {"contrast": ["ordinal", "middle"], "level": ["low", "medium", "high"]},

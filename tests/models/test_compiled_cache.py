@@ -8,7 +8,6 @@ MODELS = Path(import_module("forerun.models").__file__).parent
 SHARED = ["matrices.py", "packing.py"]
 CALLED = {
     "tasks": [*SHARED, "kernels.py", "tasks/layers/*.py"],
-    "runs": [*SHARED, "runs/process.py"],
     "spark": ["packing.py", "spark/process.py"],
 }
 

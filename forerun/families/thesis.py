@@ -9,15 +9,15 @@ from threadpoolctl import threadpool_limits
 from forerun.data.errors import InputError
 from forerun.data.tables import Source
 from forerun.data.tasks.trace import Trace
+from forerun.draws import attach_finisher
 from forerun.families import Family, family
-from forerun.fit import attach_finisher
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
 from forerun.inference.thesis.estimate import thesis_record
+from forerun.models.priors import recorded
 from forerun.models.thesis.measurements import measure
-from forerun.models.thesis.priors import thesis_priors
-from forerun.models.thesis.standard import Standard, standardise
+from forerun.models.thesis.observations import Observations, observe, thesis_priors
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -36,8 +36,8 @@ def conditional_record(trace: Trace, priors: Any, sampler: Sampler, seed: int) -
             "priors: the conditional method has the thesis's flat priors, and takes no others."
         )
     fitted = {}
-    for name, own in trace.by_machine_type().items():
-        measured, rng = measure(own), stream(seed, name)
+    for name, rows in trace.by_machine_type().items():
+        measured, rng = measure(rows), stream(seed, name)
         with threadpool_limits(1):
             fitted[name] = measured, conditional(measured, sampler.chains, sampler.draws, rng)
     settings = {"method": "conditional", "draws": sampler.draws, "chains": sampler.chains, "r": R}
@@ -48,31 +48,34 @@ def joint_record(
     trace: Trace, priors: Any, sampler: Sampler, seed: int, *, progress: bool
 ) -> "Record":
     chosen = thesis_priors(priors)
-    forms = {n: standardise(measure(own), chosen) for n, own in trace.by_machine_type().items()}
+    observed = {n: observe(measure(rows), chosen) for n, rows in trace.by_machine_type().items()}
 
-    from forerun.models.thesis.graph import thesis_graph
+    from forerun.models.thesis.model import joint_model
 
-    sampled = {
-        name: (standard, sample(thesis_graph(standard), sampler, seed, progress=progress))
-        for name, standard in forms.items()
-    }
+    sampled = {}
+    for name, observations in observed.items():
+        model = joint_model(observations)
+        sampled[name] = observations, model, sample(model, sampler, seed, progress=progress)
     return _from_draws(trace, sampled, asdict(sampler), seed)
 
 
 def thesis_model(trace: Trace, name: str, priors: Any) -> "pm.Model":
     """The model of a trace whose one machine type has this name."""
-    from forerun.models.thesis.graph import thesis_graph
+    from forerun.models.thesis.model import joint_model
 
-    standard = standardise(measure(trace), thesis_priors(priors))
-    return attach_finisher(
-        thesis_graph(standard),
-        lambda draws, settings, seed: _from_draws(trace, {name: (standard, draws)}, settings, seed),
-    )
+    observed = observe(measure(trace), thesis_priors(priors))
+
+    def finisher(
+        model: "pm.Model", draws: "xr.DataTree", settings: Mapping[str, Any], seed: int
+    ) -> "Record":
+        return _from_draws(trace, {name: (observed, model, draws)}, settings, seed)
+
+    return attach_finisher(joint_model(observed), finisher)
 
 
 def _from_draws(
     trace: Trace,
-    sampled: Mapping[str, tuple[Standard, "xr.DataTree"]],
+    sampled: Mapping[str, tuple[Observations, "pm.Model", "xr.DataTree"]],
     settings: Mapping[str, Any],
     seed: int,
 ) -> "Record":
@@ -80,16 +83,16 @@ def _from_draws(
 
     with threadpool_limits(1):
         fitted = {
-            name: (standard.measured, joint(standard, draws, stream(seed, name)))
-            for name, (standard, draws) in sampled.items()
+            name: (observed.measured, joint(observed, model, draws, stream(seed, name)))
+            for name, (observed, model, draws) in sampled.items()
         }
-    priors = {name: asdict(standard.priors) for name, (standard, _) in sampled.items()}
+    priors = {name: recorded(observed.priors) for name, (observed, _, _) in sampled.items()}
     return thesis_record(trace, fitted, {"method": "joint", **settings, "priors": priors}, seed)
 
 
 def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
     from forerun.inference.tasks.forecast.forecaster import TaskForecaster
-    from forerun.inference.thesis.task_time import ThesisTasks
+    from forerun.inference.thesis.forecast import ThesisTasks
 
     sources = {name: ThesisTasks(trace, seed) for name, trace in record.traces.items()}
     return TimePredictor(TaskForecaster(sources, seed, **options))

@@ -5,7 +5,7 @@ import xarray as xr
 from scipy.special import chdtri, ndtr
 
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.thesis.emulators import Emulators
+from forerun.inference.thesis.forecast import Emulators
 from forerun.models.thesis import terms
 
 DRAWS = 200

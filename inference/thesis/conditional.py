@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from forerun.data.arrays import Floats
 from forerun.inference.exact.emulators.knot import knot_posterior
@@ -14,10 +15,10 @@ from forerun.models.thesis.measurements import Measurements, typical_rates
 
 R = 0.3  # for every log input: doubling one leaves a correlation of 0.87
 NUGGETS = np.geomspace(1e-3, 1e3, 25)
-FEWEST_DF = 3  # with fewer, a t variable has no variance
+MIN_DF = 3  # with fewer, a t variable has no variance
 GUESSED_SPREAD = 0.5  # of a rate that was hardly measured, as a share of it
 # One labelling needs few sweeps, and a long trace settles in the fewest.
-GIBBS_VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 100_000, 12, 100
+GIBBS_VISITS, MIN_SWEEPS, MAX_SWEEPS = 100_000, 12, 100
 
 
 def conditional(
@@ -51,7 +52,7 @@ def conditional(
         knot=np.full(count, knot),
         knot_probability=knot_probability,
         p_local=p_local,
-        chains=chains,
+        layout=xr.Dataset(coords={"chain": np.arange(chains), "draw": np.arange(draws)}),
         label=label,
         notes=tuple(notes),
     )
@@ -59,7 +60,7 @@ def conditional(
 
 def _p_local(reads: pd.DataFrame, rng: np.random.Generator) -> Floats:
     unknown = max(1, int(reads["local"].isna().sum()))
-    sweeps = int(np.clip(GIBBS_VISITS // unknown, FEWEST_SWEEPS, MOST_SWEEPS))
+    sweeps = int(np.clip(GIBBS_VISITS // unknown, MIN_SWEEPS, MAX_SWEEPS))
     return locality_gibbs(
         reads["rate"],
         reads["streamed"].astype(int),
@@ -75,7 +76,7 @@ def _p_local(reads: pd.DataFrame, rng: np.random.Generator) -> Floats:
 
 def _knot_probability(measured: Measurements) -> Floats:
     writes, replication = measured.writes, len(measured.knots)
-    if len(writes) < len(terms.REGRESSORS["write"]) + FEWEST_DF:
+    if len(writes) < len(terms.REGRESSORS["write"]) + MIN_DF:
         return np.full(replication, 1 / replication)
     return knot_posterior(writes["machines"], writes["rate"], replication)
 
@@ -91,24 +92,24 @@ def _regressions(
     }
     found = {
         part: (
-            terms.transfer_rows(part, own["machines"], own["streamed"], knot),
-            own["rate"].to_numpy(),
+            terms.transfer_rows(part, events["machines"], events["streamed"], knot),
+            events["rate"].to_numpy(),
         )
-        for part, own in transfers.items()
+        for part, events in transfers.items()
     }
     rows = terms.compute_rows(measured.inputs[measured.input_of_task])
     return found | {"compute": (rows, measured.computes["rate"].to_numpy())}
 
 
 def _enough(x: Floats) -> bool:
-    return len(x) > FEWEST_DF and len(x) - int(np.linalg.matrix_rank(x)) >= FEWEST_DF
+    return len(x) > MIN_DF and len(x) - int(np.linalg.matrix_rank(x)) >= MIN_DF
 
 
 def _level_only(y: Floats, width: int, typical: float) -> TEmulator:
     """One rate for all settings, with a guess at its spread that is worth a few events."""
     level = np.eye(width)[0]
-    df = FEWEST_DF + max(len(y), 1)
-    squares = (FEWEST_DF + 1) * (GUESSED_SPREAD * typical) ** 2 + np.sum((y - typical) ** 2)
+    df = MIN_DF + max(len(y), 1)
+    squares = (MIN_DF + 1) * (GUESSED_SPREAD * typical) ** 2 + np.sum((y - typical) ** 2)
     return TEmulator(typical * level, float(squares / df), df, np.diag(level) / max(len(y), 1))
 
 

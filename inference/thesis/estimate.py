@@ -1,7 +1,7 @@
-"""What both ways of fitting the thesis's model find, and the record that holds it."""
+"""What both ways of fitting the thesis's model find, and the record and notes that hold it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,25 @@ from forerun.data.tasks.parts import SHORTEST_SECONDS
 from forerun.data.tasks.trace import SETTINGS, Trace
 from forerun.inference.fits.record import Record
 from forerun.inference.fits.trees import by_chain
-from forerun.inference.thesis.notes import LEFT_OUT, gaps
 from forerun.models.thesis import terms
 from forerun.models.thesis.measurements import Measurements
 
 FAMILY = "thesis"
+MISSING = (
+    "skewed times, differences between runs, the effect of busy slots on reads and writes, "
+    "and variation in initialisation"
+)
+LEFT_OUT = {
+    "conditional": "The conditional method fixes the knot, the GP's r and nugget, and which reads "
+    f"were local, so it leaves out the doubt about them. It also leaves out {MISSING}. "
+    "Expect its intervals to be too narrow.",
+    "joint": f"The thesis's likelihood leaves out {MISSING}. "
+    "Expect its intervals to be too narrow.",
+}
+UNMEASURED = {
+    "conditional": "is taken to be nil, and intervals do not allow for it",
+    "joint": "comes from the priors",
+}
 
 
 @dataclass(frozen=True)
@@ -31,9 +45,10 @@ class Estimate:
     knot: Ints
     knot_probability: Floats
     p_local: Floats
-    chains: int
+    layout: xr.Dataset  # with the coordinates `chain` and `draw`
     label: Floats | None = None  # the one labelling that the draws are conditional on
-    sample_stats: xr.Dataset | None = None
+    # From the PyMC model of a joint fit. They are added to the groups that every fit has.
+    groups: Mapping[str, xr.Dataset] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
@@ -48,11 +63,11 @@ def thesis_record(
     notes = [
         f"{name}: {note}" if len(fitted) > 1 else note
         for name, (measured, estimate) in fitted.items()
-        for note in (*gaps(measured, method), *estimate.notes)
+        for note in (*_gaps(measured, method), *estimate.notes)
     ]
     return Record(
         family=FAMILY,
-        traces={name: _tree(*own) for name, own in fitted.items()},
+        traces={name: _tree(*pair) for name, pair in fitted.items()},
         settings={"likelihood": FAMILY, **settings},
         seed=seed,
         sources=trace.sources,
@@ -60,21 +75,53 @@ def thesis_record(
     )
 
 
+def _gaps(measured: Measurements, method: str) -> list[str]:
+    """What the trace is too thin to teach."""
+    notes, runs, reads = [], measured.runs, measured.reads
+    unmeasured = UNMEASURED[method]
+    if runs["machines"].nunique() == 1:
+        notes.append(
+            f"The trace has one cluster size (machines={runs['machines'].iloc[0]}). "
+            f"The effect of size on the rates of reads and writes {unmeasured}."
+        )
+    if np.linalg.matrix_rank(terms.compute_rows(measured.inputs)) <= len(terms.INPUTS):
+        notes.append(
+            f"The trace does not vary each of {', '.join(terms.INPUTS)} on its own. "
+            f"The trend of compute speed in a direction that it misses {unmeasured}."
+        )
+    all_copies = reads["local"].isna() & (reads["machines"] <= reads["replication"])
+    if ((reads["local"] == 1) | all_copies).all():
+        notes.append("The trace's reads are local, so the time of a remote read is a guess.")
+    elif (reads["local"] == 0).all():
+        notes.append("The trace's reads are remote, so the time of a local read is a guess.")
+    if runs["replication"].nunique() > 1:
+        notes.append(
+            "The trace has several values of replication. The thesis's writes do not depend on "
+            f"it, and the knot's range is that of the commonest ({len(measured.knots)})."
+        )
+    if measured.init < 0:
+        notes.append(
+            "Tasks are shorter than the sum of their reads, compute and writes. "
+            "Initialisation is taken to cost nothing, and forecasts will be too long."
+        )
+    return notes
+
+
 def _tree(measured: Measurements, estimate: Estimate) -> xr.DataTree:
     locality = {"p_local": estimate.p_local, "label": estimate.label}
     groups = {
         "posterior": _posterior(estimate),
-        "sample_stats": estimate.sample_stats,
         "locality": xr.Dataset({k: ("read", v) for k, v in locality.items() if v is not None}),
         "constant_data": _constants(measured, estimate),
         "cells": _cells(measured, estimate.p_local if estimate.label is None else estimate.label),
     }
-    return xr.DataTree.from_dict({k: v for k, v in groups.items() if v is not None})
+    for name, extra in estimate.groups.items():
+        groups[name] = extra.assign(groups[name].data_vars) if name in groups else extra
+    return xr.DataTree.from_dict(groups)
 
 
 def _posterior(estimate: Estimate) -> xr.Dataset:
-    draws = len(estimate.knot) // estimate.chains
-    like = xr.Dataset(coords={"chain": np.arange(estimate.chains), "draw": np.arange(draws)})
+    like = estimate.layout
     return xr.Dataset(
         {
             "coefficient": by_chain(like, estimate.coefficient, "term"),
@@ -111,8 +158,8 @@ def _cells(measured: Measurements, local: Floats) -> xr.Dataset:
     sources = [measured.reads, measured.reads, measured.writes, measured.computes]
     shares: list[Floats | float] = [local, 1 - local, 1.0, 1.0]
     events = pd.concat(
-        own[["run", "streamed", "rate"]].assign(part=part, count=share)
-        for part, (own, share) in enumerate(zip(sources, shares, strict=True))
+        table[["run", "streamed", "rate"]].assign(part=part, count=share)
+        for part, (table, share) in enumerate(zip(sources, shares, strict=True))
     )
     events["rate"] *= events["count"]
     cells = events.groupby(["part", "run", "streamed"]).sum().reset_index()

@@ -11,7 +11,7 @@ from forerun.data.tasks.parts import split_into_parts
 from forerun.data.tasks.trace import SETTINGS, Trace
 from forerun.models.thesis import terms
 
-MOST_INPUTS = 200  # the GP is exact, so its cost grows with their cube
+MAX_INPUTS = 200  # the GP is exact, so its cost grows with their cube
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ def measure(trace: Trace) -> Measurements:
         events[events["phase"] == phase] for phase in ("read", "write", "compute", "task")
     )
     inputs, input_of_task = np.unique(terms.log_inputs(computes), axis=0, return_inverse=True)
-    if len(inputs) > MOST_INPUTS:
+    if len(inputs) > MAX_INPUTS:
         raise InputError(
             f"{', '.join(trace.sources)}: found {len(inputs):,} combinations of block shape and "
-            f"slots. The thesis's model takes at most {MOST_INPUTS}; the default one takes more."
+            f"slots. The thesis's model takes at most {MAX_INPUTS}; the default one takes more."
         )
     runs = events.groupby("run")[list(SETTINGS)].first()
     replication, centre = int(runs["replication"].mode()[0]), inputs.mean(axis=0)
@@ -69,7 +69,7 @@ def measure(trace: Trace) -> Measurements:
 def typical_rates(measured: Measurements, local: Floats) -> dict[str, float]:
     """Each part's mean rate, given 1 for each local read and 0 for each remote one.
 
-    A kind of read that was never seen costs what its nearest kin does.
+    A kind of read that the trace lacks costs what its nearest kin does.
     """
     rate, write = measured.reads["rate"], float(measured.writes["rate"].mean())
     remote = float(rate[local == 0].mean()) if (local == 0).any() else write

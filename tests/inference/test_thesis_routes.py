@@ -5,23 +5,14 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
-from scipy.special import logsumexp
 
 import forerun
 from forerun import exact
-from forerun.data.tasks.trace import read_trace
 from forerun.inference.fits.trees import flatten
 from forerun.inference.sampling import compiling
 from forerun.inference.sampling.nuts import Sampler, sample
-from forerun.inference.thesis.emulators import Emulators
-from forerun.models.density import _link
-from forerun.models.packing import pack
+from forerun.inference.thesis.forecast import Emulators
 from forerun.models.thesis import terms
-from forerun.models.thesis.likelihood import likelihood_data, log_likelihood
-from forerun.models.thesis.measurements import measure
-from forerun.models.thesis.priors import ThesisPriors
-from forerun.models.thesis.standard import standardise
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 
@@ -179,44 +170,6 @@ def test_locality_matches_the_gibbs_sampler(trace):
     assert "fixed labelling" in [check.name for check in fixed.diagnose().problems]
 
 
-def plain_log_likelihood(standard, p):
-    """Event by event, with dense covariance matrices."""
-    measured, total = standard.measured, 0.0
-    label, kinds = measured.reads["local"].to_numpy(), []
-    for (x, y, weight), beta, variance in zip(standard.reads, (p[:2], p[2:5]), p[5:7], strict=True):
-        kinds.append(weight + stats.norm.logpdf(y, x @ beta, np.sqrt(variance)))
-    total += np.select([label == 1, label == 0], kinds, np.logaddexp(*kinds)).sum()
-
-    y, by_knot = standard.response("write", measured.writes["rate"]), []
-    for knot in measured.knots:
-        x = exact.write_rows(measured.writes["machines"], knot) * standard.sds("write")
-        by_knot.append(stats.multivariate_normal.logpdf(y, cov=x @ x.T + p[7] * np.eye(len(y))))
-
-    y = standard.response("compute", measured.computes["rate"])
-    inputs = measured.inputs[measured.input_of_task]
-    x = terms.compute_rows(inputs) * standard.sds("compute")
-    kernel = np.exp(-((inputs[:, None] - inputs) ** 2) @ p[10:])
-    covariance = x @ x.T + p[9] * kernel + p[8] * np.eye(len(y))
-    return total + logsumexp(by_knot) + stats.multivariate_normal.logpdf(y, cov=covariance)
-
-
-def test_the_compiled_likelihood_matches_its_plain_twin(trace):
-    partly = trace.assign(local=trace["local"].where(trace["run"] % 2 == 0))
-    standard = standardise(measure(read_trace(partly)), ThesisPriors())
-    data, rng = pack(likelihood_data(standard)), np.random.default_rng(0)
-    p, other = (np.append(rng.normal(0, 0.05, 5), rng.uniform(0.02, 0.3, 9)) for _ in range(2))
-    value, gradient = _link(log_likelihood).from_python(p, *data)
-
-    def gain(a, b):
-        return plain_log_likelihood(standard, a) - plain_log_likelihood(standard, b)
-
-    assert value - _link(log_likelihood).from_python(other, *data)[0] == pytest.approx(
-        gain(p, other)
-    )
-    slopes = [gain(p + step, p - step) / 2e-6 for step in 1e-6 * np.eye(len(p))]
-    assert gradient == pytest.approx(slopes, rel=1e-4, abs=1e-4)
-
-
 @pytest.mark.parametrize("tasks", [1, 8, 24])
 def test_conditional_forecasts_match_the_closed_forms(tasks):
     # Many events, since the closed forms leave out the doubt that events share.
@@ -251,7 +204,7 @@ def test_conditional_forecasts_match_the_closed_forms(tasks):
 
 
 def test_priors_move_the_posterior_and_refits_do_not_compile(joint, small_trace, quick_fit):
-    compiled = len(compiling._known)
+    compiled = len(compiling._compiled)
     priors = {"r": (5, 0.01), "rate": {"write": 1e-6}, "transfer_sd": 1e-6}
     fit = quick_fit(small_trace, chains=1, likelihood="thesis", priors=priors)
     posterior = fit.trace["posterior"]
@@ -259,7 +212,7 @@ def test_priors_move_the_posterior_and_refits_do_not_compile(joint, small_trace,
     assert float(posterior["coefficient"].sel(term="write: level").mean()) == pytest.approx(
         1e-6, rel=0.01
     )
-    assert len(compiling._known) == compiled
+    assert len(compiling._compiled) == compiled
 
 
 def test_a_users_own_draws_become_a_fit(joint, trace, job):

@@ -14,7 +14,7 @@ from forerun.inference.credit.latent import probabilities
 from forerun.inference.credit.posterior import as_latent
 from forerun.inference.sampling.nuts import Sampler
 from forerun.models.credit.basis import CONTRASTS, JITTER, RANK, Basis
-from forerun.models.credit.graph import credit_graph
+from forerun.models.credit.model import credit_graph
 from forerun.models.credit.priors import CreditPriors
 
 SAMPLER = Sampler(draws=400, tune=150, chains=2)
@@ -29,7 +29,9 @@ def agreement(seed, train, test):
     x, x_test, band = encoded(train, test)
     found = []
     for basis in (Basis.build(x), Basis.build(x, RANK)):
-        draws = draw_posterior(basis, band, CreditPriors(), "nuts", SAMPLER, seed)
+        priors = CreditPriors()
+        model = credit_graph(basis, band, priors)
+        draws = draw_posterior(model, basis, band, priors, "nuts", SAMPLER, seed)
         latent = as_latent(draws["posterior"].to_dataset())
         found.append((probabilities(basis, latent, x_test), latent.log_length_scale))
     (exact, exact_length), (low, low_length) = found

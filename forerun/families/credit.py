@@ -12,12 +12,13 @@ from forerun.data.credit.encoding import Encoder
 from forerun.data.credit.survey import Survey, describe, read_answers, read_survey
 from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
+from forerun.draws import attach_finisher
 from forerun.families import Family
-from forerun.fit import Fit, attach_finisher, finish
+from forerun.fit import Fit, finish
 from forerun.inference.checks.check import Check
 from forerun.inference.credit.classify import check_method, draw_posterior
 from forerun.inference.credit.fitted import FittedCredit
-from forerun.inference.credit.fitting import credit_record
+from forerun.inference.credit.fitting import credit_record, whole_log_likelihood
 from forerun.inference.fits.record import Record
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler
 from forerun.inference.seeds import choose_seed
@@ -55,6 +56,8 @@ def fit_credit(
     value of the column `group`. `method` is "nuts" or the quicker "variational".
     The fit holds the answers that it was trained on.
     """
+    from forerun.models.credit.model import credit_graph
+
     check_method(method)
     sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
     priors = as_priors(CreditPriors, priors)
@@ -64,8 +67,11 @@ def fit_credit(
     # On matrices this small, BLAS's threads cost more than they give, and change the rounding.
     with threadpool_limits(1):
         bands, basis = _prepare(survey)
-        drawn = draw_posterior(basis, bands, priors, method, sampler, seed, progress=progress)
-        return finish(credit_record(survey, bands, basis, priors, drawn, settings, seed))
+        model = credit_graph(basis, bands, priors)
+        drawn = draw_posterior(
+            model, basis, bands, priors, method, sampler, seed, progress=progress
+        )
+        return finish(credit_record(model, survey, bands, basis, priors, drawn, settings, seed))
 
 
 def credit_model(
@@ -79,15 +85,22 @@ def credit_model(
     priors: Priors = None,
 ) -> "pm.Model":
     """The PyMC model that `fit_credit` samples. `from_draws` turns its draws into a `Fit`."""
-    from forerun.models.credit.graph import credit_graph
+    from forerun.models.credit.model import credit_graph
 
     chosen = as_priors(CreditPriors, priors)
     survey = read_survey(table, band=band, score=score, cuts=cuts, ignore=ignore, group=group)
     bands, basis = _prepare(survey)
     return attach_finisher(
         credit_graph(basis, bands, chosen),
-        lambda drawn, sizes, seed: credit_record(
-            survey, bands, basis, chosen, drawn, {"method": "nuts", "group": group, **sizes}, seed
+        lambda model, drawn, sizes, seed: credit_record(
+            model,
+            survey,
+            bands,
+            basis,
+            chosen,
+            drawn,
+            {"method": "nuts", "group": group, **sizes},
+            seed,
         ),
     )
 
@@ -95,7 +108,9 @@ def credit_model(
 def _prepare(survey: Survey) -> tuple[Ints, Basis]:
     if survey.band is None:
         raise InputError("A score needs two cuts, such as --cuts 620,800.")
-    return survey.band, Basis.build(Encoder.learn(survey.answers).encode(survey.answers))
+    # With one thread the rounding is always the same, so a model's basis is exactly its fit's.
+    with threadpool_limits(1):
+        return survey.band, Basis.build(Encoder.learn(survey.answers).encode(survey.answers))
 
 
 def _inspect(source: Source) -> dict[str, Any]:
@@ -126,5 +141,10 @@ def _report(record: Record, seed: int, against: Source | None) -> dict[str, "Con
 
 
 FAMILY = Family(
-    inspect=_inspect, predictor=FittedCredit, checks=_checks, report=_report, options=("labels",)
+    inspect=_inspect,
+    predictor=FittedCredit,
+    checks=_checks,
+    report=_report,
+    log_likelihood=whole_log_likelihood,
+    options=("labels",),
 )

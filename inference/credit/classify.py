@@ -1,5 +1,7 @@
 """The two ways to fit the credit GP, on plain arrays."""
 
+from typing import TYPE_CHECKING
+
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
@@ -11,6 +13,9 @@ from forerun.inference.seeds import stream
 from forerun.models.credit.basis import Basis
 from forerun.models.credit.priors import CreditPriors
 
+if TYPE_CHECKING:
+    import pymc as pm
+
 METHODS = ("nuts", "variational")
 TARGET_ACCEPT = 0.85
 
@@ -21,6 +26,7 @@ def check_method(method: str) -> None:
 
 
 def draw_posterior(
+    model: "pm.Model",
     basis: Basis,
     band: Ints,
     priors: CreditPriors,
@@ -30,20 +36,30 @@ def draw_posterior(
     *,
     progress: bool = False,
 ) -> xr.DataTree:
+    """Draws of `model`, which is the graph of this basis, these bands and these priors."""
     if method == "nuts":
-        from forerun.models.credit.graph import credit_graph
-
-        graph = credit_graph(basis, band, priors)
-        return sample(graph, sampler, seed, progress=progress, target_accept=TARGET_ACCEPT)
+        return sample(model, sampler, seed, progress=progress, target_accept=TARGET_ACCEPT)
 
     from forerun.inference.credit.variational import fit_variational
 
-    return as_tree(*fit_variational(basis, band, priors, stream(seed, method), sampler.draws))
+    return as_tree(
+        model, *fit_variational(basis, band, priors, stream(seed, method), sampler.draws)
+    )
 
 
 def classify(x_train: Floats, band: Ints, x_test: Floats, *, method: str, seed: int) -> Floats:
     """Band probabilities for the test rows. Means need fewer draws than a fit's intervals do."""
+    from forerun.inference.credit.variational import fit_variational
+    from forerun.models.credit.model import credit_graph
+
     check_method(method)
-    basis, sampler = Basis.build(x_train), Sampler(draws=300, tune=200, chains=2)
-    draws = draw_posterior(basis, band, CreditPriors(), method, sampler, seed)
-    return probabilities(basis, as_latent(draws["posterior"].to_dataset()), x_test)
+    basis, priors = Basis.build(x_train), CreditPriors()
+    sampler = Sampler(draws=300, tune=200, chains=2)
+    if method == "nuts":
+        draws = sample(
+            credit_graph(basis, band, priors), sampler, seed, target_accept=TARGET_ACCEPT
+        )
+        latent = as_latent(draws["posterior"].to_dataset())
+    else:
+        latent, _ = fit_variational(basis, band, priors, stream(seed, method), sampler.draws)
+    return probabilities(basis, latent, x_test)

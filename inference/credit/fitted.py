@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.survey import BANDS, Survey, is_simulated, read_either, read_outcome
+from forerun.data.credit.survey import Survey, is_simulated, read_either, read_outcome
 from forerun.data.errors import InputError, warn
 from forerun.data.tables import Source, Table, read_table
 from forerun.data.tables.names import counted, quoted
@@ -38,6 +38,7 @@ class FittedCredit:
         self.held_out: Floats = survey["held_out"].to_numpy()
         self.simulated = bool(record.settings["simulated"])
         self.encoder, self.basis = stored_basis(trace, self.answers)
+        self.levels: list[str] = trace["basis"]["level"].to_numpy().tolist()
         self.latent = as_latent(trace["posterior"].to_dataset()).thinned(PREDICTION_DRAWS)
         self.names = tuple(question.name for question in self.encoder.questions)
 
@@ -46,21 +47,22 @@ class FittedCredit:
         if self.simulated:
             warn("This fit was made on simulated data.")
         tails = [(1 - level) / 2, (1 + level) / 2]
-        columns = [*(f"p_{band}" for band in BANDS), "p_low_lower", "p_low_upper"]
+        columns = [*(f"p_{band}" for band in self.levels), "p_low_lower", "p_low_upper"]
         rows = np.vstack(
             [
                 np.hstack([draws.mean(axis=1), np.quantile(draws[..., 0], tails, axis=1).T])
                 for draws in self._draws(self._read_answers(table))
             ]
         )
-        chosen = label(rows[:, : len(BANDS)], self.labels, float(np.mean(self.band == 0)))
+        chosen = label(rows[:, : len(self.levels)], self.labels, float(np.mean(self.band == 0)))
         return beside(
-            table.frame, pd.DataFrame(rows, columns=columns).assign(label=np.array(BANDS)[chosen])
+            table.frame,
+            pd.DataFrame(rows, columns=columns).assign(label=np.array(self.levels)[chosen]),
         )
 
     def draws(self, table: Table) -> xr.DataArray:
         draws = np.concatenate(list(self._draws(self._read_answers(table))))
-        return by_row(table, draws, "probability", "band").assign_coords(band=list(BANDS))
+        return by_row(table, draws, "probability", "band").assign_coords(band=self.levels)
 
     def score_table(self, source: Source) -> tuple[Survey, Floats]:
         """A table that has the fit's outcome column, and the probabilities for its rows."""

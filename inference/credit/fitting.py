@@ -1,31 +1,45 @@
 """From draws of the credit GP to the record of a fit."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.survey import BANDS, Survey
-from forerun.inference.credit.latent import Latent, probability_draws
+from forerun.data.credit.survey import Survey
+from forerun.data.errors import InputError
+from forerun.inference.credit.latent import Latent, log_likelihoods, probability_draws
 from forerun.inference.credit.posterior import as_latent
-from forerun.inference.credit.stored import store_basis, store_survey
+from forerun.inference.credit.stored import store_basis, store_survey, stored_answers, stored_basis
 from forerun.inference.fits.record import Record
-from forerun.inference.fits.trees import by_chain, draw_priors, log_priors
+from forerun.inference.fits.trees import by_chain
 from forerun.inference.sampling.nuts import sample_stats
+from forerun.inference.sampling.predictive import (
+    constant_data,
+    evaluate,
+    log_densities,
+    subsample,
+    with_remainder,
+)
 from forerun.inference.seeds import stream
-from forerun.models.credit.basis import Basis
-from forerun.models.credit.priors import CreditPriors, distributions
+from forerun.models.credit.basis import LOG_LENGTH_RANGE, Basis
+from forerun.models.credit.priors import CreditPriors
+from forerun.models.priors import recorded
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 FAMILY = "credit"
 HELD_OUT_DRAWS = 1_000
-MOST_POINTWISE_VALUES = 2_000_000
+PRIOR_DRAWS = 4_000  # the report takes the priors' densities and quantiles from them
+STORED_ROWS = 500
+HYPERPARAMETERS = ("log_length_scale", "amplitude", "second_scale", "correlation", "intercept")
 SIMULATED = "These data are simulated. Nothing here describes real people."
 
 
 def credit_record(
+    model: "pm.Model",
     survey: Survey,
     band: Ints,
     basis: Basis,
@@ -34,60 +48,103 @@ def credit_record(
     settings: Mapping[str, Any],
     seed: int,
 ) -> Record:
+    """`model` is the graph that the draws are from, which a user may have changed."""
     rng = stream(seed, "record")
-    posterior = draws["posterior"].to_dataset()[list(Latent._fields)]
-    posterior["weights"] = posterior["weights"].astype(np.float32)
+    posterior = draws["posterior"].to_dataset()
+    _check_length_scale(posterior["log_length_scale"])
+    for name in ("stretched", "weights"):
+        posterior[name] = posterior[name].astype(np.float32)
     latent = as_latent(posterior)
     held_out = _held_out(basis, latent.thinned(HELD_OUT_DRAWS), band)
+    rows = subsample(len(band), STORED_ROWS)
     groups = {
         "posterior": posterior,
-        "prior": draw_priors(distributions(priors), posterior, rng),
-        **_pointwise(basis, posterior, latent, band, rng),
+        "prior": _prior(model, rng),
+        "constant_data": constant_data(model),
+        "observed_data": xr.Dataset({"band": ("row", band[rows])}, {"row": rows}),
+        "log_likelihood": _stored_log_likelihood(basis, posterior, latent, band, rows),
+        "posterior_predictive": _posterior_predictive(model, posterior, rows, rng),
         "basis": store_basis(basis),
         "survey": store_survey(survey).assign(held_out=(("person", "level"), held_out)),
     }
     if "variational" in draws.children:
         groups["variational"] = draws["variational"].to_dataset()
     else:
-        groups |= {
-            "sample_stats": sample_stats(draws),
-            "log_prior": log_priors(distributions(priors), posterior),
-        }
+        # Scaling the weights' prior would only restate the amplitude's.
+        names = [variable.name for variable in model.free_RVs if variable.name != "stretched"]
+        groups["log_prior"] = log_densities(model, names, posterior)
+    if (stats := sample_stats(draws)) is not None:
+        groups["sample_stats"] = stats
     about = {**survey.outcome, "simulated": survey.simulated, "rank": basis.directions.shape[1]}
     return Record(
         family=FAMILY,
         traces={"": xr.DataTree.from_dict(groups)},
-        settings={**settings, **about, "priors": asdict(priors)},
+        settings={**settings, **about, "priors": recorded(priors)},
         seed=seed,
         sources=(survey.name,),
         notes=(*[SIMULATED] * survey.simulated, *survey.notes),
     )
 
 
+def whole_log_likelihood(trace: xr.DataTree) -> xr.Dataset:
+    """Of every training row of a fit."""
+    _, basis = stored_basis(trace, stored_answers(trace))
+    posterior, band = trace["posterior"].to_dataset(), trace["survey"]["band"].to_numpy()
+    batches = log_likelihoods(basis, as_latent(posterior), band)
+    values = np.concatenate([batch.astype(np.float32) for batch in batches])
+    return xr.Dataset({"band": by_chain(posterior, values.T, "row")}, {"row": np.arange(len(band))})
+
+
+def _check_length_scale(draws: xr.DataArray) -> None:
+    """An intervention can set it beyond the nodes, where the basis is not the kernel's."""
+    low, high = LOG_LENGTH_RANGE
+    if not ((low <= draws) & (draws <= high)).all():
+        raise InputError(
+            f"The draws of 'log_length_scale' run from {draws.min():g} to {draws.max():g}. "
+            f"The model holds only from {low:g} to {high:g}."
+        )
+
+
+def _prior(model: "pm.Model", rng: np.random.Generator) -> xr.Dataset:
+    """Draws of the hyperparameters, except any that an intervention has fixed."""
+    blank = xr.Dataset(coords={"chain": [0], "draw": np.arange(PRIOR_DRAWS)})
+    draws = evaluate(model, {name: model[name] for name in HYPERPARAMETERS}, blank, rng)
+    return draws[[name for name in HYPERPARAMETERS if np.ptp(draws[name].to_numpy(), axis=1).any()]]
+
+
+def _stored_log_likelihood(
+    basis: Basis, posterior: xr.Dataset, latent: Latent, band: Ints, rows: Ints
+) -> xr.Dataset:
+    kept, total, start = [], np.zeros(len(latent.amplitude)), 0
+    for batch in log_likelihoods(basis, latent, band):
+        kept.append(batch[np.isin(start + np.arange(len(batch)), rows)])
+        total += batch.sum(axis=0)
+        start += len(batch)
+    values = by_chain(posterior, np.concatenate(kept).T, "row")
+    stored = with_remainder(values, by_chain(posterior, total), len(band))
+    return xr.Dataset({"band": stored}, {"row": rows})
+
+
+def _posterior_predictive(
+    model: "pm.Model", posterior: xr.Dataset, rows: Ints, rng: np.random.Generator
+) -> xr.Dataset:
+    subset = model.copy()
+    for name in ("basis", "observed_band"):
+        subset.set_data(name, model[name].get_value()[rows], coords={"row": rows})
+    # PyTensor's NumPy code draws categories one at a time, which would take seconds.
+    (p,) = subset["band"].owner.op.dist_params(subset["band"].owner)
+    chances = evaluate(subset, {"band": p}, posterior)["band"]
+    below = chances.to_numpy()[..., :-1].cumsum(axis=-1)
+    bands = (rng.random((*below.shape[:-1], 1)) > below).sum(axis=-1, dtype=np.int8)
+    return chances[..., 0].copy(data=bands).to_dataset()
+
+
 def _held_out(basis: Basis, latent: Latent, band: Ints) -> Floats:
     """Each row's probabilities had it been left out, by truncated importance sampling."""
     results: list[Floats] = []
     for draws in probability_draws(basis, latent, None):
-        own = band[sum(map(len, results)) :][: len(draws)]
-        weight = 1 / draws[np.arange(len(draws)), :, own]
+        observed = band[sum(map(len, results)) :][: len(draws)]
+        weight = 1 / draws[np.arange(len(draws)), :, observed]
         weight = np.minimum(weight, np.sqrt(weight.shape[1]) * weight.mean(axis=1, keepdims=True))
         results.append((weight[:, None] @ draws)[:, 0] / weight.sum(axis=1, keepdims=True))
     return np.concatenate(results)
-
-
-def _pointwise(
-    basis: Basis, posterior: xr.Dataset, latent: Latent, band: Ints, rng: np.random.Generator
-) -> dict[str, xr.Dataset]:
-    """ArviZ's groups for single rows, on an evenly spaced subsample."""
-    most = min(500, max(40, MOST_POINTWISE_VALUES // len(latent.amplitude)))
-    rows = np.unique(np.linspace(0, len(band) - 1, most, dtype=int))
-    draws = np.concatenate(list(probability_draws(basis, latent, basis.x[rows])))
-    below = draws.cumsum(axis=-1)[..., : len(BANDS) - 1]
-    new = (rng.random((*draws.shape[:2], 1)) > below).sum(axis=-1).astype(np.int8)
-    fit = np.log(draws[np.arange(len(rows)), :, band[rows]]).astype(np.float32)
-    arrays = {
-        "observed_data": xr.DataArray(band[rows], dims="row"),
-        "log_likelihood": by_chain(posterior, fit.T, "row"),
-        "posterior_predictive": by_chain(posterior, new.T, "row"),
-    }
-    return {group: xr.Dataset({"band": array}, {"row": rows}) for group, array in arrays.items()}

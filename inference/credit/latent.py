@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forerun.data.arrays import Floats
+from forerun.data.arrays import Floats, Ints
 from forerun.inference.parallel import batches
 from forerun.inference.seeds import stream
-from forerun.models.credit.basis import CONTRASTS, Basis
+from forerun.models.credit.basis import Basis
 from forerun.models.credit.priors import mixing
 
 BATCH_VALUES = 500_000
@@ -38,19 +38,29 @@ def probability_draws(
     lower = mixing(latent.amplitude, latent.second_scale, latent.correlation)
     at_nodes, draws = basis.node_weights(latent.log_length_scale), len(lower)
     mixed = (latent.weights @ lower.mT).astype(np.float32)
-    coefficients = np.einsum("sj,src->jrsc", at_nodes.astype(np.float32), mixed, order="C")
+    component_weights = basis.component_weights(latent.log_length_scale).astype(np.float32)
+    coefficients = np.einsum("sj,src->jrsc", component_weights, mixed, order="C")
     # All rows share this noise, so that no row's result depends on which others were asked for.
     noise = (lower @ stream(seed, "people").standard_normal((draws, 2, 1)))[..., 0]
     for batch in batches(len(basis.x if x is None else x), BATCH_VALUES // draws):
         rows, left = (basis.training[:, batch], None) if x is None else basis.new_rows(x[batch])
-        design = rows.transpose(1, 0, 2).reshape(rows.shape[1], -1).astype(np.float32)
+        design = basis.design(rows).reshape(rows.shape[1], -1)
         contrasts = (design @ coefficients.reshape(design.shape[1], -1)).reshape(
             -1, draws, 2
         ) + latent.intercept
         if left is not None:
             contrasts += np.sqrt(np.maximum(left.T @ at_nodes.T, 0))[..., None] * noise
-        odds = np.exp(np.clip(contrasts @ CONTRASTS, -200, 200))
-        yield odds / (odds @ np.ones(3))[..., None]
+        odds = np.exp(np.clip(contrasts @ basis.contrasts, -200, 200))
+        yield odds / (odds @ np.ones(odds.shape[-1]))[..., None]
+
+
+def log_likelihoods(basis: Basis, latent: Latent, band: Ints) -> Iterator[Floats]:
+    """Of the training rows' bands, as row × draw, a batch of rows at a time."""
+    start = 0
+    for draws in probability_draws(basis, latent, None):
+        rows = np.arange(len(draws))
+        yield np.log(draws[rows, :, band[start + rows]])
+        start += len(draws)
 
 
 def probabilities(basis: Basis, latent: Latent, x: Floats) -> Floats:

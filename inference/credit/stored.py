@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.credit.encoding import Encoder
-from forerun.data.credit.survey import Survey
-from forerun.models.credit.basis import Basis
+from forerun.data.credit.survey import BANDS, Survey
+from forerun.models.credit.basis import CONTRAST_NAMES, Basis
 
 BASIS_DIMS = {
     "directions": ("person", "direction"),
@@ -18,11 +18,16 @@ BASIS_DIMS = {
     "offset": ("node", "direction"),
     "kernel_mean": ("node",),
     "left_out": ("node",),
+    "components": ("node", "component"),
+    "contrasts": ("contrast", "level"),
 }
 
 
 def store_basis(basis: Basis) -> xr.Dataset:
-    return xr.Dataset({name: (dims, getattr(basis, name)) for name, dims in BASIS_DIMS.items()})
+    return xr.Dataset(
+        {name: (dims, getattr(basis, name)) for name, dims in BASIS_DIMS.items()},
+        coords={"contrast": list(CONTRAST_NAMES), "level": list(BANDS)},
+    )
 
 
 def stored_basis(trace: xr.DataTree, answers: pd.DataFrame) -> tuple[Encoder, Basis]:

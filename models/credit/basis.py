@@ -7,7 +7,8 @@ off along a ridge. With Q its leading eigenvectors at a central u,
     B(u) = K(u) Q (Qᵀ K(u) Q)^(−1/2),
 
 which is exact when Q has every eigenvector. B is worked out at Chebyshev nodes in u and
-interpolated between them, so sampling factorises nothing.
+interpolated between them, so sampling factorises nothing. The matrices at the nodes are much
+alike, so B(u) is held as a weighted sum of their few principal components.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from forerun.data.arrays import Floats
 
@@ -27,13 +29,16 @@ EXACT_UP_TO = 300  # rows
 RANK = 150
 NODES = 7
 EXACT_NODES = 13
+# A component this small beside the first adds less than the interpolation's error, and is dropped.
+TOLERANCE = 4e-3
+EXACT_TOLERANCE = 1e-4
 JITTER = 1e-4
 BLOCK_ROWS = 500
 
 
 @dataclass(frozen=True)
 class Basis:
-    """The arrays after `directions` have one entry for each node."""
+    """The arrays from `log_lengths` to `components` have one entry for each node."""
 
     x: Floats  # the training inputs, standardised
     directions: Floats  # Q
@@ -42,21 +47,26 @@ class Basis:
     offset: Floats  # the column means of KQ before centring
     kernel_mean: Floats
     left_out: Floats  # the mean prior variance that B misses at the training inputs
+    components: Floats  # node × component, with orthonormal columns
+    contrasts: Floats  # contrast × band: how the GP's outputs add up to the bands' logits
 
     @classmethod
     def build(cls, x: Floats, rank: int | None = None) -> "Basis":
         rank = min(rank or (len(x) if len(x) <= EXACT_UP_TO else RANK), len(x) - 1)
-        nodes = EXACT_NODES if rank == len(x) - 1 else NODES
-        log_lengths = np.interp(np.polynomial.chebyshev.chebpts1(nodes), (-1, 1), LOG_LENGTH_RANGE)
+        is_exact = rank == len(x) - 1
+        nodes, tolerance = (EXACT_NODES, EXACT_TOLERANCE) if is_exact else (NODES, TOLERANCE)
+        log_lengths = np.interp(chebpts1(nodes), (-1, 1), LOG_LENGTH_RANGE)
         directions = _leading_directions(x, rank)
         products, means = _kernel_products(x, x, directions, log_lengths)
         kernel_mean, offset = means.mean(axis=1), products.mean(axis=1)
         gram = directions.T @ (products - offset[:, None]) / _variance(kernel_mean)[:, None, None]
         values, vectors = np.linalg.eigh(gram)
         whitening = vectors / np.sqrt(np.maximum(values, 0) + JITTER)[:, None] @ vectors.mT
-        basis = cls(x, directions, log_lengths, whitening, offset, kernel_mean, np.zeros(nodes))
+        arrays = x, directions, log_lengths, whitening, offset, kernel_mean
+        basis = cls(*arrays, np.zeros(nodes), np.eye(nodes), CONTRASTS)
         training, left = basis._project(products, means)
-        basis = replace(basis, left_out=left.mean(axis=1))
+        components = _principal_components(training, tolerance)
+        basis = replace(basis, left_out=left.mean(axis=1), components=components)
         vars(basis)["training"] = training  # already at hand
         return basis
 
@@ -66,17 +76,24 @@ class Basis:
         return self.new_rows(self.x)[0]
 
     @cached_property
-    def lagrange(self) -> Floats:
-        """Turns the powers of u, rescaled to (−1, 1), into the weight of each node."""
-        return np.linalg.inv(np.vander(_unit(self.log_lengths), increasing=True))
+    def interpolation(self) -> Floats:
+        """Turns the Chebyshev polynomials of u into the weight of each node, as degree × node."""
+        return np.linalg.inv(self._polynomials(self.log_lengths))
 
     def node_weights(self, log_length_scale: Any) -> Any:
-        return (
-            np.power.outer(_unit(log_length_scale), np.arange(len(self.lagrange))) @ self.lagrange
-        )
+        """Lagrange's weights, which depend only on where the nodes are."""
+        return self._polynomials(log_length_scale) @ self.interpolation
+
+    def component_weights(self, log_length_scale: Any) -> Any:
+        return self.node_weights(log_length_scale) @ self.components
+
+    def design(self, at_nodes: Floats) -> Floats:
+        """Rows of B at each node, as row × component × direction in single precision."""
+        return (self.components.T @ at_nodes.transpose(1, 0, 2)).astype(np.float32)
 
     def at(self, log_length_scale: float) -> Floats:
-        return np.tensordot(self.node_weights(log_length_scale), self.training, axes=1)
+        weights = self.components @ self.component_weights(log_length_scale)
+        return np.tensordot(weights, self.training, axes=1)
 
     def new_rows(self, x: Floats) -> tuple[Floats, Floats]:
         """B for new inputs at each node, and the prior variance that it leaves to each.
@@ -87,6 +104,10 @@ class Basis:
         rows, left = self._project(*_kernel_products(x, self.x, self.directions, self.log_lengths))
         return rows, np.maximum(left - self.left_out[:, None], 0)
 
+    def _polynomials(self, log_length_scale: Any) -> Floats:
+        values = chebvander(to_unit(log_length_scale), len(self.log_lengths) - 1)
+        return values.reshape(*np.shape(log_length_scale), -1)
+
     def _project(self, products: Floats, means: Floats) -> tuple[Floats, Floats]:
         variance = _variance(self.kernel_mean)[:, None]
         rows = (products - self.offset[:, None]) @ self.whitening / variance[..., None]
@@ -94,8 +115,17 @@ class Basis:
         return rows, own - (rows**2).sum(axis=-1)
 
 
-def _unit(log_length_scale: Any) -> Any:
-    return np.interp(log_length_scale, LOG_LENGTH_RANGE, (-1, 1))
+def to_unit(log_length_scale: Any) -> Any:
+    """From `LOG_LENGTH_RANGE` to (−1, 1), for arrays and tensors alike."""
+    low, high = LOG_LENGTH_RANGE
+    return (2 * log_length_scale - low - high) / (high - low)
+
+
+def _principal_components(at_nodes: Floats, tolerance: float) -> Floats:
+    flat = at_nodes.reshape(len(at_nodes), -1)
+    values, vectors = np.linalg.eigh(flat @ flat.T)
+    components: Floats = vectors[:, values >= tolerance**2 * values[-1]]
+    return components
 
 
 def _variance(kernel_mean: Floats) -> Floats:

@@ -1,68 +1,65 @@
 """The priors of the credit model."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from forerun.data.arrays import Floats
+from forerun.data.errors import InputError
 from forerun.models.credit.basis import LOG_LENGTH_RANGE
-from forerun.models.priors import Beta, LogNormal, check_fields, log_normal
+from forerun.models.priors import (
+    REAL,
+    Beta,
+    Distribution,
+    LogNormal,
+    Prior,
+    check_fields,
+    numpy_value,
+)
+
+LENGTH_RANGE = tuple(map(math.exp, LOG_LENGTH_RANGE))
 
 
 @dataclass(frozen=True, kw_only=True)
 class CreditPriors:
-    """Priors for `fit_credit`. A pair is a log-normal's median and spread, or a Beta's two shapes.
+    """Priors for `fit_credit`. Each field takes a PyMC distribution, or numbers like its default's.
 
-    length_scale: a Beta over the range of its logarithm, from −1 to 1.6.
-    amplitude: the scale of the ordinal contrast, high against low.
-    second_scale: the scale of the other contrast, medium against the ends, as a multiple of it.
-    correlation: between the two contrasts; a Beta stretched over (−1, 1).
-    intercept_sd: of each contrast's intercept.
+    length_scale: the kernel's length scale, from 0.37 to 4.95. A distribution is on the length
+        scale itself. A pair is a Beta's shapes, stretched over the range of its logarithm.
+    amplitude: the scale of the ordinal contrast, high against low. A pair is a log-normal's median
+        and spread.
+    second_scale: the scale of the other contrast, medium against the ends, as a multiple of the
+        amplitude. A pair is a log-normal's median and spread.
+    correlation: between the two contrasts, from −1 to 1. A distribution is on the correlation
+        itself. A pair is a Beta's shapes, stretched over that range.
+    intercept_sd: a number is the standard deviation of each contrast's Normal intercept. A
+        distribution takes the place of that Normal.
     """
 
-    length_scale: tuple[float, float] = Beta(3.0, 3.0)
-    amplitude: tuple[float, float] = LogNormal(1.0, 0.6)
-    second_scale: tuple[float, float] = LogNormal(0.35, 0.6)
-    correlation: tuple[float, float] = Beta(3.0, 3.0)
-    intercept_sd: float = 2.0
+    length_scale: Prior = field(default=Beta(3.0, 3.0), metadata={"support": LENGTH_RANGE})
+    amplitude: Prior = field(default=LogNormal(1.0, 0.6))
+    second_scale: Prior = field(default=LogNormal(0.35, 0.6))
+    correlation: Prior = field(default=Beta(3.0, 3.0), metadata={"support": (-1.0, 1.0)})
+    intercept_sd: float | Prior = field(default=2.0, metadata={"support": REAL})
 
     def __post_init__(self) -> None:
         check_fields(self)
+        if isinstance(self.intercept_sd, Distribution):
+            _check_signed(self.intercept_sd)
 
 
-def distributions(priors: CreditPriors) -> dict[str, Any]:
-    """The same priors as SciPy distributions, by variable."""
-    from scipy import stats
+def _check_signed(intercept: Distribution) -> None:
+    """The field's name invites a prior for a standard deviation, which would be misread."""
+    import pymc as pm
 
-    low, high = LOG_LENGTH_RANGE
-    return {
-        "log_length_scale": stats.beta(*priors.length_scale, loc=low, scale=high - low),
-        "amplitude": log_normal(priors.amplitude),
-        "second_scale": log_normal(priors.second_scale),
-        "correlation": stats.beta(*priors.correlation, loc=-1, scale=2),
-        "intercept": stats.norm(0, priors.intercept_sd),
-    }
-
-
-def log_prior(
-    priors: CreditPriors,
-    log_length_scale: float,
-    amplitude: float,
-    second_scale: float,
-    correlation: float,
-) -> float:
-    """Up to a constant, over the logits of the shares and the logs of the scales."""
-    low, high = LOG_LENGTH_RANGE
-    shares = [
-        (priors.length_scale, (log_length_scale - low) / (high - low)),
-        (priors.correlation, (correlation + 1) / 2),
-    ]
-    scales = [(priors.amplitude, amplitude), (priors.second_scale, second_scale)]
-    return float(
-        sum(a * np.log(share) + b * np.log1p(-share) for (a, b), share in shares)
-        - sum((np.log(scale / median) / spread) ** 2 / 2 for (median, spread), scale in scales)
-    )
+    if not np.isfinite(numpy_value(pm.logp(intercept.dist(), -1e-9))).all():
+        raise InputError(
+            f"priors, intercept_sd: found {intercept}, expected a distribution on both sides of "
+            "zero, such as pm.StudentT.dist(4, sigma=2). It is the prior of the intercepts "
+            "themselves, and not of their standard deviation."
+        )
 
 
 def mixing(amplitude: Any, second_scale: Any, correlation: Any) -> Floats:

@@ -1,13 +1,12 @@
 """The kernel's settings, beside their priors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from forerun.data.arrays import Floats
 from forerun.inference.credit.fitted import FittedCredit
-from forerun.models.credit.priors import CreditPriors, distributions
 from forerun.reports import style
 from forerun.reports.credit.marks import HEIGHT
 from forerun.reports.page import Chart, Section, Table
@@ -21,19 +20,22 @@ MEANINGS = {
     "correlation": "Below 0, answers that favour high over low also favour medium over the ends.",
 }
 ENDS = (0.05, 0.95)
+PRIOR_BINS = 20
 
 
 class Setting(NamedTuple):
     name: str
-    prior: Any  # a SciPy distribution
+    prior: Floats  # draws
     draws: Floats
 
 
 def hyperparameters(fitted: FittedCredit) -> Section:
-    priors = distributions(CreditPriors(**fitted.record.settings["priors"]))
     posterior, chosen = fitted.trace["posterior"], "variational" in fitted.trace.children
+    # A hyperparameter that an intervention fixed has no prior, and its one value stands in.
+    priors = dict(posterior.data_vars) | dict(fitted.trace["prior"].data_vars)
     settings = [
-        Setting(name, priors[name], posterior[name].to_numpy().ravel()) for name in MEANINGS
+        Setting(name, priors[name].to_numpy().ravel(), posterior[name].to_numpy().ravel())
+        for name in MEANINGS
     ]
     text = "People with similar answers get similar forecasts, and four hyperparameters say how. "
     charts = [_against_priors(settings, chosen)]
@@ -47,10 +49,11 @@ def hyperparameters(fitted: FittedCredit) -> Section:
 
 def _against_priors(settings: list[Setting], chosen: bool) -> Chart:
     figure = style.blank(HEIGHT)
-    for axes, setting in zip(figure.subplots(2, 2).ravel(), settings, strict=True):
+    panels = figure.subplots(2, 2).ravel()
+    for axes, setting in zip(panels, settings, strict=True):
         _panel(axes, setting, chosen)
     figure.supylabel("Density", fontsize="medium")
-    style.legend(axes)
+    style.legend(max(panels, key=lambda axes: len(axes.get_legend_handles_labels()[1])))
     medians = ", ".join(f"{own.name} {number(float(np.median(own.draws)), 2)}" for own in settings)
     return Chart(
         "hyperparameters",
@@ -65,14 +68,21 @@ def _against_priors(settings: list[Setting], chosen: bool) -> Chart:
 
 def _panel(axes: Axes, setting: Setting, chosen: bool) -> None:
     name, prior, draws = setting
-    ends = [*prior.ppf([0.005, 0.995]), *np.quantile(draws, [0.001, 0.999])]
-    grid = np.linspace(min(ends), max(ends), 200)
+    axes.set(xlabel=name, yticks=[])
+    if not np.ptp(prior):
+        axes.axvline(draws[0], color=style.BLUE)
+        axes.set(xlabel=f"{name} (fixed)")
+        return
     if chosen:
         axes.axvline(draws[0], color=style.BLUE, label="chosen value")
     else:
         axes.hist(draws, 25, density=True, color=style.SKY, label="posterior")
-    axes.plot(grid, prior.pdf(grid), color=style.RED, linestyle="--", label="prior")
-    axes.set(xlabel=name, yticks=[], ylim=(0, None))
+    # A heavy tail is cut off, or it would squeeze the posterior into a line.
+    ends = [*np.quantile(prior, [0.005, 0.975]), *np.quantile(draws, [0.001, 0.999])]
+    counts, edges = np.histogram(prior, PRIOR_BINS, (min(ends), max(ends)))
+    density = counts / len(prior) / np.diff(edges)
+    axes.stairs(density, edges, baseline=None, color=style.RED, linestyle="--", label="prior")
+    axes.set(ylim=(0, None))
 
 
 def _bound(history: Floats) -> Chart:
@@ -93,13 +103,14 @@ def _table(settings: list[Setting], chosen: bool) -> Table:
         [
             name,
             fixed(draws[0], "z.2f") if chosen else _spread(np.quantile(draws, [0.5, *ENDS])),
-            _spread(prior.ppf([0.5, *ENDS])),
+            _spread(np.quantile(prior, [0.5, *ENDS])),
             MEANINGS[name],
         ]
         for name, prior, draws in settings
     ]
     header = ["Hyperparameter", "Chosen" if chosen else "Posterior", "Prior", "Meaning"]
-    return Table("Hyperparameters", header, rows, (0, 3), "Medians, with 90% intervals.")
+    note = "Medians, with 90% intervals. The prior's are estimated from its draws."
+    return Table("Hyperparameters", header, rows, (0, 3), note)
 
 
 def _spread(quantiles: Floats) -> str:

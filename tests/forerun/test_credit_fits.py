@@ -17,7 +17,7 @@ from forerun.inference.credit.fitted import FittedCredit
 from forerun.inference.credit.review.checks import calibration, credit_checks
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.models.credit.basis import CONTRASTS
-from forerun.models.credit.priors import CreditPriors, distributions, mixing
+from forerun.models.credit.priors import mixing
 
 P = ["p_low", "p_medium", "p_high"]
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
@@ -62,7 +62,12 @@ def test_the_sampler_matches_importance_sampling_from_the_prior():
     fit = forerun.from_draws(model, sample(model, Sampler(1000, 300, 2), 1), seed=1)
 
     basis = FittedCredit(fit._record).basis
-    prior = {k: d.rvs(count, random_state=rng) for k, d in distributions(CreditPriors()).items()}
+    prior = {
+        "log_length_scale": -1 + 2.6 * rng.beta(3, 3, count),
+        "amplitude": rng.lognormal(0, 0.6, count),
+        "second_scale": rng.lognormal(np.log(0.35), 0.6, count),
+        "correlation": 2 * rng.beta(3, 3, count) - 1,
+    }
     at_nodes = basis.node_weights(prior["log_length_scale"])
     lower = mixing(prior["amplitude"], prior["second_scale"], prior["correlation"])
     f = np.tensordot(at_nodes, basis.training, 1) @ rng.normal(size=(count, 6, 2)) @ lower.mT

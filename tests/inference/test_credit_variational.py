@@ -1,7 +1,9 @@
 """The variational fit, against Chai's equations as written, brute force and the sampler."""
 
 import numpy as np
+import pymc as pm
 import pytest
+from scipy import stats
 from scipy.linalg import block_diag
 from scipy.special import log_softmax, logsumexp, softmax
 from threadpoolctl import threadpool_limits
@@ -13,9 +15,10 @@ from forerun.inference.credit.classify import classify
 from forerun.inference.credit.variational import fit_variational
 from forerun.inference.credit.variational.approximation import approximate
 from forerun.inference.credit.variational.bound import CORNERS, Terms, tighten
-from forerun.inference.credit.variational.fitting import Settings, choose_settings, pose
+from forerun.inference.credit.variational.fitting import choose_settings, pose
+from forerun.inference.credit.variational.hyperprior import Settings, hyperprior
 from forerun.models.credit.basis import CONTRASTS, Basis
-from forerun.models.credit.priors import CreditPriors, log_prior
+from forerun.models.credit.priors import CreditPriors
 
 PRIORS = CreditPriors()
 SETTINGS = Settings(0.2, 1.3, 0.6, -0.4)
@@ -49,6 +52,13 @@ def logit_covariance(basis, settings):
         + np.kron(np.ones((people, people)), intercepts)
         + np.kron(np.eye(people), np.full((3, 3), 0.7))
     )
+
+
+def log_prior(log_length_scale, amplitude, second_scale, correlation):
+    """Of the default priors, over the logits of the shares and the logs of the scales."""
+    shares = np.array([(log_length_scale + 1) / 2.6, (correlation + 1) / 2])
+    scales = stats.norm.logpdf(np.log([amplitude, second_scale]), np.log([1, 0.35]), 0.6)
+    return np.sum(stats.beta.logpdf(shares, 3, 3) + np.log(shares * (1 - shares)) + scales)
 
 
 def dense_chai(K, band, steps=150):
@@ -141,7 +151,7 @@ def test_no_nearby_settings_score_higher():
 
     def score(settings):
         q, _ = approximate(pose(basis, band, PRIORS, settings))
-        return q.bound + log_prior(PRIORS, *settings)
+        return q.bound + log_prior(*settings)
 
     for name, value in chosen._asdict().items():
         for step in (-0.05, 0.05):
@@ -152,6 +162,33 @@ def test_tight_priors_fix_the_settings():
     priors = CreditPriors(amplitude=(3.0, 1e-4), length_scale=(1e6, 1e6))
     chosen = choose_settings(*tiny(30, 0), priors)
     assert (chosen.amplitude, chosen.log_length_scale) == pytest.approx((3.0, 0.3), abs=0.01)
+
+
+def test_the_prior_term_is_the_documented_prior():
+    for point in np.random.default_rng(0).normal(size=(5, 4)):
+        settings, log_density = hyperprior(PRIORS).at(point)
+        assert log_density == pytest.approx(log_prior(*settings))
+
+
+def test_tight_distributions_fix_the_quantities_that_they_name():
+    priors = CreditPriors(
+        length_scale=pm.Uniform.dist(2, 2.01),
+        amplitude=pm.Gamma.dist(mu=3, sigma=0.001),
+        second_scale=pm.Truncated.dist(pm.Gamma.dist(2, 2), 0.5, 0.501),
+        correlation=pm.TruncatedNormal.dist(-0.6, 0.001, lower=-1, upper=1),
+        intercept_sd=pm.Normal.dist(0, [1, 4]),
+    )
+    basis, band = tiny(30, 0)
+    chosen = choose_settings(basis, band, priors)
+    assert chosen == pytest.approx((np.log(2), 3, 0.5, -0.6), abs=0.01)
+    precision = pose(basis, band, priors, chosen).prior_precision[0]
+    np.testing.assert_allclose(precision, np.diag([1, 1 / 16]))
+
+
+@pytest.mark.parametrize("intercept", [pm.StudentT.dist(4), pm.Normal.dist(1, 2)])
+def test_an_intercept_that_q_cannot_take_is_refused(intercept):
+    with pytest.raises(forerun.InputError, match=r"intercept_sd.*Normal with a mean of zero"):
+        choose_settings(*tiny(8, 0), CreditPriors(intercept_sd=intercept))
 
 
 def test_the_draws_come_from_q():

@@ -1,14 +1,13 @@
-"""The credit GP's basis and likelihood, against the dense forms that they stand for."""
+"""The credit GP's basis, against the dense kernel that it stands for."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy.linalg import norm
 from scipy.spatial.distance import cdist
-from scipy.special import log_softmax
 
-from forerun.models.credit.basis import CONTRASTS, Basis
-from forerun.models.credit.likelihood import log_likelihood
-from forerun.models.density import _link
-from forerun.models.packing import pack
+from forerun.models.credit.basis import Basis
 
 
 def dense_kernel(x, new, log_length):
@@ -40,13 +39,17 @@ def test_a_low_rank_is_nearly_the_best_of_its_rank():
         assert 0.97 * best < (own**2).sum() < 1.01 * best
 
 
-@pytest.mark.parametrize("rows", [1, 6, 12])
-def test_the_likelihood_and_its_gradient_match_a_plain_softmax(rows):
-    rng = np.random.default_rng(rows)
-    design, band = rng.normal(size=(rows, 21)).astype(np.float32), rng.integers(0, 3, rows)
-    weights = rng.normal(size=(2, 21))
-    log_p = log_softmax(design @ weights.T @ CONTRASTS, axis=1)
-    value, gradient = _link(log_likelihood).from_python(weights.ravel(), *pack([design, band]))
-    assert value == pytest.approx(log_p[np.arange(rows), band].sum(), rel=1e-4, abs=1e-5)
-    expected = CONTRASTS @ (np.eye(3)[band] - np.exp(log_p)).T @ design
-    np.testing.assert_allclose(gradient, expected.ravel(), atol=1e-4)
+@pytest.mark.parametrize("inputs", [3, 30])
+def test_the_components_left_out_add_little_to_the_error_of_interpolating(inputs):
+    basis = Basis.build(np.random.default_rng(0).normal(size=(200, inputs)), rank=40)
+    whole = replace(basis, components=np.eye(len(basis.log_lengths)))
+    assert basis.components.shape[1] < len(basis.log_lengths)
+    errors = []
+    for log_length in np.linspace(-1, 1.6, 9):
+        product = dense_kernel(basis.x, basis.x[:0], log_length) @ basis.directions
+        exact = product @ np.linalg.solve(basis.directions.T @ product, product.T)
+        roots = basis.at(log_length), whole.at(log_length)
+        errors.append([norm(root @ root.T - exact) / norm(exact) for root in roots])
+    with_components, with_interpolation_alone = np.max(errors, axis=0)
+    assert with_components < 1.25 * with_interpolation_alone
+    assert np.median(errors, axis=0)[0] < 0.01

@@ -1,10 +1,7 @@
 """Choosing the kernel settings with the highest bound plus log prior, and drawing from q."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.optimize import approx_fprime, minimize
-from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from forerun.data.arrays import Floats, Ints
@@ -17,26 +14,20 @@ from forerun.inference.credit.variational.approximation import (
     expected_log_prior,
     second_moments,
 )
-from forerun.models.credit.basis import LOG_LENGTH_RANGE, Basis
-from forerun.models.credit.priors import CreditPriors, log_prior, mixing
+from forerun.inference.credit.variational.hyperprior import (
+    Settings,
+    hyperprior,
+    intercept_precision,
+)
+from forerun.models.credit.basis import Basis
+from forerun.models.credit.priors import CreditPriors
 
 # In nats. Settings whose scores differ by less than this predict alike.
 SEARCH_TOLERANCE = 0.01
-MOST_EVALUATIONS = 25
+MAX_EVALUATIONS = 25
 # The search's unit on each unconstrained scale: about the posterior's width at 1,000 rows.
 TYPICAL_WIDTHS = (0.5, 0.2, 0.4, 0.7)
-FURTHEST = 25  # units from the prior's mode
-
-
-class Settings(NamedTuple):
-    log_length_scale: float
-    amplitude: float
-    second_scale: float
-    correlation: float
-
-    @property
-    def mixing(self) -> Floats:
-        return mixing(self.amplitude, self.second_scale, self.correlation)
+FURTHEST = 25  # units from the prior's median
 
 
 def fit_variational(
@@ -56,17 +47,22 @@ def pose(basis: Basis, band: Ints, priors: CreditPriors, settings: Settings) -> 
     design = np.column_stack([np.ones(len(band)), basis.at(settings.log_length_scale)])
     unmixing = np.linalg.inv(settings.mixing)
     precision = np.tile(unmixing.T @ unmixing, (design.shape[1], 1, 1))
-    precision[0] = np.eye(2) / priors.intercept_sd**2
+    precision[0] = intercept_precision(priors)
     return Problem(design, precision, band)
 
 
 def choose_settings(basis: Basis, band: Ints, priors: CreditPriors) -> Settings:
-    """By L-BFGS from the prior's mode, with each q started from the one before."""
+    """By L-BFGS from the prior's median, with each q started from the one before."""
+    prior = hyperprior(priors)
     latest: Approximation | None = None
+
+    def at(point: Floats) -> tuple[Settings, float]:
+        steps = point.clip(-FURTHEST, FURTHEST) * np.minimum(prior.width, TYPICAL_WIDTHS)
+        return prior.at(prior.median + steps)
 
     def loss(point: Floats) -> tuple[float, Floats]:
         nonlocal latest
-        settings = _settings(point, priors)
+        settings, log_prior = at(point)
         problem = pose(basis, band, priors, settings)
         latest, _ = approximate(problem, latest, SEARCH_TOLERANCE / 10)
         slope = design_slope(problem, latest)
@@ -74,12 +70,12 @@ def choose_settings(basis: Basis, band: Ints, priors: CreditPriors) -> Settings:
 
         # At the best q, the bound's slope in the settings is the same as with q held still.
         def tangent(nearby: Floats) -> float:
-            moved = _settings(nearby, priors)
+            moved, moved_log_prior = at(nearby)
             design, precision, _ = pose(basis, band, priors, moved)
             fit = float(np.vdot(slope, design)) + expected_log_prior(precision, moments)
-            return fit + log_prior(priors, *moved)
+            return fit + moved_log_prior
 
-        return -latest.bound - log_prior(priors, *settings), -approx_fprime(point, tangent, 1e-6)
+        return -latest.bound - log_prior, -approx_fprime(point, tangent, 1e-6)
 
     found = minimize(
         loss,
@@ -87,35 +83,9 @@ def choose_settings(basis: Basis, band: Ints, priors: CreditPriors) -> Settings:
         jac=True,
         method="L-BFGS-B",
         # The loss is about one nat for each person, and `ftol` is relative to it.
-        options={"ftol": SEARCH_TOLERANCE / len(band), "gtol": 0.1, "maxfun": MOST_EVALUATIONS},
+        options={"ftol": SEARCH_TOLERANCE / len(band), "gtol": 0.1, "maxfun": MAX_EVALUATIONS},
     )
-    return _settings(found.x, priors)
-
-
-def _settings(point: Floats, priors: CreditPriors) -> Settings:
-    """The settings at a point of the search, whose origin is the prior's mode."""
-    modes, widths = np.transpose(
-        [
-            _logit_of_beta(*priors.length_scale),
-            (np.log(priors.amplitude[0]), priors.amplitude[1]),
-            (np.log(priors.second_scale[0]), priors.second_scale[1]),
-            _logit_of_beta(*priors.correlation),
-        ]
-    )
-    steps = point.clip(-FURTHEST, FURTHEST) * np.minimum(widths, TYPICAL_WIDTHS)
-    length, amplitude, second_scale, correlation = modes + steps
-    low, high = LOG_LENGTH_RANGE
-    return Settings(
-        low + (high - low) * expit(length),
-        np.exp(amplitude),
-        np.exp(second_scale),
-        2 * expit(correlation) - 1,
-    )
-
-
-def _logit_of_beta(alpha: float, beta: float) -> tuple[float, float]:
-    """Its mode and width."""
-    return np.log(alpha / beta), np.sqrt(1 / alpha + 1 / beta)
+    return at(found.x)[0]
 
 
 def _draw(q: Approximation, settings: Settings, rng: np.random.Generator, draws: int) -> Latent:

@@ -77,7 +77,7 @@ def sample(
 
 def sample_stats(draws: "xr.DataTree") -> "xr.Dataset | None":
     """The statistics worth keeping from any of PyMC's samplers. An approximation has none."""
-    if "sample_stats" not in draws.children:
+    if "sample_stats" not in draws.children or not draws["sample_stats"].data_vars:
         return None
     given = draws["sample_stats"].to_dataset()
     names = {old: new for new, theirs in STATS.items() for old in (new, theirs) if old in given}

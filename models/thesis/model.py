@@ -165,7 +165,8 @@ def _writes(model: pm.Model, observed: Observations, rate: Tensor, sigma: Tensor
 def _knot_mixture(
     rate: Tensor, events: Tensor, axes: Tensor, variances: Tensor, size: Tensor
 ) -> Tensor:
-    knot = pm.DiscreteUniform.dist(0, axes.shape[0] - 1, size=size)
+    # Numba cannot draw from pm.DiscreteUniform without falling back on Python, and warning.
+    knot = pm.Categorical.dist(pt.ones(axes.shape[0]) / axes.shape[0], size=size)
     on_axes = pm.Normal.dist(0, pt.sqrt(variances[knot]))
     return rate + (axes[knot] * on_axes[..., None, :]).sum(axis=-1) / pt.sqrt(events)
 

@@ -48,7 +48,10 @@ def test_forecasts_are_near_the_truth_and_hold_new_runs(fitted):
     new = timed(pd.concat([GRID] * 5), seed=2)
     found = fitted.predict(new)
     assert np.abs(found["median"] / truth(new) - 1).mean() < 0.06
-    assert 0.8 < found["seconds"].between(found["lower"], found["upper"]).mean() < 0.99
+    # One table's forecasts err together, so the share that they hold varies from 80% to 98%.
+    others = [fit(timed(GRID.sample(24, replace=True, random_state=k), k)) for k in (3, 4, 5)]
+    found = pd.concat([found, *(other.predict(new) for other in others)])
+    assert 0.85 < found["seconds"].between(found["lower"], found["upper"]).mean() < 0.95
 
 
 def test_the_surface_is_scikit_learns_gp_at_the_same_parameters(fitted):

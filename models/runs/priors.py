@@ -23,13 +23,13 @@ class RunPriors:
     replaces the Student t, and for `length_spread` it makes that number a variable.
     """
 
-    noise: Prior = LogNormal(0.04, 0.7)
-    amplitude: Prior = LogNormal(0.25, 0.8)
-    length_scale: Prior = LogNormal(3.3, 0.6)
+    noise: Prior = field(default=LogNormal(0.04, 0.7))
+    amplitude: Prior = field(default=LogNormal(0.25, 0.8))
+    length_scale: Prior = field(default=LogNormal(3.3, 0.6))
     length_spread: float | Prior = field(default=0.8, metadata={"support": POSITIVE})
     slope: float | Prior = field(default=0.25, metadata={"support": REAL})
-    floor_odds: Prior = LogNormal(0.35, 1.0)
-    category_sd: Prior = LogNormal(0.25, 0.6)
+    floor_odds: Prior = field(default=LogNormal(0.35, 1.0))
+    category_sd: Prior = field(default=LogNormal(0.25, 0.6))
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -1,12 +1,15 @@
-"""The compiled scheduler against a plain `heapq` twin, on one core and on all."""
+"""`simulate` against a plain `heapq` loop on one core and on all, and its cost on each path."""
 
 import heapq
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from common import fastest, figure, show
 
-from forerun.inference.forecasts.scheduler import free_times
+from forerun.data.job_graph import JobGraph
 from forerun.inference.parallel import batches, cores, in_threads
+from forerun.inference.simulate import Durations, Leases, Machines, simulate
 from forerun.inference.tasks.forecast.job_time import BATCH_TASKS
 
 DRAWS, TASKS = 1_000, 2_000
@@ -23,12 +26,13 @@ def heapq_finish(seconds, slots):
 
 def compare(seconds, slots):
     lists = seconds.tolist()
+    graph, machines = JobGraph.single_stage(TASKS), Machines.of_slots(slots)
 
     def plain():
         return [heapq_finish(row, slots) for row in lists]
 
     def compiled(rows=slice(None)):
-        return free_times(seconds[rows], slots)[:, -1]
+        return simulate(graph, machines, Durations(seconds[rows]), workload=np.inf).end
 
     def threaded():
         return np.concatenate(in_threads(compiled, batches(DRAWS, BATCH_TASKS // TASKS)))
@@ -44,10 +48,30 @@ def compare(seconds, slots):
     ]
 
 
+def other_paths(seconds):
+    """Twenty stages in a row, each reading the last, on ten machines of four cores."""
+    rng, stages, sizes = np.random.default_rng(2), np.arange(20), np.full(10, 4)
+    edges = np.column_stack([stages[:-1], stages[1:]])
+    chain = JobGraph(np.full(20, TASKS // 20), edges, reads=np.ones(19, bool))
+    needs = replace(chain, cores=1 + stages % 2, memory=1 + stages % 5)
+    leases = Leases.independent(1.0, 300.0, rng.integers(2**63, size=DRAWS, dtype=np.uint64))
+    cases = {
+        "on plain slots": (chain, Machines(sizes)),
+        "with about two machines lost": (chain, Machines(sizes, leases=leases)),
+        "packed by cores and memory": (needs, Machines(sizes, memory=np.full(10, 10))),
+    }
+    runs = [partial(simulate, *job, Durations(seconds)) for job in cases.values()]
+    return [
+        figure(f"{name}, a task", 1e9 * taken / seconds.size, "{:.0f} ns")
+        for name, taken in zip(cases, fastest(runs, REPEATS), strict=True)
+    ]
+
+
 def main():
     seconds = np.random.default_rng(1).lognormal(0, 0.3, (DRAWS, TASKS))
     for slots in SLOTS:
         show(f"{TASKS:,} tasks on {slots} slots", compare(seconds, slots))
+    show(f"{TASKS:,} tasks in 20 stages on 40 slots", other_paths(seconds))
 
 
 if __name__ == "__main__":

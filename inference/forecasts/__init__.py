@@ -1,1 +1,1 @@
-"""Forecasts from any model family, and the scheduler behind job times."""
+"""Forecasts from any model family."""

@@ -8,7 +8,9 @@ import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
+from forerun.data.prices import HOUR
 from forerun.inference.interruptions.markets import Luck, Market, Offer
+from forerun.inference.interruptions.runs import WithDriver, run_seconds
 from forerun.inference.planning.candidates import NEVER, FitCandidates
 from forerun.inference.planning.goal import Outcomes
 
@@ -20,6 +22,7 @@ class Interruptible:
     on_demand: FitCandidates
     offers: Sequence[Offer]
     machines: Floats
+    workers: Floats  # the machines that are interruptible, which a driver's are not
     luck: Luck
 
     @classmethod
@@ -29,8 +32,11 @@ class Interruptible:
                 "Interruptible machines are compared with on-demand ones, which need a price. "
                 "Give a price for a machine, or a table of them."
             )
-        machines = plans.forecaster.machines(plans.settings)
-        return cls(plans, market.offers(plans.table, name), machines, Luck.draw(seed, plans.size))
+        machines = workers = plans.forecaster.machines(plans.settings)
+        if isinstance(plans.forecaster, WithDriver):
+            workers = plans.forecaster.workers(plans.settings)
+        offers = market.offers(plans.table, name)
+        return cls(plans, offers, machines, workers, Luck.draw(seed, plans.size))
 
     def __len__(self) -> int:
         return len(self.on_demand)
@@ -46,12 +52,11 @@ class Interruptible:
     def simulate(self, rows: Ints, count: int) -> Outcomes:
         seconds = self._seconds(rows, count)
         cost = np.full_like(seconds, NEVER)
-        for row, own, paid in zip(rows, seconds, cost, strict=True):
-            if np.isinf(own).any():
-                own[:] = NEVER
+        for row, taken, paid in zip(rows, seconds, cost, strict=True):
+            if np.isinf(taken).any():
+                taken[:] = NEVER
             else:
-                tariff = self.on_demand.tariff.of_rows(np.array([row]))
-                paid[:] = self.offers[row].cost(own, tariff, self.machines[row], self.luck)
+                paid[:] = self._cost(row, taken)
         return Outcomes(seconds, cost)
 
     def describe(self, rows: Ints) -> pd.DataFrame:
@@ -60,9 +65,18 @@ class Interruptible:
     def outside(self, rows: Ints) -> list[str]:
         return self.on_demand.outside(rows)
 
-    def _seconds(self, rows: Ints, count: int) -> Floats:
-        from forerun.inference.interruptions.runs import run_seconds  # which loads Numba
+    def _cost(self, row: int, seconds: Floats) -> Floats:
+        tariff = self.on_demand.tariff.of_rows(np.array([row]))
+        workers, machines = self.workers[row], self.machines[row]
+        if workers == machines:
+            return self.offers[row].cost(seconds, tariff, machines, self.luck)
+        for_workers = tariff._replace(hourly=tariff.hourly * workers / machines)
+        driver: Floats = (
+            (tariff.hourly - for_workers.hourly) * tariff.billed(seconds[None])[0] / HOUR
+        )
+        return driver + self.offers[row].cost(seconds, for_workers, workers, self.luck)
 
+    def _seconds(self, rows: Ints, count: int) -> Floats:
         plans, startup = self.on_demand, self.on_demand.tariff.startup[rows]
         # Plans with the same terms share their leases, which a long history makes large.
         kinds = [
@@ -70,7 +84,7 @@ class Interruptible:
         ]
         examples = dict(zip(kinds, rows, strict=True))
         made = {kind: self.offers[row].leases(kind[1], self.luck) for kind, row in examples.items()}
-        leases = [own for kind in kinds if (own := made[kind]) is not None]
+        leases = [terms for kind in kinds if (terms := made[kind]) is not None]
         starts = np.array([made[kind] is not None for kind in kinds])
         seconds = np.full((len(rows), count), np.inf)
         if leases:

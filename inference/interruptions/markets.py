@@ -15,8 +15,8 @@ from forerun.data.price_history import PriceHistory, PriceSeries
 from forerun.data.prices import HOUR, Tariff
 from forerun.data.quantities import as_amount
 from forerun.data.tables import Source, Table
-from forerun.inference.interruptions.leases import Leases
 from forerun.inference.seeds import stream
+from forerun.inference.simulate import Leases
 
 
 class Luck(NamedTuple):

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.inference.forecasts.scheduler import free_times
+from forerun.data.job_graph import JobGraph
 from forerun.inference.forecasts.times import Forecaster
-from forerun.inference.interruptions.leases import Leases
-from forerun.inference.interruptions.simulation import interrupted
+from forerun.inference.simulate import Durations, Leases, Machines, Progress, simulate
 from forerun.inference.tasks.forecast.job_time import Timed
 
 
@@ -26,19 +25,34 @@ class Staged(Protocol):
         """Each job's stages, in order, with at most `count` draws."""
 
 
+@runtime_checkable
+class WithDriver(Protocol):
+    """A `Forecaster` whose driver stays on demand, and runs again what its workers lose."""
+
+    def workers(self, settings: pd.DataFrame) -> Floats:
+        """How many of each row's machines run tasks."""
+
+    def interrupted_draws(
+        self, settings: pd.DataFrame, leases: Sequence[Leases], count: int
+    ) -> Floats:
+        """As `run_seconds`."""
+
+
 def run_seconds(
     forecaster: Forecaster, settings: pd.DataFrame, leases: Sequence[Leases], count: int
 ) -> Floats:
     """Like `Forecaster.draws`, with leases for each row. A row that is given up holds infinity."""
+    if isinstance(forecaster, WithDriver):
+        return forecaster.interrupted_draws(settings, leases, count)
     if isinstance(forecaster, Staged):
         return _by_task(forecaster, settings, leases, count)
     seconds = np.array(forecaster.draws(settings, count), float)
-    for own, terms, machines in zip(seconds, leases, forecaster.machines(settings), strict=True):
+    for row, terms, machines in zip(seconds, leases, forecaster.machines(settings), strict=True):
         # The whole run is one task on one machine.
-        usual = own[~np.isnan(own)]
-        own[: len(usual)] = interrupted(
-            usual.reshape(-1, 1), usual, np.zeros(len(usual)), 1, 1, terms.as_one(machines)
-        )
+        usual, as_one = row[~np.isnan(row)], Machines(np.array([1]), leases=terms.as_one(machines))
+        row[: len(usual)] = simulate(
+            JobGraph.single_stage(1), as_one, Durations(usual[:, None])
+        ).end
     return seconds
 
 
@@ -55,20 +69,36 @@ def _by_task(
 
 
 def _stage_seconds(timed: Timed, begin: Floats, leases: Leases, seed: int) -> Floats:
-    """With the same tasks as on demand, so that the two markets' draws pair up."""
-    machines, slots, given_up = timed.job.machines, timed.slots, False
+    """With the same tasks as on demand, so that the two markets' draws pair up.
+
+    What idle slots save is worked out for each stage, so stages are simulated one at a time, each
+    from the moment at which the last one ended. Their output outlives the machines.
+    """
+    from forerun.inference.simulate.events import disturbed_draws  # which loads Numba
+
+    graph = JobGraph.single_stage(len(timed.stage.shape_of_task))
+    cores, given_up = np.full(timed.job.machines, timed.job.slots), False
 
     def finish(draws: slice) -> Floats:
         nonlocal given_up
         if given_up:
             return np.full(draws.stop - draws.start, np.inf)
-        seconds = timed.task_seconds(draws, seed)
-        free_at = free_times(seconds, slots)
-        usual = timed.times.relief.finish(draws, free_at, slots)
-        # What idle slots save is spread over the tasks, so that they end when the forecast does.
-        seconds = np.ascontiguousarray(seconds * (usual / free_at.max(axis=1))[:, None])
-        taken = interrupted(seconds, usual, begin[draws], machines, slots, leases.of_draws(draws))
-        given_up |= bool(np.isinf(taken[-1]))
+        seconds, start, terms = (
+            timed.task_seconds(draws, seed),
+            begin[draws],
+            leases.of_draws(draws),
+        )
+        idle_from = timed.idle_from(seconds, workload=np.inf)
+        taken = timed.times.relief.finish(draws, idle_from, timed.slots)
+        rows = disturbed_draws(terms, len(cores), start + taken)
+        if len(rows):
+            # What idle slots save is spread over the tasks, so that they end as forecast.
+            durations = Durations(seconds[rows], factor=taken[rows, None] / idle_from[rows, -1:])
+            machines = Machines(cores, leases=terms.of_draws(rows))
+            end = simulate(graph, machines, durations, progress=Progress(start[rows])).end
+            taken[rows] = end - start[rows]
+            if np.isinf(end[-1]):
+                given_up = True
         return taken
 
     return timed.by_batch(finish)

@@ -81,8 +81,8 @@ def simulate(
     rows = events.disturbed_draws(machines.leases, len(machines.cores), schedule.end)
     start, finish = schedule.start, schedule.finish
     if len(rows):
-        machines = machines._replace(leases=machines.leases.of_draws(rows))
-        again = events.run(graph, machines, durations.of_draws(rows), Progress(0.0), False)
+        machines, durations = machines.of_draws(rows), durations.of_draws(rows)
+        again = events.run(graph, machines, durations, Progress(0.0), by_task=False)
         start[rows], finish[rows] = again.start, again.finish
         given_up = np.logical_or.accumulate(np.isinf(finish[:, 0]))
         start[given_up] = finish[given_up] = np.inf
@@ -91,10 +91,9 @@ def simulate(
 
 def _stage_in_numpy(seconds: Floats, slots: int, by_task: bool) -> Schedule:
     """The same as `lanes.idle_times`, to the last bit."""
-    draws, idle_from = np.arange(len(seconds)), np.zeros((len(seconds), slots))
+    # In the first wave each task takes an unused slot, which needs no search.
+    draws, idle_from = np.arange(len(seconds)), seconds[:, :slots].copy()
     starts, slots_taken = [], []
-    # In the first wave each task takes a slot of its own, which needs no search.
-    idle_from[:] = seconds[:, :slots]
     for task_seconds in seconds.T[slots:]:
         slot = idle_from.argmin(axis=1)
         if by_task:

@@ -5,8 +5,9 @@ the stage is ready. The loop handles the timers that are due, starts the tasks t
 moves the clock to the next timer. The state is kept in NumPy records, which Numba reads as structs.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,6 +30,12 @@ MAX_LOSSES, MAX_LOSSES_PER_TASK = 1_000, 20
 UNLIMITED = 2**62
 NONE = -1
 WAITING, RUNNING, ENDED, OUTPUT_LOST = range(4)
+
+
+def _inlined[F](function: F) -> F:
+    """As `inner`, for the steps of every task. Passing the state in calls doubles their time."""
+    options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(forceinline=True, error_model="numpy", **options)(function))
 
 
 def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
@@ -87,11 +94,11 @@ def run(
         raise ValueError(f"There are leases for {len(leases.keys)} draws of {draws}.")
     start, finish = np.full((2, draws, stages), np.inf)
     attempts = np.zeros((draws if by_task else 0, tasks), TASK)
-    attempts["start"] = attempts["end"] = np.inf
+    if by_task:
+        attempts["start"] = attempts["end"] = np.inf
     _run_draws(
         initial,
-        # NumPy copies records field by field, and bytes all at once.
-        State._make(part.view(np.uint8).copy().view(part.dtype) for part in initial),
+        State._make(map(np.empty_like, initial)),
         *durations.arrays(stages),
         leases,
         np.full(draws, progress.now, float),
@@ -100,8 +107,10 @@ def run(
         finish,
         attempts,
     )
-    by_attempt = TaskSchedule(attempts["start"], attempts["end"], attempts["slot"])
-    return Schedule(start, finish, tasks=by_attempt if by_task else None)
+    if not by_task:
+        return Schedule(start, finish)
+    last_attempts = TaskSchedule(attempts["start"], attempts["end"], attempts["slot"])
+    return Schedule(start, finish, tasks=last_attempts)
 
 
 def _records(dtype: np.dtype[np.void], count: int, **columns: Any) -> Records:
@@ -276,7 +285,10 @@ def _reset(state: State, initial: State, by_stage: Floats, now: float) -> None:
     _copy(state.stages, initial.stages)
     _copy(state.queues, initial.queues)
     _copy(state.status, initial.status)
+    _copy(state.followers, initial.followers)
+    _copy(state.reads, initial.reads)
     _copy(state.due, initial.due)
+    _copy(state.owner, initial.owner)
     state.status[0].now = now
     for number in range(len(state.stages)):
         stage, row = state.stages[number], by_stage[number]
@@ -316,7 +328,7 @@ def _begin(state: State, seconds: Floats, leases: Leases, draw: int) -> None:
             _end_together(state, number)
 
 
-@inner
+@_inlined
 def _set_timer(due: Floats, owner: Ints, number: int, time: float) -> None:
     node = len(due) // 2 + number
     due[node] = time
@@ -337,7 +349,7 @@ def _enqueue(stages: Records, queues: Records, number: int) -> None:
     queue.low, queue.high = min(queue.low, number), max(queue.high, number)
 
 
-@inner
+@_inlined
 def _first_in_queue(stages: Records, queues: Records, number: int) -> int:
     """The first stage of a queue that has a task to start, or `UNLIMITED`."""
     queue = queues[number]
@@ -350,7 +362,7 @@ def _first_in_queue(stages: Records, queues: Records, number: int) -> int:
     return UNLIMITED
 
 
-@inner
+@_inlined
 def _fits(stage: Any, machine: Any) -> Any:
     return (
         stage.cores <= machine.cores
@@ -377,7 +389,7 @@ def _has_room(stage: Any, machines: Records, now: float) -> bool:
     return False
 
 
-@inner
+@_inlined
 def _start_next(state: State, seconds: Floats, warm_up: Floats) -> bool:
     """Start the first task or gang that can start, and say whether there was one."""
     status = state.status[0]
@@ -413,9 +425,9 @@ def _start_next(state: State, seconds: Floats, warm_up: Floats) -> bool:
     return True
 
 
-@inner
+@_inlined
 def _take_idle_slot(state: State, stage: Any) -> int:
-    """The slot that has been idle the longest on a machine with room, of which there must be one."""
+    """The slot that has been idle the longest on a machine with room. There must be one."""
     status, idle, mask = state.status[0], state.idle, len(state.idle) - 1
     place = status.idle_head
     slot = idle[place & mask]
@@ -427,14 +439,14 @@ def _take_idle_slot(state: State, stage: Any) -> int:
     return int(slot)
 
 
-@inner
+@_inlined
 def _reserve(machine: Any, stage: Any, tasks: int) -> None:
     machine.cores -= tasks * stage.cores
     machine.memory -= tasks * stage.memory
     machine.gpus -= tasks * stage.gpus
 
 
-@inner
+@_inlined
 def _occupy(state: State, task_number: int, slot_number: int, end: float) -> None:
     task, slot = state.tasks[task_number], state.slots[slot_number]
     task.state, task.slot, task.machine, task.end = RUNNING, slot_number, slot.machine, end
@@ -458,7 +470,7 @@ def _end_together(state: State, number: int) -> None:
 # Ending tasks
 
 
-@inner
+@_inlined
 def _fall_idle(state: State, number: int) -> None:
     """A slot's task has ended or been lost, or its machine has arrived."""
     status, slot = state.status[0], state.slots[number]
@@ -479,7 +491,7 @@ def _fall_idle(state: State, number: int) -> None:
     status.idle_tail += 1
 
 
-@inner
+@_inlined
 def _end_task(state: State, number: int) -> None:
     task = state.tasks[number]
     stage = state.stages[task.stage]

@@ -28,7 +28,7 @@ class Durations(NamedTuple):
         return Durations._make(None if part is None else part[draws] for part in self)
 
     def arrays(self, stages: int) -> tuple[Floats, Floats, Floats]:
-        """For compiled code: `seconds`, `warm_up` or no columns, and the rest as draw × stage × 4."""
+        """For Numba: `seconds`, `warm_up` or no columns, and the rest as draw × stage × 4."""
         by_stage = np.empty((len(self.seconds), stages, 4))
         for column, (part, default) in enumerate(zip(self[2:], (1, 1, 0, 0), strict=True)):
             by_stage[..., column] = default if part is None else part
@@ -90,6 +90,9 @@ class Machines(NamedTuple):
     def of_slots(cls, slots: int) -> "Machines":
         return cls(np.array([slots]))
 
+    def of_draws(self, draws: Rows) -> "Machines":
+        return self if self.leases is None else self._replace(leases=self.leases.of_draws(draws))
+
     @property
     def interchangeable(self) -> bool:
         """Whether all slots are equally fast and there throughout, apart from the leases."""
@@ -110,7 +113,7 @@ class Progress(NamedTuple):
 
 
 class TaskSchedule(NamedTuple):
-    """Each task's last attempt, as draw × task. The slot is -1 if it ended before `Progress.now`."""
+    """Each task's last attempt, as draw × task. Its slot is -1 if `Progress` had it ended."""
 
     start: Floats
     end: Floats

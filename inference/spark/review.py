@@ -7,6 +7,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.spark.slots import MAX_SLOTS
+from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.spark.forecast.forecaster import clusters_of
 from forerun.inference.spark.forecast.new_runs import Batch, NewRuns
 from forerun.inference.spark.posterior import expected
@@ -70,20 +71,20 @@ class Review:
 
     def _floor(self, batch: Batch) -> tuple[Floats, Floats]:
         counts, size = batch.template.cells["tasks"].to_numpy(), self._sizes(batch)
-        work, warm_up, delay, _ = np.moveaxis(
-            self.new_runs.by_stage(batch, self.cluster, size), -1, 0
-        )
+        work, warm_up, delay, _ = self.new_runs.by_stage(batch, self.cluster, size)
         slowed = batch.p.stage_slowdown * load(self.cluster.slots, batch.p.knee)
         firsts = counts.cumsum() - counts
         longest = work * np.maximum.reduceat(batch.work, firsts, axis=1)
         warm_up = warm_up / np.exp(crowded(self.cluster.cores, self.new_runs.crowding[batch.draws]))
         opening = work * batch.work[:, firsts] + warm_up * batch.warm_up[:, firsts]
         least = np.maximum(longest, opening) * np.exp(-np.maximum(slowed, 0))
-        finish, driver, rows = delay + least, delay.copy(), np.arange(len(least))
+        graph, machines = self.new_runs.graph(np.ones_like(counts)), Machines.of_slots(len(counts))
+        finish = simulate(graph, machines, Durations(least, delay=delay)).finish
+        # The driver's delays add up along the critical path to each stage.
+        driver, rows = delay.copy(), np.arange(len(least))
         for stage, before in enumerate(self.waits_for):
             if len(before):
                 last = before[finish[:, before].argmax(axis=1)]
-                finish[:, stage] += finish[rows, last]
                 driver[:, stage] += driver[rows, last]
         tail = self.new_runs.tail(batch)
         return finish.max(axis=1) + tail, driver[rows, finish.argmax(axis=1)] + tail

@@ -10,13 +10,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from forerun import ForerunWarning, InputError, exact
-from forerun.inference.forecasts.plain_scheduler import free_times
+from forerun.data.job_graph import JobGraph
+from forerun.inference.simulate import Durations, Machines, simulate
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def scheduled(seconds, slots):
-    return free_times(seconds, slots)[:, -1]
+    graph = JobGraph.single_stage(seconds.shape[1])
+    return simulate(graph, Machines.of_slots(slots), Durations(seconds)).end
 
 
 def normal_job(sd, tasks, slots):

@@ -1,6 +1,7 @@
-"""Interruptible machines, against a plain simulation and against closed forms."""
+"""Interruptible machines, against closed forms and the same plans on demand."""
 
-import itertools
+import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,15 +14,14 @@ from forerun.data.prices import Prices
 from forerun.data.tables import read_table
 from forerun.inference.interruptions.candidates import Interruptible
 from forerun.inference.interruptions.comparison import compare
-from forerun.inference.interruptions.leases import Leases
-from forerun.inference.interruptions.markets import Luck, read_market
-from forerun.inference.interruptions.simulation import interrupted, lease
+from forerun.inference.interruptions.markets import read_market
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
 from forerun.planning import forecaster_of
 
 DRAWS = 4_000
 FIRST = np.arange(1)
+RELEASED = Path(__file__).parents[1] / "released" / "format-1"
 
 
 class WholeRuns:
@@ -56,70 +56,6 @@ def bidding(times, prices, bid):
     return None, None, pd.DataFrame({"time": times, "price": prices}), bid
 
 
-def plain_end(seconds, leases_of, slots, begin):
-    """Step from event to event. `leases_of` has each machine's (arrival, loss) pairs."""
-    current = [next(own) for own in leases_of]
-    new, lost, running, now = list(range(len(seconds))), [], {}, begin
-    while True:
-        running = {slot: (task, end) for slot, (task, end) in running.items() if end > now}
-        gone = [slot for slot in running if current[slot % len(current)][1] <= now]
-        lost += sorted(running.pop(slot)[0] for slot in gone)
-        for machine, own in enumerate(leases_of):
-            while current[machine][1] <= now:
-                current[machine] = next(own)
-        for slot in range(slots):
-            if slot not in running and current[slot % len(current)][0] <= now and (lost or new):
-                task = (lost or new).pop(0)
-                running[slot] = task, now + seconds[task]
-        if not (running or lost or new):
-            return now
-        events = [*itertools.chain(*current), *(end for _, end in running.values())]
-        now = min(time for time in events if time > now)
-
-
-def independent(leases, draw, machine):
-    lost = 0.0
-    for number in itertools.count():
-        arrives, lost = lease(leases, draw, machine, number, lost)
-        yield arrives, lost
-
-
-def together(leases, draw, machine):
-    asked = leases.starts[draw]
-    for cycle in itertools.count():
-        for opens, closes in zip(leases.opens, leases.closes, strict=True):
-            opens, closes = (time + cycle * leases.period - asked for time in (opens, closes))
-            yield max(opens, 0), closes - leases.startup
-
-
-@pytest.mark.parametrize("kind", [independent, together])
-@pytest.mark.parametrize("startup", [0.0, 0.7])
-@pytest.mark.parametrize(("machines", "slots", "tasks"), [(1, 1, 5), (3, 6, 25), (4, 8, 3)])
-def test_the_compiled_simulation_equals_the_plain_one(kind, startup, machines, slots, tasks):
-    rng, luck = np.random.default_rng(1), Luck.draw(1, 30)
-    seconds, begin = rng.uniform(0.5, 2, (30, tasks)), rng.uniform(0, 5, 30)
-    windows = np.array([-1.0, 4, 6.5]), np.array([3.0, 5.5, 9]), 11.0, 11 * luck.places
-    leases = Leases.together(startup, *windows)
-    if kind is independent:
-        leases = Leases.independent(startup, 3.0, luck.keys)
-    usual = np.array([plain_end(own, [iter([(0, np.inf)])], slots, 0) for own in seconds])
-    expected = [
-        plain_end(own, [kind(leases, draw, m) for m in range(machines)], slots, begin[draw])
-        for draw, own in enumerate(seconds)
-    ]
-    taken = interrupted(seconds, usual, begin, machines, slots, leases)
-    np.testing.assert_allclose(begin + taken, expected, rtol=1e-12)
-    assert (taken > usual + 0.01).any()
-
-
-def test_lifetimes_are_exponential_and_independent():
-    leases = Leases.independent(0.0, 5.0, Luck.draw(2, 1_000).keys)
-    pairs = [(0, 0), (1, 0), (0, 1)]
-    lives = np.array([[lease(leases, d, *pair, 0.0)[1] for d in range(1_000)] for pair in pairs])
-    assert stats.kstest(lives.ravel(), "expon", (0, 5)).pvalue > 1e-4
-    assert np.abs(np.corrcoef(lives) - np.eye(3)).max() < 4.5 / np.sqrt(1_000)
-
-
 def assert_mean(draws, expected):
     assert draws.mean() == pytest.approx(expected, abs=4.5 * stats.sem(draws))
 
@@ -132,12 +68,6 @@ def test_a_whole_run_starts_again_from_scratch(startup):
     assert_mean(seconds, startup + np.expm1(rate * 900) * (1 / rate + startup))
     assert_mean(seconds == 900 + startup, np.exp(-rate * 900))
     np.testing.assert_allclose(cost, 4 * 0.25 * seconds)
-
-
-def test_finished_tasks_stay_done():
-    leases = Leases.independent(0.0, 2.0, Luck.draw(3, DRAWS).keys)
-    taken = interrupted(np.ones((DRAWS, 10)), np.full(DRAWS, 10.0), np.zeros(DRAWS), 1, 1, leases)
-    assert_mean(taken, 10 * np.expm1(1 / 2) * 2)
 
 
 def test_a_run_waits_while_the_price_is_above_the_bid_and_pays_nothing_then():
@@ -184,6 +114,59 @@ def test_a_fit_with_tasks_loses_less_than_one_without(task_fit, job):
     )
     assert usual < by_task < 1.3 * usual
     assert from_scratch > 2.5 * usual
+
+
+@pytest.fixture(scope="module")
+def spark():
+    """A real application of three stages, of which the last two read shuffle data."""
+    with warnings.catch_warnings(action="ignore"):  # of its short chains
+        return forecaster_of("fit", forerun.load(RELEASED / "spark.nc"), 1, {})
+
+
+@pytest.mark.parametrize("market", [(0.75, 0, None, None), bidding([0, 60], [900, 900], 900)])
+def test_sparks_driver_stays_on_demand_and_only_its_workers_are_cheaper(spark, market):
+    settings = {"executors": [3, 3], "executors_per_machine": [1, 2], "driver_machines": [1, 0]}
+    usual, spot = (
+        plans.simulate(np.arange(2), spark.size)
+        for plans in both(settings, *market, startup=7, forecaster=spark)
+    )
+    np.testing.assert_array_equal(spot.seconds, usual.seconds)
+    np.testing.assert_allclose(spot.cost / spot.seconds / [[1 + 3 / 4], [2 / 4]], 1)
+
+
+def test_spark_loses_running_tasks_and_shuffle_output_and_not_the_application(spark, monkeypatch):
+    def mean(rate):
+        plans = both({"executors": [8]}, 0.5, rate, None, None, forecaster=spark)[1]
+        return plans.simulate(FIRST, spark.size).seconds.mean()
+
+    assert list(spark.new_runs.graph(np.ones(3, int)).reads) == [True, True]
+    usual = mean(0)
+    rate = 3 * 3600 / usual / 8  # three losses in a run, so restarts would take 6.4 times as long
+    with_shuffles = mean(rate)
+    monkeypatch.setattr(spark.new_runs, "_reads", np.zeros(2, bool))
+    assert usual < mean(rate) < with_shuffles < 2 * usual
+
+
+def test_executors_on_one_machine_are_lost_together(spark):
+    settings = {"executors": [6, 6], "executors_per_machine": [6, 1]}
+    usual, spot = (
+        plans.simulate(np.arange(2), spark.size).seconds
+        for plans in both(settings, 0.5, 40, None, None, forecaster=spark)
+    )
+    for machines, before, after in zip((1, 6), usual, spot, strict=True):
+        # A run is untouched at least if no machine is lost during it.
+        untouched = np.isclose(before, after, rtol=1e-9)
+        assert untouched.mean() > np.exp(-machines * 40 / 3600 * before).mean() - 0.15
+    together, apart = (
+        (after - before)[after > before + 1e-6] for before, after in zip(usual, spot, strict=True)
+    )
+    assert len(together) < len(apart)
+    assert together.mean() > apart.mean()
+
+
+def test_a_spark_plan_that_would_never_finish_is_left_out(spark):
+    found = compared(both({"executors": [2, 3]}, 0.5, 1e9, None, None, forecaster=spark), 50)
+    assert "Left out all interruptible plans" in found.cautions[0]
 
 
 def compared(plans, deadline, top=1):

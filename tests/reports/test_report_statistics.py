@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from forerun.data.job_graph import JobGraph
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.simulator import CONTENTION, RATE
-from forerun.inference.forecasts import plain_scheduler
 from forerun.inference.sampling.nuts import Sampler, sample
+from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.tasks.forecast.relief import Relief
 from forerun.inference.tasks.review import curves, histograms
 from forerun.inference.tasks.review.fitted import Fitted
@@ -65,7 +66,8 @@ def test_the_drawn_schedule_is_the_forecasts_own():
     seconds = np.random.default_rng(1).lognormal(size=14)
     relief = Relief(np.array([[1.0]]), np.array([[0.1]]), np.array([[0.1]]))
     tasks = schedule(seconds, 4, relief)
-    (finish,) = relief.finish(slice(1), plain_scheduler.free_times(seconds[None], 4), 4)
+    found = simulate(JobGraph.single_stage(14), Machines.of_slots(4), Durations(seconds[None]))
+    (finish,) = relief.finish(slice(1), found.idle_from, 4)
     assert tasks["end"].max() == pytest.approx(finish)
     for _, own in tasks.groupby("slot"):
         assert list(own["start"]) == [0, *own["end"][:-1]]

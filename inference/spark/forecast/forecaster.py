@@ -1,5 +1,7 @@
 """A Spark fit as a source of application times."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -9,8 +11,9 @@ from forerun.data.spark.slots import MAX_SLOTS
 from forerun.data.tables import Table
 from forerun.inference.forecasts.times import outside_range
 from forerun.inference.parallel import in_threads
+from forerun.inference.simulate import Leases, Machines
 from forerun.inference.spark.forecast.growth import slots_of
-from forerun.inference.spark.forecast.new_runs import FEWEST_DRAWS, Cluster, NewRuns
+from forerun.inference.spark.forecast.new_runs import MIN_DRAWS, Cluster, NewRuns
 from forerun.inference.spark.forecast.tasks import Template
 
 TIMED = ("executors", "cores", "input_scale")
@@ -47,23 +50,27 @@ class SparkForecaster:
     def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
         clusters = clusters_of(settings)
         distinct = {cluster: place for place, cluster in enumerate(dict.fromkeys(clusters))}
-        most = {c: max(FEWEST_DRAWS, SCHEDULED_TASKS // self._tasks(c)) for c in distinct}
-        seconds = np.full((len(distinct), count), np.nan)
+        plans = [(cluster, Machines.of_slots(cluster.slots)) for cluster in distinct]
+        return self._seconds(plans, count, run)[[distinct[cluster] for cluster in clusters]]
 
-        def simulate(job: tuple[Template, Ints]) -> None:
-            batch = self.new_runs.draw(*job, run)
-            for cluster, place in distinct.items():
-                if batch.draws[0] < most[cluster]:
-                    seconds[place, batch.draws] = self.new_runs.schedule(batch, cluster).end
+    def interrupted_draws(
+        self, settings: pd.DataFrame, leases: Sequence[Leases], count: int
+    ) -> Floats:
+        """Implements `WithDriver`. The last machine has the executors that are left over."""
+        plans = []
+        sizes = settings[["executors", "executors_per_machine"]].to_numpy(np.int64)
+        for cluster, (executors, per_machine), terms in zip(
+            clusters_of(settings), sizes, leases, strict=True
+        ):
+            hosted = np.bincount(np.arange(executors) // per_machine)
+            plans.append((cluster, Machines(hosted * (cluster.slots // executors), leases=terms)))
+        return self._seconds(plans, count, run=0)
 
-        in_threads(simulate, list(self.new_runs.batches(count)))
-        for cluster, place in distinct.items():
-            seconds[place, most[cluster] :] = np.nan
-        return seconds[[distinct[cluster] for cluster in clusters]]
+    def workers(self, settings: pd.DataFrame) -> Floats:
+        return np.asarray(np.ceil(settings["executors"] / settings["executors_per_machine"]), float)
 
     def machines(self, settings: pd.DataFrame) -> Floats:
-        workers = np.ceil(settings["executors"] / settings["executors_per_machine"])
-        return np.asarray(workers + settings["driver_machines"], float)
+        return np.asarray(self.workers(settings) + settings["driver_machines"], float)
 
     def alternatives(self, wanted: Table, memory: float | None) -> Table:
         if memory is not None:
@@ -74,6 +81,25 @@ class SparkForecaster:
         """The cluster in full, with the machines that are paid for."""
         cluster = settings[["executors", "cores"]].astype(int).reset_index(drop=True)
         return cluster.assign(machines=self.machines(settings))
+
+    def _seconds(self, plans: Sequence[tuple[Cluster, Machines]], count: int, run: int) -> Floats:
+        """As plan × draw. A plan that is given up in any draw is infinite in all."""
+        affordable = [max(MIN_DRAWS, SCHEDULED_TASKS // self._tasks(c)) for c, _ in plans]
+        seconds, given_up = np.full((len(plans), count), np.nan), np.zeros(len(plans), bool)
+
+        def schedule(job: tuple[Template, Ints]) -> None:
+            batch = self.new_runs.draw(*job, run)
+            for row, (cluster, machines) in enumerate(plans):
+                if batch.draws[0] < affordable[row] and not given_up[row]:
+                    end = self.new_runs.schedule(batch, cluster, machines).end
+                    seconds[row, batch.draws] = end
+                    if np.isinf(end[-1]):
+                        given_up[row] = True
+
+        in_threads(schedule, list(self.new_runs.batches(count)))
+        seconds[np.arange(count) >= np.array(affordable)[:, None]] = np.nan
+        seconds[given_up] = np.inf
+        return seconds
 
     def _tasks(self, cluster: Cluster) -> int:
         templates = self.new_runs.templates

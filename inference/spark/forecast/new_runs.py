@@ -8,11 +8,12 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
+from forerun.data.job_graph import JobGraph
 from forerun.inference.fits.trees import select
-from forerun.inference.forecasts.scheduler import Graph, graph_times
 from forerun.inference.forecasts.times import run_name
 from forerun.inference.parallel import batches
 from forerun.inference.seeds import stream
+from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.spark.forecast.effects import Effects, new_effects, normal
 from forerun.inference.spark.forecast.growth import Growth, slots_of
 from forerun.inference.spark.forecast.tasks import Template, new_tasks
@@ -20,9 +21,9 @@ from forerun.inference.spark.posterior import by_draw, parameters
 from forerun.inference.spark.stored import stored_application
 from forerun.models.spark.process import Parameters, crowded, load
 
-MOST_DRAWS, FEWEST_DRAWS = 2_000, 200
+MAX_DRAWS, MIN_DRAWS = 2_000, 200
 DRAWN_TASKS = 20_000_000  # over all draws, so a large application gets fewer
-BATCH_TASKS, FEWEST_IN_BATCH = 500_000, 8
+BATCH_TASKS, MIN_BATCH_DRAWS = 500_000, 8
 # The sd of log task time for each factor of e by which an executor's cores are unlike any log's.
 CORES_MISFIT = 0.04
 
@@ -33,7 +34,16 @@ class Cluster(NamedTuple):
     input_scale: float
 
 
-class Schedule(NamedTuple):
+class StageTerms(NamedTuple):
+    """The fields of `Durations` that are draw × stage."""
+
+    factor: Floats
+    warm_up_factor: Floats
+    delay: Floats
+    lag: Floats
+
+
+class Timeline(NamedTuple):
     """Seconds since the application started, as draw × stage, and for its `end` by draw."""
 
     start: Floats
@@ -61,7 +71,7 @@ class NewRuns:
         self.app, self.seed = stored_application(trace), seed
         posterior = trace["posterior"].to_dataset()
         p, tasks = parameters(posterior), self.app.cells.groupby("run")["tasks"]
-        affordable = np.clip(DRAWN_TASKS // tasks.sum().max(), FEWEST_DRAWS, MOST_DRAWS)
+        affordable = np.clip(DRAWN_TASKS // tasks.sum().max(), MIN_DRAWS, MAX_DRAWS)
         self.order = stream(seed, "order").permutation(len(p.level))[:affordable]
         self.p, self.size = select(p, self.order), len(self.order)
         self.run_ratio, self.crowding = (
@@ -70,9 +80,15 @@ class NewRuns:
         self._measured = self.app.cells.groupby("stage")["slots"].agg(["min", "max"]).to_numpy().T
         self.growth = Growth.of(self.app)
         self.templates = [Template.of(self.app, run) for run in self.app.runs.index]
-        edges = self.app.edges.sort_values("before")
-        places = edges["before"].to_numpy().searchsorted(np.arange(len(self.app.stages) + 1))
-        self._followers = places.astype(np.int64), edges["stage"].to_numpy(np.int64, copy=True)
+        self._edges = self.app.edges[["before", "stage"]].to_numpy(np.int64)
+        # An edge may only say that one job ended before the next began. The later stage is taken
+        # to read the earlier one's output if it read any shuffle data.
+        cells = self.app.cells
+        shuffles = (cells["volume"] > cells["input"]).groupby(cells["stage"]).any().to_numpy()
+        self._reads = shuffles[self._edges[:, 1]]
+
+    def graph(self, task_counts: Ints) -> JobGraph:
+        return JobGraph(task_counts, self._edges, self._reads)
 
     def batches(self, count: int) -> Iterator[tuple[Template, Ints]]:
         for template in self.templates:
@@ -100,35 +116,40 @@ class NewRuns:
             cells["tasks"].to_numpy(), cluster.slots / slots, cluster.input_scale / scale
         )
 
-    def by_stage(self, batch: Batch, cluster: Cluster, size: Floats) -> Floats:
-        """What `graph_times` takes under that name."""
+    def by_stage(self, batch: Batch, cluster: Cluster, size: Floats) -> StageTerms:
         p, unlike = batch.p, np.abs(np.log(cluster.cores / self.app.runs["cores"])).min()
         effect = batch.effects.stage + self._slowdown(p, cluster.slots)
         effect += CORES_MISFIT * unlike * batch.misfit
         delay = np.exp(batch.effects.driver) * batch.template.cells["delay"].to_numpy()
         warmed = effect + batch.effects.warm_up + crowded(cluster.cores, self.crowding[batch.draws])
         wait = np.broadcast_to(batch.template.cells["wait"].to_numpy(), delay.shape)
-        factors = np.exp(effect + p.stage_growth * size), np.exp(warmed)
-        return np.stack([*factors, delay, wait], axis=-1)
+        return StageTerms(np.exp(effect + p.stage_growth * size), np.exp(warmed), delay, wait)
 
-    def schedule(self, batch: Batch, cluster: Cluster) -> Schedule:
+    def schedule(
+        self, batch: Batch, cluster: Cluster, machines: Machines | None = None
+    ) -> Timeline:
+        """`machines` says where the cluster's slots are, if any of them can be lost."""
         had = batch.template.cells["tasks"].to_numpy()
         counts, size = self.task_counts(batch.template, cluster)
-        graph = Graph(np.append(0, counts.cumsum()), *self._followers)
-        by_stage = self.by_stage(batch, cluster, size)
+        graph, machines = self.graph(counts), machines or Machines.of_slots(cluster.slots)
+        durations = Durations(batch.work, batch.warm_up, *self.by_stage(batch, cluster, size))
         like = slice(None) if (counts == had).all() else _stretched(had, counts)
-        parts = []
-        for own in _batches(len(batch.draws), int(counts.sum())):
-            tasks = (np.ascontiguousarray(t[own][:, like]) for t in (batch.work, batch.warm_up))
-            parts.append(graph_times(graph, next(tasks), next(tasks), by_stage[own], cluster.slots))
-        start, finish = (np.concatenate(times) for times in zip(*parts, strict=True))
-        return Schedule(start, finish, finish.max(axis=1) + self.tail(batch))
+        start, finish = np.full((2, len(batch.draws), len(counts)), np.inf)
+        for rows in _batches(len(batch.draws), int(counts.sum())):
+            part = durations.of_draws(rows)._replace(
+                seconds=batch.work[rows, like], warm_up=batch.warm_up[rows, like]
+            )
+            found = simulate(graph, machines.of_draws(batch.draws[rows]), part)
+            start[rows], finish[rows] = found.start, found.finish
+            if np.isinf(found.finish[-1, 0]):  # given up, which takes long to find out again
+                break
+        return Timeline(start, finish, finish.max(axis=1) + self.tail(batch))
 
-    def schedules(self, cluster: Cluster, count: int) -> Schedule:
+    def schedules(self, cluster: Cluster, count: int) -> Timeline:
         """Up to this many new runs on one cluster."""
         jobs = self.batches(min(count, self.size))
         parts = [self.schedule(self.draw(*job), cluster) for job in jobs]
-        return Schedule(*(np.concatenate(own) for own in zip(*parts, strict=True)))
+        return Timeline(*(np.concatenate(times) for times in zip(*parts, strict=True)))
 
     def tail(self, batch: Batch) -> Floats:
         return np.asarray(
@@ -144,7 +165,7 @@ class NewRuns:
 
 
 def _batches(draws: int, tasks: int) -> list[slice]:
-    return batches(draws, max(FEWEST_IN_BATCH, BATCH_TASKS // tasks))
+    return batches(draws, max(MIN_BATCH_DRAWS, BATCH_TASKS // tasks))
 
 
 def _stretched(had: Ints, counts: Ints) -> Ints:

@@ -14,16 +14,9 @@ from forerun.data.tasks import jobs
 from forerun.data.tasks.chunks import dask_chunks
 from forerun.data.tasks.fill import DENSE, FILL
 from forerun.data.tasks.trace import BLOCK, CLUSTER, shown_settings
-from forerun.inference.forecasts import plain_scheduler
 from forerun.inference.forecasts.times import outside_range
 from forerun.inference.tasks.forecast.alternatives import alternatives
-from forerun.inference.tasks.forecast.job_time import (
-    Scheduler,
-    TaskSource,
-    Timed,
-    stage_seconds,
-    timed_stages,
-)
+from forerun.inference.tasks.forecast.job_time import TaskSource, Timed, stage_seconds, timed_stages
 
 DEFAULTED = ("replication", "tile", *FILL)
 # A very large job gets fewer draws, so that simulating it stays a matter of seconds.
@@ -64,9 +57,9 @@ class TaskForecaster:
     def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
         seconds = np.full((len(settings), count), np.nan)
         work = settings[[*jobs.SPLITS, "machines", "slots"]].astype(float).prod(axis="columns")
-        scheduler = _scheduler(count * work.clip(lower=1_000).sum())
+        workload = float(count * work.clip(lower=1_000).sum())
         for timed in self.stages(settings, count, run):
-            own = stage_seconds(timed, scheduler, self.seed, run)
+            own = stage_seconds(timed, workload, self.seed, run)
             so_far = seconds[timed.row, : len(own)]
             so_far[:] = so_far + own if timed.number else own
         return seconds
@@ -118,11 +111,3 @@ def usual_settings(runs: pd.DataFrame) -> dict[str, Any]:
         name: runs[name].iloc[0] if runs[name].nunique() == 1 else DENSE[name] for name in FILL
     }
     return {name: runs[name].mode()[0] for name in ("replication", "tile")} | fills
-
-
-def _scheduler(work: float) -> Scheduler:
-    if work <= plain_scheduler.MOST_WORK:
-        return plain_scheduler.free_times
-    from forerun.inference.forecasts.scheduler import free_times
-
-    return free_times

@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
+from forerun.data.job_graph import JobGraph
 from forerun.data.tasks.jobs import Job, Stage
 from forerun.inference.forecasts.times import run_name
 from forerun.inference.parallel import batches, in_threads
 from forerun.inference.seeds import stream
+from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.tasks.forecast.relief import Relief
-
-type Scheduler = Callable[[Floats, int], Floats]
 
 BATCH_VALUES = 30_000  # draws × task shapes
 TASKS_FOR_A_VALUE = 100  # this many tasks take as much memory as one of those
 BATCH_TASKS = 250_000
-FEWEST_IN_BATCH = 4  # draws, of which the scheduler advances several at once
+MIN_BATCH_DRAWS = 4  # since the scheduler advances several at once
 
 
 class StageTimes(Protocol):
@@ -64,13 +64,20 @@ class Timed(NamedTuple):
 
     def by_batch(self, finish: Callable[[slice], Floats]) -> Floats:
         """A value for each posterior draw, from `finish` on batches of them."""
-        size = max(FEWEST_IN_BATCH, BATCH_TASKS // len(self.stage.shape_of_task))
+        size = max(MIN_BATCH_DRAWS, BATCH_TASKS // len(self.stage.shape_of_task))
         return np.concatenate(in_threads(finish, batches(len(self.times.relief.share), size)))
 
     def task_seconds(self, draws: slice, seed: int, run: int = 0) -> Floats:
         """For one of those batches, as draw × task. Jobs share this noise."""
         rng = stream(seed, self.number, draws.start, *run_name(run))
         return self.times.draw(draws, self.stage, rng)
+
+    def idle_from(self, seconds: Floats, workload: float) -> Floats:
+        """When each slot would fall idle, were these tasks not sped up by the others' idleness."""
+        graph, machines = JobGraph.single_stage(seconds.shape[1]), Machines.of_slots(self.slots)
+        idle_from = simulate(graph, machines, Durations(seconds), workload=workload).idle_from
+        assert idle_from is not None
+        return idle_from
 
 
 def timed_stages(
@@ -86,15 +93,18 @@ def timed_stages(
         if held >= BATCH_VALUES or position == len(jobs):
             work = [(job, stage) for *_, job, stage in waiting]
             times = source.task_times(work, count, run)
-            yield from (Timed(*own, t) for own, t in zip(waiting, times, strict=True))
+            yield from (Timed(*entry, t) for entry, t in zip(waiting, times, strict=True))
             waiting, held = [], 0
 
 
-def stage_seconds(timed: Timed, scheduler: Scheduler, seed: int, run: int = 0) -> Floats:
-    """The time of one new run of the stage, for each posterior draw."""
+def stage_seconds(timed: Timed, workload: float, seed: int, run: int = 0) -> Floats:
+    """The time of one new run of the stage, for each posterior draw.
+
+    `workload` is that of the whole forecast, as `simulate` takes it.
+    """
 
     def finish(draws: slice) -> Floats:
-        free_at = scheduler(timed.task_seconds(draws, seed, run), timed.slots)
-        return timed.times.relief.finish(draws, free_at, timed.slots)
+        idle_from = timed.idle_from(timed.task_seconds(draws, seed, run), workload)
+        return timed.times.relief.finish(draws, idle_from, timed.slots)
 
     return timed.by_batch(finish)

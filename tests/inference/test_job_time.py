@@ -1,4 +1,4 @@
-"""The compiled scheduler against plain twins."""
+"""From the tasks of a task fit to its job: what idle slots save, and the use of threads."""
 
 import heapq
 
@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from forerun.data.job_graph import JobGraph
 from forerun.inference import parallel
-from forerun.inference.forecasts import plain_scheduler
-from forerun.inference.forecasts.scheduler import free_times
+from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.tasks.forecast.relief import Relief
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -17,16 +17,11 @@ durations = st.lists(st.floats(0, 1e4) | st.sampled_from([0.0, 1.0, 2.0]), min_s
 slot_counts = st.integers(1, 40)
 
 
-def heapq_times(seconds, slots):
-    free_at = [0.0] * min(slots, len(seconds))
-    for duration in seconds:
-        heapq.heapreplace(free_at, free_at[0] + duration)
-    return sorted(free_at)
-
-
 def finish(seconds, slots, *, phase, event, share):
     relief = Relief(*(np.array([values], float) for values in (phase, event, share)))
-    return relief.finish(slice(1), free_times(np.array([seconds], float), slots), slots)[0]
+    job = JobGraph.single_stage(len(seconds)), Machines.of_slots(slots)
+    idle_from = simulate(*job, Durations(np.array([seconds], float))).idle_from
+    return relief.finish(slice(1), idle_from, slots)[0]
 
 
 def stepwise_finish(seconds, slots, share):
@@ -40,18 +35,6 @@ def stepwise_finish(seconds, slots, share):
         now += done * (1 - share * idle)
         left = [work - done for work in left]
     return now
-
-
-@quick
-@given(durations, slot_counts)
-def test_both_schedulers_match_heapq_to_the_last_bit(seconds, slots):
-    for scheduler in (free_times, plain_scheduler.free_times):
-        assert scheduler(np.array([seconds]), slots)[0].tolist() == heapq_times(seconds, slots)
-
-
-def test_each_draw_has_its_own_times():
-    seconds = np.random.default_rng(1).exponential(size=(20, 30))
-    np.testing.assert_array_equal(free_times(seconds, 7), [heapq_times(s, 7) for s in seconds])
 
 
 @quick

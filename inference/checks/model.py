@@ -72,6 +72,9 @@ def prior_sensitivity(trace: xr.DataTree, forecasts: xr.DataArray) -> Check:
         return SENSITIVITY.not_applicable(why)
     shifts = {}
     for name, density in trace["log_prior"].to_dataset().sel(draw=forecasts["draw"]).items():
+        if not np.ptp(density.to_numpy(), axis=(0, 1)).any():
+            shifts[name] = 0.0  # a power of a uniform prior is the same prior
+            continue
         tree = xr.DataTree.from_dict(
             {"posterior": forecasts.to_dataset(name="forecast"), "log_prior": density.to_dataset()}
         )

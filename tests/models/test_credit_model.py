@@ -236,6 +236,15 @@ def test_distributions_are_recorded_checked_and_reported(table, tmp_path):
     assert "chosen value and prior" in (tmp_path / "report.html").read_text()
 
 
+def test_a_uniform_prior_does_not_stop_the_sensitivity_check(table, draws):
+    model = forerun.credit_model(table, band="band", priors={"correlation": pm.Uniform.dist(-1, 1)})
+    fit = forerun.from_draws(model, draws, seed=1)
+    np.testing.assert_allclose(fit.trace["log_prior"]["correlation"], np.log(0.5), rtol=1e-6)
+    (check,) = (check for check in fit.diagnose().checks if check.name == "prior sensitivity")
+    assert check.value > 0
+    assert "'correlation'" not in check.message
+
+
 @pytest.mark.parametrize(
     ("name", "given", "cause"),
     [

@@ -128,15 +128,19 @@ def _stored_log_likelihood(
 def _posterior_predictive(
     model: "pm.Model", posterior: xr.Dataset, rows: Ints, rng: np.random.Generator
 ) -> xr.Dataset:
-    subset = model.copy()
-    for name in ("basis", "observed_band"):
-        subset.set_data(name, model[name].get_value()[rows], coords={"row": rows})
-    # PyTensor's NumPy code draws categories one at a time, which would take seconds.
-    (p,) = subset["band"].owner.op.dist_params(subset["band"].owner)
-    chances = evaluate(subset, {"band": p}, posterior)["band"]
-    below = chances.to_numpy()[..., :-1].cumsum(axis=-1)
+    """Bands for these rows, from the graph's probabilities.
+
+    PyTensor's own NumPy code draws categories one at a time, which would take seconds.
+    """
+    from pytensor.graph import graph_replace
+
+    node, basis = model["band"].owner, model["basis"]
+    (p,) = node.op.dist_params(node)
+    p = graph_replace(p, {basis: basis.type.make_constant(basis.get_value()[rows])})
+    below = evaluate(model, {"p": p}, posterior)["p"].to_numpy()[..., :-1].cumsum(axis=-1)
     bands = (rng.random((*below.shape[:-1], 1)) > below).sum(axis=-1, dtype=np.int8)
-    return chances[..., 0].copy(data=bands).to_dataset()
+    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": rows}
+    return xr.DataArray(bands, coords).to_dataset(name="band")
 
 
 def _held_out(basis: Basis, latent: Latent, band: Ints) -> Floats:

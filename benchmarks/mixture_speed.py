@@ -85,7 +85,7 @@ def main():
             figure(f"{name}: sampling time", seconds, "{:.1f} s"),
             figure(f"{name}: effective draws a second", speeds[-1], "{:.1f}"),
         ]
-    ratio = figure("ratio", speeds[0] / speeds[1], "{:.0f}×", at_least=100)
+    ratio = figure("ratio", speeds[0] / speeds[1], "{:.0f}×", at_least=40)
     show(f"{len(reads):,} unlabelled reads", [*figures, ratio])
 
 

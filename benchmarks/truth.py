@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import forerun
 from forerun.data.tasks.fill import DENSE
@@ -12,17 +13,33 @@ from forerun.data.tasks.simulator import RATE
 from forerun.data.tasks.trace import SIZES, read_trace
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.fit.fitting import task_record
-from forerun.inference.tasks.prior_draws import distributions
+from forerun.inference.tasks.fitting import task_record
 from forerun.models.tasks import terms
-from forerun.models.tasks.graph import task_graph
+from forerun.models.tasks.model import marginal_model
 from forerun.models.tasks.observations import observe
+from forerun.models.tasks.priors import term_means, term_sds
 
 # Without labels, a fit takes the faster reads for the local ones. Under the default priors for
 # their levels, one cluster in 15 would have them the other way round.
 READ_LEVELS = {"local_read: level": 0.5, "remote_read: level": 0.5}
 PRIORS = forerun.TaskPriors(rate=RATE, coefficient_sd=READ_LEVELS)
 FEATURES = 2_000  # random Fourier features for each GP
+
+
+def distributions(priors):
+    """The task model's priors in SciPy, so that the truth does not come from the graph on trial."""
+
+    def log_normal(median, spread):
+        return stats.lognorm(spread, scale=median)
+
+    amplitudes = [priors.compute_amplitude if p == Part.compute else priors.amplitude for p in Part]
+    positive = ("shape", "contention", "scatter", "disturbance", "r")
+    return {
+        **{name: log_normal(*getattr(priors, name)) for name in positive},
+        **{name: stats.beta(*getattr(priors, name)) for name in ("misfit_share", "miss")},
+        "amplitude": log_normal(*np.transpose(amplitudes)),
+        "coefficient": stats.norm(term_means(priors, terms.ALL), term_sds(priors, terms.ALL)),
+    }
 
 
 @dataclass(frozen=True)
@@ -105,10 +122,10 @@ class ThesisCluster(forerun.SimulatedCluster):
 def short_fit(trace, seed, priors=PRIORS, draws=240):
     """What `fit_tasks` gives with one short chain, but for the checks, which take as long again."""
     read, sampler = read_trace(trace), Sampler(draws, tune=150, chains=1)
-    observed = {"": observe(read, priors)}
-    return forerun.Fit(
-        task_record(read, observed, lambda own: sample(task_graph(own), sampler, seed), {}, seed)
-    )
+    observed = observe(read, priors)
+    model = marginal_model(observed)
+    sampled = model, sample(model, sampler, seed)
+    return forerun.Fit(task_record(read, {"": observed}, lambda _: sampled, {}, seed))
 
 
 def random_jobs(count, rng, *, tile=256):

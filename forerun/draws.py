@@ -10,6 +10,7 @@ import xarray as xr
 from forerun.data.errors import InputError
 from forerun.fit import Fit, finish
 from forerun.inference.fits.record import Record
+from forerun.inference.sampling.nuts import sample_stats
 from forerun.inference.sampling.predictive import evaluate
 from forerun.inference.seeds import choose_seed
 from forerun.models.priors import numpy_value
@@ -23,6 +24,10 @@ type Finisher = Callable[["pm.Model", xr.DataTree, Mapping[str, Any], int], Reco
 UNVERIFIED = (
     "The draws carry no 'observed_data' or 'constant_data', so it could not be checked that they "
     "were made from this model's data."
+)
+UNCHECKED = (
+    "The draws carry no 'sample_stats', so their convergence is not checked. An approximation such "
+    "as ADVI usually gives intervals that are too narrow."
 )
 
 
@@ -86,6 +91,9 @@ def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None
             f"The model has the extra variables {', '.join(added)}. The fit keeps their draws, "
             "but its forecasts and checks use only the builder's variables."
         )
+
+    if sample_stats(draws) is None:
+        notes.append(UNCHECKED)
 
     completed = draws.copy()
     completed["posterior"] = posterior

@@ -17,6 +17,6 @@ def squared_exponential(a: Floats, b: Floats, r: Floats) -> Floats:
     return np.exp(-np.tensordot(r, squared_gaps(a, b), axes=(-1, -1)))
 
 
-def factor(correlation: Floats) -> Floats:
-    """The Cholesky factor of a correlation matrix that may be nearly singular."""
-    return np.linalg.cholesky(correlation + JITTER * np.eye(correlation.shape[-1]))
+def correlation(points: Floats, r: Floats, jitter: float = JITTER) -> Floats:
+    """Among these points, with the jitter that keeps it invertible, for each row of `r`."""
+    return squared_exponential(points, points, r) + jitter * np.eye(len(points))

@@ -273,11 +273,11 @@ def _from_pymc(where: str, dist: Tensor) -> Distribution:
 
 def _describe(tensor: Tensor) -> str:
     """A distribution by its name and its parameters as PyTensor holds them."""
-    import pymc as pm
+    from pymc.printing import str_for_dist
 
     if not hasattr(getattr(tensor.owner, "op", None), "dist_params"):
         return str(np.squeeze(numpy_value(tensor)).tolist())
-    name = pm.str_for_dist(tensor, include_params=False)
+    name = str_for_dist(tensor, include_params=False)
     parameters = [
         given
         for given in tensor.owner.inputs

@@ -31,8 +31,3 @@ def sized(*dims: str) -> dict[str, Any]:
 def log_normal(name: str, priors: Mapping[str, Tensor], *dims: str) -> Tensor:
     """A positive variable whose prior is a (median, spread) pair."""
     return pm.LogNormal(name, pt.log(priors[name][0]), priors[name][1], **sized(*dims))
-
-
-def beta(name: str, priors: Mapping[str, Tensor], *dims: str) -> Tensor:
-    """A share whose prior is a pair of Beta shapes."""
-    return pm.Beta(name, priors[name][0], priors[name][1], **sized(*dims))

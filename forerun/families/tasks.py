@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from forerun.data.errors import InputError
 from forerun.data.tables import Source
+from forerun.data.tasks.gaps import gaps
 from forerun.data.tasks.overview import overview
 from forerun.data.tasks.parts import split_into_parts
 from forerun.data.tasks.trace import Sources, Trace, read_trace
@@ -15,7 +16,6 @@ from forerun.fit import Fit, finish
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
 from forerun.inference.seeds import choose_seed
-from forerun.inference.tasks.fit.gaps import gaps
 from forerun.models.priors import as_priors
 from forerun.models.tasks.priors import TaskPriors
 
@@ -71,7 +71,7 @@ def fit_tasks(
     return finish(_full_record(read, as_priors(TaskPriors, priors), sampler, seed, progress))
 
 
-def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise InputError(f"{name}: found {value!r}, expected {' or '.join(map(repr, choices))}.")
 
@@ -79,27 +79,33 @@ def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
 def _full_record(
     read: Trace, priors: TaskPriors, sampler: Sampler, seed: int, progress: bool
 ) -> "Record":
-    from forerun.inference.tasks.fit.fitting import task_record
-    from forerun.models.tasks.graph import task_graph
-    from forerun.models.tasks.observations import observe
+    from forerun.inference.tasks.fitting import task_record
+    from forerun.models.tasks.model import marginal_model
+    from forerun.models.tasks.observations import Observations, observe
 
-    observed = {name: observe(own, priors) for name, own in read.by_machine_type().items()}
-    return task_record(
-        read,
-        observed,
-        lambda own: sample(task_graph(own), sampler, seed, progress=progress),
-        asdict(sampler),
-        seed,
-    )
+    def draw(observations: Observations) -> tuple["pm.Model", "xr.DataTree"]:
+        model = marginal_model(observations)
+        return model, sample(model, sampler, seed, progress=progress)
+
+    observed = {name: observe(rows, priors) for name, rows in read.by_machine_type().items()}
+    return task_record(read, observed, draw, asdict(sampler), seed)
 
 
-def task_model(trace: Sources, *, likelihood: str = "full", priors: Priors = None) -> "pm.Model":
-    """The PyMC model of one machine type's trace. `from_draws` turns its draws into a `Fit`."""
-    from forerun.inference.tasks.fit.fitting import task_record
-    from forerun.models.tasks.graph import task_graph
+def task_model(
+    trace: Sources, *, likelihood: str = "full", priors: Priors = None, marginalize: bool = True
+) -> "pm.Model":
+    """The PyMC model of one machine type's trace. `from_draws` turns its draws into a `Fit`.
+
+    By default the Normal layers are integrated out and the discrete variables summed out, which is
+    the form to sample. With `marginalize=False`, `local`, `knot`, `coefficient` and `r` are random
+    variables and every event is observed, which is the form to read, to draw and to predict from.
+    """
+    from forerun.inference.tasks.fitting import task_record
+    from forerun.models.tasks.model import explicit_model, marginal_model
     from forerun.models.tasks.observations import observe
 
     _check_choice("likelihood", likelihood, LIKELIHOODS)
+    _check_choice("marginalize", marginalize, (True, False))
     read = read_trace(trace)
     name, *others = read.by_machine_type()
     if others:
@@ -108,12 +114,14 @@ def task_model(trace: Sources, *, likelihood: str = "full", priors: Priors = Non
             "model of its own. Pass the rows of one."
         )
     if likelihood == "thesis":
+        if not marginalize:
+            raise InputError("marginalize: the thesis's model has only the marginal form.")
         return thesis.thesis_model(read, name, priors)
     observed = observe(read, as_priors(TaskPriors, priors))
     return attach_finisher(
-        task_graph(observed),
+        marginal_model(observed) if marginalize else explicit_model(observed),
         lambda model, draws, settings, seed: task_record(
-            read, {name: observed}, lambda _: draws, settings, seed
+            read, {name: observed}, lambda _: (model, draws), settings, seed
         ),
     )
 
@@ -137,6 +145,12 @@ def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
     return task_checks(trace, seed, thorough)
 
 
+def _log_likelihood(trace: "xr.DataTree") -> "xr.Dataset":
+    from forerun.inference.tasks.events import whole_log_likelihood
+
+    return whole_log_likelihood(trace)
+
+
 def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
     from forerun.reports.tasks.contents import task_contents
 
@@ -148,5 +162,6 @@ FAMILY = Family(
     predictor=_predictor,
     checks=_checks,
     report=_report,
+    log_likelihood=_log_likelihood,
     options=("sum_stage",),
 )

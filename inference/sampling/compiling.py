@@ -7,10 +7,16 @@ function behind a PyTensor function. They are used here alone, and pyproject.tom
 libraries' versions for their sake.
 """
 
+import hashlib
+import pickle
 import warnings
-from collections.abc import Hashable
+import zlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -20,11 +26,21 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.initial_point import make_initial_point_fn
 from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile import get_mode
 from pytensor.graph import Constant, ancestors, graph_replace
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
+import forerun.models
 from forerun.data.arrays import Floats
+from forerun.data.errors import InputError
+from forerun.data.files import write_atomically
+from forerun.inference.fits.record import library_versions
 from forerun.models.priors import Tensor
+
+# Checks that shapes agree would be a quarter of a graph, and the builders' shapes do. The two
+# rewrites that are left out would work out again an inverse that is needed anyway.
+MODE = get_mode("NUMBA").including("local_remove_all_assert")
+MODE = MODE.excluding("inv_to_solve", "transpose_of_inv")
 
 
 class _Compiled:
@@ -57,33 +73,48 @@ class _Compiled:
             pm.compile(
                 [point, layout],
                 graph_replace(outputs, pieces, strict=False),
-                mode="NUMBA",
+                mode=MODE,
                 on_unused_input="ignore",
             )
             for outputs in ([logp, gradient], values)
         )
-        self.density.vm.jit_fn.targetoptions["nogil"] = True  # so that chains run side by side
+        for variable in self.arguments.values():  # so that the cache holds nobody's data
+            variable.set_value(np.zeros([n or 0 for n in variable.type.shape], variable.dtype))
 
 
-# Rewriting a graph takes seconds even when its machine code is on disk, and a learning loop or a
-# cross-validation fits one graph many times.
-_compiled: dict[Hashable, _Compiled] = {}
+# A learning loop or a cross-validation fits one graph many times.
+_compiled: dict[str, _Compiled] = {}
+
+
+def _load_or_compile(model: pm.Model, structure: str) -> _Compiled:
+    """PyTensor keeps machine code on disk, but not the rewritten graph, which takes seconds too."""
+    path = Path(pytensor.config.compiledir) / "forerun" / f"{structure}.pkl"
+    # With fast maths, freshly compiled code can round differently from the copy kept on disk.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        pytensor.config.change_flags(numba__fastmath=False),
+    ):
+        try:
+            compiled: _Compiled = pickle.loads(path.read_bytes())
+        except Exception:  # whatever is wrong with a cache, compiling mends it
+            content = cloudpickle.dumps(_Compiled(model))
+            with suppress(InputError):
+                write_atomically(path, content)
+            # A loaded graph runs in another order, for which Numba would compile a second time.
+            compiled = pickle.loads(content)
+    compiled.density.vm.jit_fn.targetoptions["nogil"] = True  # so that chains run side by side
+    return compiled
 
 
 def for_nutpie(model: pm.Model) -> Any:
     """The model, compiled unless one has been that differs from it only in `_arguments`."""
     structure = _structure(model)
     if structure not in _compiled:
-        # With fast maths, freshly compiled code can round differently from the copy kept on disk.
-        with (
-            warnings.catch_warnings(action="ignore"),
-            pytensor.config.change_flags(numba__fastmath=False),
-        ):
-            _compiled[structure] = _Compiled(model)
+        _compiled[structure] = _load_or_compile(model, structure)
     compiled = _compiled[structure]
     for name, variable in _arguments(model).items():
         value = variable.data if isinstance(variable, Constant) else variable.get_value()
-        compiled.arguments[name].set_value(value)
+        compiled.arguments[name].set_value(np.array(value, order="C"))
 
     start = compiled.start(0)
     pieces = [start[name] for name in compiled.order]
@@ -136,19 +167,27 @@ def _arguments(model: pm.Model) -> dict[str, Tensor]:
     return {variable.name: variable for variable in _variables(model) if _is_argument(variable)}
 
 
-def _structure(model: pm.Model) -> Hashable:
-    """Everything about the graph but the values of its arguments."""
+def _structure(model: pm.Model) -> str:
+    """A digest of everything about the graph but the values of its arguments."""
     variables = _variables(model)
     position = {variable: i for i, variable in enumerate(variables)}
 
-    def describe(variable: Tensor) -> Hashable:
+    def describe(variable: Tensor) -> object:
         if variable.owner:
             return str(variable.owner.op), *(position[v] for v in variable.owner.inputs)
         if isinstance(variable, Constant) and not _is_argument(variable):
             return str(np.asarray(variable.data).tolist())
         return None
 
-    return tuple(model.named_vars), *((v.name, str(v.type), describe(v)) for v in variables)
+    graph = [(variable.name, str(variable.type), describe(variable)) for variable in variables]
+    return hashlib.sha256(repr([list(model.named_vars), graph, _code()]).encode()).hexdigest()
+
+
+@cache
+def _code() -> object:
+    """What else decides the compiled functions, such as the log densities of our distributions."""
+    sources = [Path(__file__), *sorted(Path(forerun.models.__file__).parent.rglob("*.py"))]
+    return [zlib.crc32(source.read_bytes()) for source in sources], library_versions()
 
 
 def _bind(function: Any, layout: Any) -> Any:

@@ -17,10 +17,15 @@ AT_ONCE = 500  # parameters: ArviZ holds about eight copies of the draws that it
 _latest: dict[tuple[object, ...], pd.DataFrame] = {}
 
 
+def as_nuisance(draws: xr.DataArray) -> xr.DataArray:
+    """Mark a variable that is stored only so that PyMC finds it. Checks and reports pass it by."""
+    return draws.astype(np.float32).assign_attrs(nuisance=1)
+
+
 def scalars(posterior: xr.Dataset) -> xr.DataArray:
     """The posterior as chain × draw × parameter, with labels such as "shape[write]"."""
     labels, variables, discrete, blocks = [], [], [], []
-    for name, array in posterior.data_vars.items():
+    for name, array in posterior.filter_by_attrs(nuisance=None).data_vars.items():
         array = array.transpose("chain", "draw", ...)
         names = [str(name)]
         if dims := array.dims[2:]:

@@ -12,14 +12,13 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Ints
-from forerun.inference.fits.trees import flatten
+from forerun.inference.fits.trees import PRIOR_DRAWS, flatten
 from forerun.inference.parallel import batches
 from forerun.models.priors import Tensor
 
 if TYPE_CHECKING:
     import pymc as pm
 
-PRIOR_DRAWS = 500
 BATCH_DRAWS = 250  # evaluated at once, which bounds the memory
 SUBSAMPLE_NOTE = (
     "These are {kept:,} of {total:,} observations. Each value also carries an equal share of the "
@@ -76,6 +75,7 @@ def _vectorised(
     from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
     from pytensor.graph.rewriting.utils import rewrite_graph
     from pytensor.raise_op import CheckAndRaise
+    from pytensor.tensor.random.op import RandomVariable
 
     needed = set(ancestors(outputs, blockers=given))
     given = [variable for variable in given if variable in needed]
@@ -87,14 +87,29 @@ def _vectorised(
         if not set(ancestors(variable.owner.inputs)) & {*given, *random}:
             batched[variable] = change_dist_size(variable, [count], expand=True)
 
-    # Checks of parameters cannot be vectorised, and the draws have passed them already.
-    unchecked = dfs_rewriter(node_rewriter([CheckAndRaise])(lambda _, node: node.inputs[:1]))
+    # Neither checks of parameters, which the draws have passed already, nor a random variable's
+    # explicit size can be vectorised.
+    unchecked = node_rewriter([CheckAndRaise])(lambda _, node: node.inputs[:1])
+    prepare = dfs_rewriter(unchecked, node_rewriter([RandomVariable])(_size_into_parameter))
     roots = {variable: variable.type() for variable in batched}
     graph = clone_replace(graph_replace(outputs, roots, strict=False))
-    graph = rewrite_graph(graph, include=(), custom_rewrite=unchecked)
+    graph = rewrite_graph(graph, include=(), custom_rewrite=prepare)
     graph = vectorize_graph(graph, {roots[variable]: batched[variable] for variable in batched})
-    options = {"mode": Mode("py", None), "on_unused_input": "ignore", "random_seed": seed}
+    # Without these rewrites, NumPy would do the indexing one draw at a time.
+    mode = Mode("py", None).including("local_blockwise_inc_subtensor", "local_blockwise_alloc")
+    options = {"mode": mode, "on_unused_input": "ignore", "random_seed": seed}
     return pm.compile([count, *arguments], graph, **options), given
+
+
+def _size_into_parameter(_: Any, node: Any) -> Any:
+    """The same random variable with no size, which its first parameter is broadcast to."""
+    import pytensor.tensor as pt
+
+    rng, size, first, *others = node.inputs
+    if not hasattr(size, "dtype"):
+        return None
+    zeros = pt.zeros([*size, *[1] * node.op.ndims_params[0]], first.dtype)
+    return node.op.make_node(rng, None, first + zeros, *others).outputs
 
 
 def prior_draws(model: "pm.Model", names: Iterable[str], rng: np.random.Generator) -> xr.Dataset:

@@ -6,12 +6,13 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats
+from forerun.data.errors import InputError
 from forerun.inference.fits.trees import flatten
 from forerun.models.tasks import terms
 
 
 class Draws(NamedTuple):
-    """The draws of `likelihood.Parameters`, but for those of single runs."""
+    """The parameters that all runs share."""
 
     shape: Floats
     contention: Floats
@@ -24,8 +25,16 @@ class Draws(NamedTuple):
 
 
 def parameters(posterior: xr.Dataset) -> Draws:
-    """From the sampler's own draws, or from a fit's, where slopes are among the coefficients."""
-    if "slope" not in posterior:
-        slopes = posterior["coefficient"].sel(term=[term.name for term in terms.SLOPES])
-        posterior = posterior.assign(slope=slopes.rename(term="slope_term"))
-    return Draws(*(np.atleast_2d(flatten(posterior[name]).T).T for name in Draws._fields))
+    shared = (np.atleast_2d(flatten(posterior[name]).T).T for name in Draws._fields[:-1])
+    return Draws._make([*shared, coefficients(posterior, terms.SLOPES)])
+
+
+def coefficients(posterior: xr.Dataset, listed: tuple[terms.Term, ...]) -> Floats:
+    """As draw × term. A term that the fit was made without has a coefficient of 0."""
+    stored = posterior["coefficient"]
+    if unknown := set(stored.indexes["term"]) - {term.name for term in terms.ALL}:
+        raise InputError(
+            f"This fit has the regression term {min(unknown)!r}, which this forerun does not "
+            "know. Open it with the forerun that made it."
+        )
+    return flatten(stored.reindex(term=[term.name for term in listed], fill_value=0.0))

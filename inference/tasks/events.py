@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import expit, gammainc
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import UNLABELLED, Part
-from forerun.inference.fits.trees import select
+from forerun.inference.fits.trees import by_chain, flatten, select
 from forerun.inference.parallel import batches
-from forerun.inference.tasks.draws import Draws
+from forerun.inference.tasks.draws import Draws, parameters
+from forerun.inference.tasks.stored_events import phase_of, stored_events, stored_runs
 from forerun.models.tasks import gamma, terms
-from forerun.models.tasks.summaries import slope_design
+from forerun.models.tasks.observations import slope_design
 
 BATCH_EVENTS = 20_000
 
@@ -34,9 +36,10 @@ class EventModel:
     def log_mean(self, events: pd.DataFrame, part: Any) -> Floats:
         """The log of the expected seconds."""
         part = np.broadcast_to(part, len(events))
+        design = slope_design(events, self.runs, self.centre) * terms.of_part(terms.SLOPES)[part]
         result: Floats = (
             self.run_rate[:, part, events["run"].to_numpy()]
-            + self.p.slope @ slope_design(events.assign(part=part), self.runs, self.centre).T
+            + self.p.slope @ design.T
             + np.log1p(self.p.contention[:, part] * events["load"].to_numpy())
             + np.log(events["volume"].to_numpy())
         )
@@ -104,6 +107,21 @@ class EventModel:
                 some[["task", "seconds"]].assign(mean=first.mean(axis=0), variance=variance)
             )
         return pd.concat(moments).groupby("task").sum()
+
+
+def whole_log_likelihood(trace: xr.DataTree) -> xr.Dataset:
+    """Of every event. A fit of format 1 has its run rates only for the draws in `effects`."""
+    posterior, events = trace["posterior"].to_dataset(), stored_events(trace)
+    if "run_rate" not in posterior:
+        posterior = posterior.merge(trace["effects"]["run_rate"], join="inner")
+    centre = terms.with_volumes(trace["constant_data"]["centre"].to_series().to_dict())
+    run_rate = flatten(posterior["run_rate"])
+    model = EventModel(parameters(posterior), run_rate, stored_runs(trace), centre)
+    values = np.empty((len(run_rate), len(events)), np.float32)
+    for batch in batches(len(events), 200):
+        values[:, batch] = model.log_likelihood(events.iloc[batch])
+    coords = {"event": events.index, "phase": ("event", phase_of(events))}
+    return xr.Dataset({"log_seconds": by_chain(posterior, values, "event")}, coords)
 
 
 def _either(events: pd.DataFrame) -> tuple[Ints, Ints]:

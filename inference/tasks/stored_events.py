@@ -33,8 +33,10 @@ def store_events(events: pd.DataFrame) -> xr.Dataset:
 
 
 def stored_runs(trace: xr.DataTree) -> pd.DataFrame:
-    runs = pd.DataFrame(trace["constant_data"]["run_settings"].to_numpy(), columns=list(SETTINGS))
-    return runs.astype(dict.fromkeys(SIZES, np.int64))
+    runs = trace["constant_data"]["run_settings"].sel(name=list(SETTINGS))
+    return pd.DataFrame(runs.to_numpy(), columns=list(SETTINGS)).astype(
+        dict.fromkeys(SIZES, np.int64)
+    )
 
 
 def stored_events(trace: xr.DataTree) -> pd.DataFrame:

@@ -63,9 +63,7 @@ def _power_law(points: Points, priors: RunPriors, present: set[str]) -> Tensor:
     """log(floor + (1 − floor) · exp(slope · x)) for each point, where floor = odds / (1 + odds)."""
     odds, power = prior("floor_odds", priors.floor_odds), 0.0
     if "number" in present:
-        # Numba would compile again for an array that lies in another order.
-        numbers = np.ascontiguousarray(points.x[:, ~points.space.is_category])
-        x = pm.Data("x", numbers, dims=("point", "number"))
+        x = pm.Data("x", points.x[:, ~points.space.is_category], dims=("point", "number"))
         slope = prior("slope", priors.slope, "number", family="StudentT", nu=SLOPE_NU)
         power = (x * slope).sum(axis=1)
     return pt.logaddexp(pt.log(odds), power) - pt.log1p(odds)

@@ -1,48 +1,57 @@
-"""A trace, reduced to the arrays that the task model's likelihood needs."""
+"""A trace, reduced to what the task model's graphs read.
+
+Events hang from runs, runs from their distinct settings, and settings from the nodes at which a
+part's Gaussian process is evaluated. For sampling, events are reduced to sufficient statistics:
+
+    cell   the events of one part and run that are alike in streaming, load and size,
+           and so share a mean
+    pool   those of a cell whose part is known, or unlabelled reads that are about equally likely
+           to be local. Such a pool belongs to two cells, one for each kind of read
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
-from forerun.data.arrays import Floats
-from forerun.data.tasks.parts import PARTS, UNLABELLED, Part, split_into_parts
+from forerun.data.arrays import Floats, Ints
+from forerun.data.tasks.parts import UNLABELLED, Part, nominal_work, split_into_parts
 from forerun.data.tasks.trace import SETTINGS, Trace
 from forerun.models.tasks import terms
-from forerun.models.tasks.layers.layout import Data
 from forerun.models.tasks.locality import guess_log_odds
-from forerun.models.tasks.nodes import place_nodes
-from forerun.models.tasks.priors import TaskPriors, scaled_to
-from forerun.models.tasks.summaries import summarise
+from forerun.models.tasks.priors import TaskPriors, scaled_to, term_sds
 
 LOAD_LEVELS = 8  # events share a cell when their load is in the same eighth of the full load
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
+MAX_NODES = 32
 
 
 @dataclass(frozen=True)
 class Observations:
-    """One machine type's events and runs, and what the likelihood reads of them."""
+    """One machine type's events and runs."""
 
     events: pd.DataFrame
     runs: pd.DataFrame
     priors: TaskPriors  # with every `rate` filled in
     centre: dict[str, float]
-    knots: Floats
-    nodes: Floats  # the GP inputs of each part
-    data: Data
+    knots: Ints
+    node_of_setting: Ints  # part × setting
+    nodes: list[Floats]  # each part's GP inputs, as node × input
+    trend_design: Floats  # knot × setting × term, for every knot from 0 up
+    cells: pd.DataFrame
+    pools: pd.DataFrame
 
     @property
     def has_unlabelled(self) -> bool:
-        return len(self.data.pool_index) > 0
+        return bool((self.events["part"] == UNLABELLED).any())
 
-    @property
-    def effects_in_part(self) -> int:
-        """The weights, settings and runs of one part."""
-        return (
-            sum(self.data.trend.shape[1:])
-            + int(self.data.node_of_setting.shape[1])
-            + len(self.runs)
-        )
+    def trend_basis(self, part: Part, knot: int) -> Floats:
+        """A part's regressors times their priors' sds, as node × term, filled up with zeros."""
+        belongs = terms.of_part(terms.TREND)[part].astype(bool)
+        first = np.unique(self.node_of_setting[part], return_index=True)[1]
+        scaled = (self.trend_design[knot, first] * term_sds(self.priors, terms.TREND))[:, belongs]
+        return np.pad(scaled, [(0, 0), (0, terms.MAX_TREND_TERMS - belongs.sum())])
 
 
 def observe(trace: Trace, priors: TaskPriors) -> Observations:
@@ -62,18 +71,85 @@ def observe(trace: Trace, priors: TaskPriors) -> Observations:
 
     runs = events.groupby("run")[list(SETTINGS)].first()
     runs["setting"] = runs.groupby(list(SETTINGS), sort=False).ngroup()
-    centre = terms.centre_of(runs)
     guessed = np.where(events["log_odds"] > 0, Part.local_read, Part.remote_read)
     priors = scaled_to(priors, events.assign(part=np.where(is_read, guessed, events["part"])))
-    knots = terms.knots(int(runs["replication"].mode()[0]))
-    nodes, structure = place_nodes(runs, centre, knots, priors)
-    log_rate = np.log([priors.rate[part] for part in PARTS])
+    distinct = runs.groupby("setting").first()
+    settings = terms.with_volumes({name: distinct[name].to_numpy() for name in SETTINGS})
+    inputs = [terms.gp_inputs(part, settings) for part in Part]
+    node_of_setting = np.array([_merge_neighbours(points) for points in inputs])
+    centre = terms.centre_of(runs)
+    knots = terms.knots(int(runs["replication"].mode()[0])).astype(np.int64)
+    every_knot = np.arange(knots[-1] + 1).clip(1)[:, None]
+    design = terms.design(terms.TREND, settings, centre, every_knot)
+    # Settings that share a node share its trend.
+    for column, term in enumerate(terms.TREND):
+        node = node_of_setting[term.part]
+        design[..., column] = _mean_by(design[..., column].T, node)[node].T
+    cells, pools = _summarise(events)
     return Observations(
         events=events,
         runs=runs,
         priors=priors,
         centre=centre,
         knots=knots,
-        nodes=nodes,
-        data=Data(**summarise(events, runs, centre, log_rate), **structure),
+        node_of_setting=node_of_setting,
+        nodes=[_mean_by(*pair) for pair in zip(inputs, node_of_setting, strict=True)],
+        trend_design=design,
+        cells=cells,
+        pools=pools,
     )
+
+
+def slope_design(rows: pd.DataFrame, runs: pd.DataFrame, centre: terms.Settings) -> Floats:
+    """The regressors of `terms.SLOPES`, for rows with `run`, `streamed` and `volume`."""
+    settings = {name: runs[name].to_numpy()[rows["run"]] for name in SETTINGS}
+    settings["streamed"] = rows["streamed"].to_numpy(float)
+    settings["bytes"] = volume = rows["volume"].to_numpy(float)
+    settings["task_fill"] = volume / nominal_work(settings)
+    return terms.design(terms.SLOPES, terms.with_volumes(settings), centre)
+
+
+def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The cells, and the pools with their `count`, mean `rate` and mean `log_rate`.
+
+    A pool's cells are `local_cell` and `remote_cell`, which are the same one unless its reads are
+    unlabelled. `guess` is the first guess at the share of it that belongs to the first of them.
+    """
+    alike = events.groupby(["phase", "run", "streamed", "load_level", "size_level"], observed=True)
+    is_unlabelled = events["part"] == UNLABELLED
+    events = events.assign(
+        place=alike.ngroup(),
+        log_rate=np.log(events["rate"]),
+        log_volume=np.log(events["volume"]),
+        guess=expit(events["log_odds"]).where(is_unlabelled, 1.0),
+        # Pools are narrow where the kind of read is in doubt.
+        doubt=np.round(5 * np.arcsinh(events["log_odds"].clip(-12, 12))).where(is_unlabelled, 0),
+    )
+    places = events.groupby("place").agg(
+        {"run": "first", "streamed": "first", "load": "mean", "log_volume": "mean"}
+    )
+    grouped = events.groupby(["place", "part", "doubt"])
+    pools = grouped[["rate", "log_rate", "guess"]].mean().assign(count=grouped.size()).reset_index()
+
+    candidates = [
+        np.column_stack([pools["place"], pools["part"].replace(UNLABELLED, int(part))])
+        for part in (Part.local_read, Part.remote_read)
+    ]
+    keys, cell = np.unique(np.concatenate(candidates), axis=0, return_inverse=True)
+    cells = places.iloc[keys[:, 0]].reset_index(drop=True)
+    cells = cells.assign(part=keys[:, 1], volume=np.exp(cells["log_volume"]))
+    return cells, pools.assign(local_cell=cell[: len(pools)], remote_cell=cell[len(pools) :])
+
+
+def _merge_neighbours(inputs: Floats) -> Ints:
+    """A node for each row: its own, unless there are so many that close ones must share."""
+    width = 1e-6
+    while True:
+        distinct, index = np.unique(np.round(inputs / width), axis=0, return_inverse=True)
+        if len(distinct) <= MAX_NODES:
+            return index
+        width = max(0.02, 1.1 * width)
+
+
+def _mean_by(values: Floats, group: Ints) -> Floats:
+    return pd.DataFrame(values).groupby(group).mean().to_numpy()

@@ -9,13 +9,15 @@ import pandas as pd
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
 from forerun.data.tasks.parts import PARTS, Part
-from forerun.models.priors import Beta, LogNormal, check_fields
+from forerun.models.priors import Beta, LogNormal, Prior, check_fields
 from forerun.models.tasks.terms import SLOPES, TREND, Term
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskPriors:
     """Priors for `fit_tasks`. A pair is a log-normal's median and spread, or a Beta's two shapes.
+
+    Any pair may be replaced by a PyMC distribution, such as `pm.Gamma.dist(2, 4)`.
 
     rate: each part's typical seconds for a byte, a multiply-add (compute) or a task (init).
         Parts left out take it from the trace.
@@ -32,15 +34,15 @@ class TaskPriors:
 
     rate: Mapping[str, float] = field(default_factory=dict)
     coefficient_sd: Mapping[str, float] = field(default_factory=dict)
-    shape: tuple[float, float] = LogNormal(8.0, 1.5)
-    contention: tuple[float, float] = LogNormal(0.3, 1.5)
-    amplitude: tuple[float, float] = LogNormal(0.04, 0.8)
-    compute_amplitude: tuple[float, float] = LogNormal(0.1, 0.8)
-    r: tuple[float, float] = LogNormal(0.3, 1.0)
-    scatter: tuple[float, float] = LogNormal(0.03, 0.8)
-    misfit_share: tuple[float, float] = Beta(3.0, 2.0)
-    disturbance: tuple[float, float] = LogNormal(0.4, 0.6)
-    miss: tuple[float, float] = Beta(1.5, 100.0)
+    shape: Prior = LogNormal(8.0, 1.5)
+    contention: Prior = LogNormal(0.3, 1.5)
+    amplitude: Prior = LogNormal(0.04, 0.8)
+    compute_amplitude: Prior = LogNormal(0.1, 0.8)
+    r: Prior = LogNormal(0.3, 1.0)
+    scatter: Prior = LogNormal(0.03, 0.8)
+    misfit_share: Prior = Beta(3.0, 2.0)
+    disturbance: Prior = LogNormal(0.4, 0.6)
+    miss: Prior = Beta(1.5, 100.0)
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -53,10 +55,9 @@ def term_sds(priors: TaskPriors, terms: tuple[Term, ...]) -> Floats:
     return np.array([priors.coefficient_sd.get(term.name, term.prior_sd) for term in terms])
 
 
-def amplitude_priors(priors: TaskPriors) -> Floats:
-    """The median and spread (rows) of each part's amplitude (columns)."""
-    pairs = [priors.compute_amplitude if p == Part.compute else priors.amplitude for p in Part]
-    return np.array(pairs).T
+def term_means(priors: TaskPriors, terms: tuple[Term, ...]) -> Floats:
+    """A level is centred on the log of its part's rate, and every other coefficient on 0."""
+    return np.array([np.log(priors.rate[t.part.name]) * (t.feature == "level") for t in terms])
 
 
 def scaled_to(priors: TaskPriors, events: pd.DataFrame) -> TaskPriors:

@@ -1,5 +1,6 @@
 """The regressors of each part's log rate, and the inputs of its Gaussian process."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -65,11 +66,12 @@ SLOPES = _terms(
     }
 )
 ALL = tuple(sorted(TREND + SLOPES, key=lambda term: term.part))
+MAX_TREND_TERMS = max(Counter(term.part for term in TREND).values())  # in any one part
 COMPUTE_INPUTS = ("rows", "inner", "cols", "slots")
 CLUSTER_INPUTS = ("machines", "slots", "replication")
 # The cluster GPs only mop up misfit, which a dozen clusters cannot give a length scale to.
 CLUSTER_R = np.array([2.0, 0.5, 2.0])
-MOST_RUN_SCALE = 12.0
+MAX_RUN_SCALE = 12.0
 
 
 def knots(replication: int) -> Floats:
@@ -82,9 +84,9 @@ def load(busy: Any, machines: Any) -> Any:
     return (busy - 1) / machines
 
 
-def log_run_scale(disturbed: Any) -> Any:
+def log_run_scale(disturbed: Any, limit: float = MAX_RUN_SCALE) -> Any:
     """The log of the factor on a run's noise. Unless it were bounded, no time would have a mean."""
-    return disturbed * (1 + (disturbed / np.log(MOST_RUN_SCALE)) ** 2) ** -0.5
+    return disturbed * (1 + (disturbed / np.log(limit)) ** 2) ** -0.5
 
 
 def local_share(settings: Settings) -> Any:
@@ -113,6 +115,11 @@ def centre_of(runs: pd.DataFrame) -> dict[str, Any]:
     return with_volumes(
         np.exp(np.log(runs[logged]).mean()).to_dict() | {"skew": runs["skew"].mean()}
     )
+
+
+def positions(listed: tuple[Term, ...]) -> list[int]:
+    """Where these terms are among `ALL`."""
+    return [ALL.index(term) for term in listed]
 
 
 def slope_of(feature: str, *parts: Part) -> list[int]:

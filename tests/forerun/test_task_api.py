@@ -122,21 +122,3 @@ def test_priors_take_effect(quick_fit, small_trace):
     np.testing.assert_allclose(posterior["contention"], 5.0, rtol=0.01)
     level = posterior["coefficient"].sel(term="write: level")
     np.testing.assert_allclose(level, np.log(1e-8), atol=1e-3)
-
-
-@pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
-def test_plain_pymc_draws_become_the_same_fit(simulated_trace, task_fit, job):
-    model = forerun.task_model(simulated_trace)
-    draws = pm.sample(200, tune=200, chains=2, model=model, random_seed=1, progressbar=False)
-    found = np.log(forerun.from_draws(model, draws, seed=1).predict_draws(job))
-    expected = np.log(task_fit.predict_draws(job))
-    # Five Monte Carlo errors, if a quarter of the 400 draws are effective.
-    assert abs(found.mean() - expected.mean()) < 0.5 * expected.std()
-    assert found.std() == pytest.approx(float(expected.std()), rel=0.35)
-
-
-def test_draws_of_another_model_are_refused(small_trace):
-    with pytest.raises(forerun.InputError, match="forerun builder"):
-        forerun.from_draws(pm.Model(), xr.DataTree())
-    with pytest.raises(forerun.InputError, match="need a 'posterior' group"):
-        forerun.from_draws(forerun.task_model(small_trace), xr.DataTree())

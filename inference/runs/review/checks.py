@@ -149,7 +149,4 @@ def _sensitivity(trace: xr.DataTree, surface: Surface, rng: np.random.Generator)
     mean, variance = thinned.surface.moments(x)
     sd = np.sqrt(variance + thinned.surface.p.noise[:, None] ** 2)
     new = rng.normal(mean, sd)
-    # No power changes a flat prior, and ArviZ cannot smooth weights that are all the same.
-    trace, log_prior = trace.copy(), trace["log_prior"].to_dataset()
-    trace["log_prior"] = log_prior[[name for name in log_prior if np.ptp(log_prior[name].values)]]
     return shared.prior_sensitivity(trace, thinned.by_chain(new, "point"))

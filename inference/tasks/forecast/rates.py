@@ -12,7 +12,7 @@ from forerun.data.tasks.trace import SETTINGS, SIZES
 from forerun.inference.fits.trees import flatten, select
 from forerun.inference.forecasts.times import run_name
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.draws import parameters
+from forerun.inference.tasks.draws import coefficients, parameters
 from forerun.inference.tasks.stored_events import stored_runs
 from forerun.models import kernels
 from forerun.models.tasks import terms
@@ -41,11 +41,9 @@ class Rates:
         def draws(array: xr.DataArray) -> Floats:
             return flatten(array)[order]
 
-        def coefficients(listed: tuple[terms.Term, ...]) -> Floats:
-            return draws(posterior["coefficient"].sel(term=[term.name for term in listed]))
-
         self.p = select(parameters(posterior), order)
-        self.trend, self.knot = coefficients(terms.TREND), draws(posterior["knot"])
+        self.trend = coefficients(posterior, terms.TREND)[order]
+        self.knot = draws(posterior["knot"])
         self.task_spread = draws(posterior["task_spread"])
         self.disturbance = draws(posterior["disturbance"])
         self.run_scale = draws(effects["run_scale"])
@@ -54,9 +52,9 @@ class Rates:
         self.run_rate = draws(effects["run_rate"])
         self.nodes: Floats = constants["nodes"].to_numpy()
         self.runs = stored_runs(trace)
-        self.centre = terms.with_volumes(
-            dict(zip(SETTINGS, constants["centre"].to_numpy(), strict=True))
-        )
+        self.centre = terms.with_volumes(constants["centre"].to_series().to_dict())
+        self.cluster_r: Floats = constants["cluster_r"].to_numpy()
+        self.jitter, self.max_run_scale = (float(constants[n]) for n in ("jitter", "max_run_scale"))
         self.load_measured = bool(constants["load_measured"])
         measured = map(tuple, _keys(self.runs).tolist())
         self._measured = dict(zip(measured, constants["setting_of_run"].to_numpy(), strict=True))
@@ -82,7 +80,7 @@ class Rates:
         """One new run's noise in units of `run_sd`, as draw × part. All jobs share it."""
         name = run_name(run)
         disturbed = stream(self.seed, "disturbed", *name).normal(0, self.disturbance[:count])
-        scale: Floats = np.exp(terms.log_run_scale(disturbed))
+        scale: Floats = np.exp(terms.log_run_scale(disturbed, self.max_run_scale))
         return scale[:, None] * self._noise(count, "run", *name)
 
     def regression(self, settings: terms.Settings, count: int) -> Floats:
@@ -102,7 +100,7 @@ class Rates:
     def surface_at(self, parts: list[Part], points: Floats, count: int) -> tuple[Floats, Floats]:
         """The mean and sd (draw × part × point) of GPs that share their nodes, given those."""
         is_compute = parts == [Part.compute]
-        r = self.p.r[:count] if is_compute else terms.CLUSTER_R[None]
+        r = self.p.r[:count] if is_compute else self.cluster_r[None]
         nodes = self.nodes[parts[0], :, : points.shape[1]]
         inverse = self._inverse_factors[is_compute][:count]
         reach = inverse @ kernels.squared_exponential(nodes, points, r)
@@ -115,10 +113,10 @@ class Rates:
         """The inverse Cholesky factors over the cluster nodes, and over the compute nodes."""
 
         def inverse(nodes: Floats, r: Floats) -> Floats:
-            return np.linalg.inv(kernels.factor(kernels.squared_exponential(nodes, nodes, r)))
+            return np.linalg.inv(np.linalg.cholesky(kernels.correlation(nodes, r, self.jitter)))
 
-        cluster = self.nodes[Part.write, :, : len(terms.CLUSTER_R)]
-        return inverse(cluster, terms.CLUSTER_R[None]), inverse(self.nodes[Part.compute], self.p.r)
+        cluster = self.nodes[Part.write, :, : len(self.cluster_r)]
+        return inverse(cluster, self.cluster_r[None]), inverse(self.nodes[Part.compute], self.p.r)
 
     @cached_property
     def _whitened(self) -> Floats:

@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats
+from forerun.inference.fits.trees import flatten
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.events import EventModel
 from forerun.inference.tasks.forecast.rates import Rates
-from forerun.inference.tasks.prior_draws import prior_events
 from forerun.inference.tasks.stored_events import stored_events
 
 MODEL_DRAWS = 100
@@ -30,11 +30,10 @@ class Fitted:
             MODEL_DRAWS
         )
 
-    @cached_property
-    def prior_model(self) -> EventModel:
-        prior = self.trace["prior"].to_dataset()
-        rng = stream(self.seed, "prior")
-        return prior_events(prior, self.rates.runs, self.rates.centre, rng).thinned(MODEL_DRAWS)
+    def prior_seconds(self, phase: str) -> Floats:
+        """The prior predictive of the fit's subsample of a phase, as draw × event."""
+        drawn = self.trace["prior_predictive"]["log_seconds"]
+        return np.exp(flatten(drawn[..., drawn["phase"] == phase]))
 
     def sample(self, phase: str) -> pd.DataFrame:
         events = self.events[self.events["phase"] == phase]

@@ -11,9 +11,6 @@ from forerun.inference.tasks.review.curves import BAND
 from forerun.inference.tasks.review.fitted import Fitted
 
 FEWEST_BINS, MOST_BINS = 12, 48
-# The prior is so wide that a few events, or a few whole tasks, show it as well as all would.
-PRIOR_EVENTS = 300
-PRIOR_TASK_EVENTS = 2_000
 
 
 @dataclass(frozen=True)
@@ -39,17 +36,14 @@ class Mixture:
 
 def of_phase(fitted: Fitted, phase: str) -> Predictive:
     events, rng = fitted.sample(phase), stream(fitted.seed, "predictive", phase)
-    prior = fitted.prior_model.replicate(events.head(PRIOR_EVENTS), rng)
+    prior = fitted.prior_seconds(phase)
     return _predictive(events["seconds"].to_numpy(), prior, fitted.model.replicate(events, rng))
 
 
 def of_tasks(fitted: Fitted) -> Predictive:
-    events, rng = fitted.task_events, stream(fitted.seed, "predictive", "task")
-    tasks = rng.permutation(events["task"].unique())
-    events = events[events["task"].isin(tasks[: 1 + len(tasks) * PRIOR_TASK_EVENTS // len(events)])]
-    events = events.sort_values("task")
-    firsts = np.unique(events["task"], return_index=True)[1]
-    prior = np.add.reduceat(fitted.prior_model.replicate(events, rng), firsts, axis=1)
+    """The prior is so wide that the time of an average task shows it as well as every task's."""
+    per_task = fitted.events["phase"].value_counts() / fitted.events["task"].nunique()
+    prior = np.sum([n * fitted.prior_seconds(str(p)).mean(axis=1) for p, n in per_task.items()], 0)
     measured, posterior = fitted.replicate_tasks()
     return _predictive(measured, prior, posterior)
 

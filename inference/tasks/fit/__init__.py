@@ -1,1 +1,0 @@
-"""From a trace to the record of a task fit."""

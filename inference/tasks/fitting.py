@@ -1,0 +1,260 @@
+"""From draws of the task model, in either form, to the record of a fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from forerun.data.tasks.gaps import gaps
+from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
+from forerun.data.tasks.trace import SETTINGS, Trace
+from forerun.inference.fits.record import Record
+from forerun.inference.fits.trees import by_chain, flatten, select, thin
+from forerun.inference.parallel import batches
+from forerun.inference.sampling import predictive
+from forerun.inference.sampling.convergence import as_nuisance
+from forerun.inference.sampling.nuts import sample_stats
+from forerun.inference.seeds import stream
+from forerun.inference.tasks.draws import coefficients, parameters
+from forerun.inference.tasks.events import EventModel
+from forerun.inference.tasks.marginals import recover_marginals
+from forerun.inference.tasks.stored_events import PHASE_NAMES, phase_of, store_events
+from forerun.models import kernels
+from forerun.models.priors import recorded
+from forerun.models.tasks import marginal, terms
+from forerun.models.tasks.model import CLUSTER_PARTS, explicit_model, marginal_model
+from forerun.models.tasks.observations import Observations
+
+FAMILY = "tasks"
+# The variables with a prior of their own, and those that follow from them.
+TOP_LEVEL = (
+    *("shape", "contention", "scatter", "misfit_share", "disturbance", "r", "miss"),
+    *("cluster_amplitude", "compute_amplitude", "coefficient"),
+)
+DERIVED = ("run_sd", "setting_sd", "amplitude", "length_scale", "knot")
+NUISANCE = (
+    *("disturbed", "cluster_gp", "compute_gp", "setting_effect", "run_effect"),
+    *("run_rate", "slope", "read_noise"),
+)
+# Caps that keep the fit file small however long the trace and the chains are.
+MAX_EFFECT_DRAWS, MAX_EFFECT_VALUES = 2_000, 3_000_000
+MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES = 100, 10_000_000
+EVENTS_OF_PHASE = 100
+SPREAD_PRIOR_TASKS = 4  # the prior on `task_spread` is worth this many tasks with a spread of 1
+
+
+def task_record(
+    trace: Trace,
+    observed: Mapping[str, Observations],
+    draw: Callable[[Observations], tuple[pm.Model, xr.DataTree]],
+    settings: Mapping[str, Any],
+    seed: int,
+) -> Record:
+    """The record of each machine type's model. `draw` gives a graph of it, and draws from that."""
+    notes = [
+        f"{name}: {note}" if len(observed) > 1 else note
+        for name, observations in observed.items()
+        for note in gaps(observations.events)
+    ]
+    traces = {}
+    for name, observations in observed.items():
+        model, draws = draw(observations)
+        with threadpool_limits(1):  # threads only get in each other's way on matrices this small
+            traces[name] = _tree(observations, model, draws, stream(seed, name))
+    priors = {name: recorded(observations.priors) for name, observations in observed.items()}
+    return Record(
+        family=FAMILY,
+        traces=traces,
+        settings={**settings, "priors": priors},
+        seed=seed,
+        sources=trace.sources,
+        notes=(*trace.notes, *notes),
+    )
+
+
+def _tree(
+    observed: Observations, sampled: pm.Model, draws: xr.DataTree, rng: np.random.Generator
+) -> xr.DataTree:
+    """The posterior holds the free variables of both forms, whichever was `sampled`."""
+    posterior = draws["posterior"].to_dataset().drop_vars(["local", "read"], errors="ignore")
+    explicit, pooled = explicit_model(observed), marginal_model(observed)
+    if "pool_statistics" in sampled.named_vars:
+        posterior = posterior.merge(recover_marginals(observed, pooled, posterior, rng))
+        knot_probability = posterior["knot_probability"].to_numpy()
+        posterior = posterior.drop_vars("knot_probability").merge(
+            predictive.evaluate(explicit, {"run_rate": explicit["run_rate"]}, posterior)
+        )
+    else:
+        knot_probability = (flatten(posterior["knot"])[:, None] == observed.knots).mean(axis=0)
+        slope = by_chain(posterior, coefficients(posterior, terms.SLOPES), "slope_term")
+        posterior["slope"] = slope.assign_coords(slope_term=list(pooled.coords["slope_term"]))
+
+    runs = observed.runs[list(SETTINGS)]
+    events = EventModel(
+        parameters(posterior), flatten(posterior["run_rate"]), runs, observed.centre
+    )
+    posterior["task_spread"] = by_chain(posterior, _task_spread(observed, events, rng))
+    nuisance = {name: as_nuisance(posterior[name]) for name in NUISANCE if name in posterior}
+    groups = {
+        "posterior": posterior.assign(nuisance),
+        "sample_stats": sample_stats(draws),
+        "log_prior": _log_prior(sampled, explicit, posterior),
+        **_subsample_groups(observed, sampled, pooled, posterior, events, rng),
+        "effects": _effects(observed, posterior),
+        "locality": _locality(observed, posterior, events, rng),
+        "constant_data": _constants(observed, knot_probability).merge(
+            predictive.constant_data(explicit)
+        ),
+        "events": store_events(observed.events),
+    }
+    return xr.DataTree.from_dict({name: g for name, g in groups.items() if g is not None})
+
+
+def _task_spread(observed: Observations, events: EventModel, rng: np.random.Generator) -> Any:
+    """How much more whole tasks vary than independent events would make them.
+
+    A slow moment slows a run of events, so the ratio is usually above 1. It is drawn from its
+    conjugate posterior given the tasks' residuals, and does not feed back into the events' model.
+    """
+    tasks = events.thinned(10).task_moments(observed.events)
+    squares = ((tasks["seconds"] - tasks["mean"]) ** 2 / tasks["variance"]).sum()
+    nu = SPREAD_PRIOR_TASKS + len(tasks) - len(observed.runs) / 2  # run effects take some
+    return np.sqrt((SPREAD_PRIOR_TASKS + squares) / rng.chisquare(nu, len(events.run_rate)))
+
+
+def _log_prior(sampled: pm.Model, explicit: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
+    """Of the top-level variables alone, as power-scaling a hierarchical model calls for."""
+    free = [variable.name for variable in sampled.free_RVs if variable.name in TOP_LEVEL]
+    density = predictive.log_densities(sampled, free, posterior)
+    if "coefficient" not in sampled.named_vars:
+        density.update(predictive.log_densities(explicit, ["coefficient"], posterior))
+    return density
+
+
+def _subsample_groups(
+    observed: Observations,
+    sampled: pm.Model,
+    pooled: pm.Model,
+    posterior: xr.Dataset,
+    events: EventModel,
+    rng: np.random.Generator,
+) -> dict[str, xr.Dataset]:
+    """The prior, and ArviZ's groups for single events on a subsample that the trace alone fixes."""
+    phases = phase_of(observed.events)
+    of_phase = [np.flatnonzero(phases == phase) for phase in PHASE_NAMES]
+    rows = np.concatenate([r[predictive.subsample(len(r), EVENTS_OF_PHASE)] for r in of_phase])
+    kept = observed.events.iloc[rows]
+    # Without their labels, the reads' localities are drawn anew.
+    unlabelled = kept.assign(part=kept["part"].mask(kept["phase"] == "read", UNLABELLED))
+    model = explicit_model(replace(observed, events=unlabelled))
+
+    # The priors that were sampled may not be the builder's, so theirs are drawn first.
+    names = [*TOP_LEVEL, *DERIVED]
+    prior = predictive.prior_draws(sampled, [n for n in names if n in sampled.named_vars], rng)
+    rest = {name: model[name] for name in [*names, "seconds"] if name not in prior}
+    prior.update(predictive.evaluate(model, rest, prior, rng, inputs=model.deterministics))
+    replicated = predictive.evaluate(
+        model, {"seconds": model["seconds"]}, posterior, rng, inputs=model.deterministics
+    )
+    log_likelihood = predictive.with_remainder(
+        by_chain(posterior, events.log_likelihood(kept), "event"),
+        _total_log_likelihood(observed, pooled, posterior),
+        len(observed.events),
+    )
+
+    def group(array: xr.DataArray) -> xr.Dataset:
+        values = array.astype(np.float32).drop_vars("event", errors="ignore")
+        return xr.Dataset(
+            {"log_seconds": values}, {"event": rows, "phase": ("event", phases[rows])}
+        )
+
+    def logged(seconds: xr.DataArray) -> xr.Dataset:
+        return group(xr.ufuncs.log(seconds.clip(np.finfo(float).tiny)))
+
+    return {
+        "prior": prior[names],
+        "prior_predictive": logged(prior["seconds"]),
+        "posterior_predictive": logged(replicated["seconds"]),
+        "observed_data": logged(xr.DataArray(kept["seconds"].to_numpy(), dims="event")),
+        "log_likelihood": group(log_likelihood),
+    }
+
+
+def _total_log_likelihood(
+    observed: Observations, pooled: pm.Model, posterior: xr.Dataset
+) -> xr.DataArray:
+    """Of all the events and labels given each draw's run rates, from the pools' statistics."""
+    run_rate = pt.dmatrix("run_rate")
+    total = marginal.log_likelihood(
+        pooled["pool_statistics"],
+        marginal.layers_of(pooled["events"]),
+        run_rate - pooled["prior_level"][:, None],
+        mixture=observed.has_unlabelled,
+    )
+    total += pm.logp(pooled["local_reads"], pooled["local_counts"], warn_rvs=False).sum()
+    return predictive.evaluate(pooled, {"total": total}, posterior, inputs=[run_rate])["total"]
+
+
+def _effects(observed: Observations, posterior: xr.Dataset) -> xr.Dataset:
+    """What forecasts read of the layers, for a share of the draws."""
+    nodes = max(map(len, observed.nodes))
+    size = len(Part) * (nodes + posterior.sizes["setting"] + posterior.sizes["run"])
+    kept, _ = thin(posterior, min(MAX_EFFECT_DRAWS, max(400, MAX_EFFECT_VALUES // size)))
+    cluster, compute = flatten(kept["cluster_gp"]), flatten(kept["compute_gp"])
+    surface = np.zeros((len(compute), len(Part), nodes))
+    surface[:, CLUSTER_PARTS, : cluster.shape[-1]] = cluster
+    surface[:, Part.compute, : compute.shape[-1]] = compute
+    effects = kept[["setting_effect", "run_rate"]].assign(
+        surface=by_chain(kept, surface, "part", "node"),
+        run_scale=np.exp(terms.log_run_scale(kept["disturbance"] * kept["disturbed"])),
+    )
+    return effects.astype(np.float32).drop_attrs()
+
+
+def _locality(
+    observed: Observations, posterior: xr.Dataset, events: EventModel, rng: np.random.Generator
+) -> xr.Dataset:
+    reads = observed.events[observed.events["phase"] == "read"]
+    kept, rows = thin(posterior, min(MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES // len(reads)))
+    events = replace(events, p=select(events.p, rows), run_rate=events.run_rate[rows])
+    p_local = reads["local"].to_numpy(np.float32, copy=True)
+    local = np.tile(p_local == 1, (len(rows), 1)).astype(np.int8)
+    unknown = np.flatnonzero(np.isnan(p_local))
+    for batch in batches(len(unknown), 10_000):
+        chance = events.p_local(reads.iloc[unknown[batch]])
+        local[:, unknown[batch]] = rng.random(chance.shape) < chance
+        p_local[unknown[batch]] = chance.mean(axis=0)
+    return xr.Dataset({"local": by_chain(kept, local, "read"), "p_local": ("read", p_local)})
+
+
+def _constants(observed: Observations, knot_probability: Any) -> xr.Dataset:
+    runs = observed.runs
+    # A part with fewer nodes than another is filled up with ones that are far from any setting.
+    nodes = np.zeros((len(Part), max(map(len, observed.nodes)), len(terms.COMPUTE_INPUTS)))
+    nodes[:, :, 0] = 1e3 * np.arange(1, nodes.shape[1] + 1)
+    for part, inputs in zip(Part, observed.nodes, strict=True):
+        nodes[part, : len(inputs), : inputs.shape[1]] = inputs
+    return xr.Dataset(
+        {
+            "run_settings": (("run", "name"), runs[list(SETTINGS)].to_numpy()),
+            "setting_of_run": ("run", runs["setting"].to_numpy()),
+            "centre": ("name", [observed.centre[name] for name in SETTINGS]),
+            "nodes": (("part", "node", "input"), nodes),
+            "cluster_r": ("cluster_input", terms.CLUSTER_R),
+            "jitter": kernels.JITTER,
+            "max_run_scale": terms.MAX_RUN_SCALE,
+            "knot_probability": ("knot", knot_probability),
+            "load_measured": bool(observed.events["busy"].notna().any()),
+        },
+        coords={
+            "name": list(SETTINGS),
+            "part": list(PARTS),
+            "knot": observed.knots,
+            "cluster_input": list(terms.CLUSTER_INPUTS),
+        },
+    )

@@ -1,1 +1,0 @@
-"""The compiled pieces of the task likelihood. `likelihood` explains and joins them."""

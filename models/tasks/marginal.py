@@ -1,0 +1,236 @@
+"""The distribution of a trace's events, with the task model's Normal layers integrated out.
+
+For each part, from the top down:
+
+    nodes    = basis · weights             the trend and the GP together; weights ~ Normal(0, 1)
+    settings ~ Normal(nodes, setting_sd)
+    θ        ~ Normal(settings, run_sd)    a run's log rate
+    rate     ~ Gamma(shape, mean = exp(θ + log_scale))
+
+A run's Gamma likelihood is very nearly Normal in θ. That `Evidence` is passed up the layers by
+inverse-variance pooling, which leaves one small Normal regression for each part, and for the writes
+one at each knot. The cost is linear in the runs.
+
+Unlabelled reads are a mixture, whose likelihood is not Normal in θ. Their θ is drawn, through
+`read_noise`, from its posterior under a first guess at the labels, and is weighted by the exact
+likelihood over the guessed one. So the guess never enters the posterior (this is a pseudo-marginal
+method), and NUTS sees noise that is close to standard normal.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from forerun.data.tasks.parts import Part
+from forerun.models.priors import Tensor
+
+READS = [Part.local_read, Part.remote_read]
+# The parts of the regressions over cluster settings. The writes follow, once for each knot.
+KNOTLESS = [*READS, Part.lone_write, Part.init]
+TINY = 1e-9  # stands for nothing seen, where 0 would be divided by
+
+
+class Layers(NamedTuple):
+    """The distribution's parameters. `observations.py` says what cells and pools are."""
+
+    shape: Tensor  # part
+    log_scale: Tensor  # cell
+    p_local: Tensor  # run
+    run_sd: Tensor  # part × run
+    setting_sd: Tensor  # part
+    cluster_basis: Tensor  # regression × node × weight
+    compute_covariance: Tensor  # node × node, of basis · weights
+    read_noise: Tensor  # kind of read × its runs, settings, nodes and weights
+    pool_cell: Tensor  # kind × pool, where there are two kinds if any read is unlabelled
+    pool_count: Tensor  # kind × pool: its events, shared out by the first guess
+    cell_part: Tensor
+    cell_run: Tensor
+    setting_of_run: Tensor
+    node_of_setting: Tensor  # part × setting
+    regression_part: Tensor
+
+
+class Evidence(NamedTuple):
+    """A likelihood for u, of the form exp(−precision · (u − estimate)² / 2)."""
+
+    estimate: Tensor
+    precision: Tensor
+
+
+def pooled_events(name: str, layers: Layers, statistics: Tensor, *, mixture: bool) -> Tensor:
+    """Observe each pool's mean rate and mean log rate, as one joint random variable."""
+    dims = [",".join(f"{key}_{i}" for i in range(v.ndim)) for key, v in layers._asdict().items()]
+    return pm.CustomDist(
+        name,
+        *layers,
+        logp=lambda value, *given: log_density(value, Layers(*given), mixture=mixture),
+        dist=lambda *given: _random(Layers(*given[:-1])),
+        signature=f"({'),('.join(dims)})->(pool_cell_1,statistic)",
+        observed=statistics,
+        dims=("pool", "statistic"),
+    )
+
+
+def layers_of(events: Tensor) -> Layers:
+    """The parameters that `pooled_events` was given."""
+    return Layers(*events.owner.op.dist_params(events.owner))
+
+
+def log_density(statistics: Tensor, layers: Layers, *, mixture: bool) -> Tensor:
+    """The exact likelihood at one θ, times the evidence's integral over its value at that θ."""
+    (runs, settings, nodes), log_integral = pass_up(statistics, layers)
+    basis, covariance = layers.cluster_basis, layers.compute_covariance
+    cluster = Evidence(*(values[layers.regression_part, : basis.shape[1]] for values in nodes))
+    compute = Evidence(*(values[None, Part.compute, : covariance.shape[0]] for values in nodes))
+    marginal, inverse = integrate(pt, basis @ basis.mT, cluster)
+    by_knot = marginal[len(KNOTLESS) :]
+    log_integral += (
+        integrate(pt, covariance[None], compute)[0].sum()
+        + marginal[: len(KNOTLESS)].sum()
+        + pt.logsumexp(by_knot - pt.log(by_knot.shape[0]))
+    )
+
+    run_rate = runs.estimate
+    if mixture:
+        reads = slice(len(READS))
+        runs, settings, cluster = (
+            Evidence(e.estimate[reads], e.precision[reads]) for e in (runs, settings, cluster)
+        )
+        noise = split_noise(layers.read_noise, runs, settings, cluster)
+        weights = draw_weights(basis[reads], inverse[reads], cluster, *noise[2:])
+        drawn = (basis[reads] * weights[:, None]).sum(axis=-1)[:, layers.node_of_setting[0]]
+        drawn = draw_children(drawn, layers.setting_sd[reads, None], settings, noise[1])
+        drawn = draw_children(drawn[:, layers.setting_of_run], layers.run_sd[reads], runs, noise[0])
+        run_rate = run_rate[reads].set(drawn)
+        log_integral += (runs.precision * (drawn - runs.estimate) ** 2).sum() / 2
+    return log_integral + log_likelihood(statistics, layers, run_rate, mixture=mixture)
+
+
+def log_likelihood(
+    statistics: Tensor, layers: Layers, run_rate: Tensor, *, mixture: bool
+) -> Tensor:
+    """The Gamma density of all the events' log rates, given each run's θ."""
+    log_mean = run_rate[layers.cell_part, layers.cell_run] + layers.log_scale
+    normaliser = layers.shape * pt.log(layers.shape) - pt.gammaln(layers.shape)
+    shape, cell = layers.shape[layers.cell_part], layers.pool_cell
+    density = (
+        (normaliser[layers.cell_part] - shape * log_mean)[cell]
+        + shape[cell] * statistics[:, 1]
+        - (shape * pt.exp(-log_mean))[cell] * statistics[:, 0]
+    )
+    if not mixture:
+        return (layers.pool_count * density).sum()
+    # A pool whose part is known has the same density twice, so mixing leaves it as it is.
+    run = layers.cell_run[cell[0]]
+    local = density[0] + pt.log(layers.p_local)[run]
+    remote = density[1] + pt.log1p(-layers.p_local)[run]
+    return (layers.pool_count.sum(axis=0) * (remote + pt.softplus(local - remote))).sum()
+
+
+def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[Evidence], Tensor]:
+    """The evidence about runs, settings and nodes, and the log of the factors left on the way."""
+    per_cell = partial(_sum_into, pt.zeros_like(layers.log_scale), layers.pool_cell)
+    per_run = partial(_sum_into, pt.zeros_like(layers.run_sd), (layers.cell_part, layers.cell_run))
+    count = per_run(per_cell(layers.pool_count)) + TINY
+    total = per_run(per_cell(layers.pool_count * statistics[:, 0]) * pt.exp(-layers.log_scale))
+    # The moments of a log-Gamma, by series that stay finite as the weight goes to 0.
+    weight = layers.shape[:, None] * count
+    runs = Evidence(
+        estimate=pt.log((total + TINY) / count) + 0.5 / (weight + 0.1),
+        precision=weight * (weight + 1) / (weight + 1.5),
+    )
+    size = layers.node_of_setting.shape[1]  # the settings, which no part has more nodes than
+    settings, run_factor = _pool(runs, layers.run_sd, layers.setting_of_run, size)
+    nodes, setting_factor = _pool(
+        settings, layers.setting_sd[:, None], layers.node_of_setting, size
+    )
+    return [runs, settings, nodes], run_factor + setting_factor
+
+
+def _pool(children: Evidence, sd: Tensor, parent: Tensor, size: Tensor) -> tuple[Evidence, Tensor]:
+    """Integrate out children ~ Normal(their parent, sd), as part × child."""
+    index = np.arange(len(Part))[:, None], parent
+    per_parent = partial(_sum_into, pt.zeros((len(Part), size)), index)
+    inflation = 1 + children.precision * sd**2
+    weight = children.precision / inflation
+    precision = per_parent(weight) + TINY
+    estimate = per_parent(weight * children.estimate) / precision
+    scatter = weight * (children.estimate - estimate[index]) ** 2
+    return Evidence(estimate, precision), -(pt.log(inflation) + scatter).sum() / 2
+
+
+def _sum_into(zeros: Tensor, index: Any, values: Tensor) -> Tensor:
+    return zeros[index].inc(values)
+
+
+# What follows serves NumPy as well as PyTensor, for `recover_marginals`. `xp` is either of them.
+
+
+def integrate(xp: Any, covariance: Tensor, evidence: Evidence) -> tuple[Tensor, Tensor]:
+    """The log of the evidence averaged over MvNormal(0, covariance), and B⁻¹.
+
+    With D the diagonal of precisions, B = I + D^½ · covariance · D^½, and the average is
+    MvNormal(0, B) at D^½ · estimate, as in Rasmussen and Williams's section 3.4. It is written with
+    an inverse because the gradient of a batch of Cholesky factors is slow to compile and to run.
+    """
+    root = evidence.precision**0.5
+    whitened = root * evidence.estimate
+    b = xp.eye(covariance.shape[-1]) + _outer(root) * covariance
+    inverse = xp.linalg.inv(b)
+    return -(xp.log(xp.linalg.det(b)) + (inverse * _outer(whitened)).sum((-2, -1))) / 2, inverse
+
+
+def _outer(vectors: Tensor) -> Tensor:
+    return vectors[..., :, None] * vectors[..., None, :]
+
+
+def split_noise(noise: Tensor, *layers: Evidence) -> list[Tensor]:
+    """Standard normal noise for each of these layers, and what is left for the weights."""
+    pieces, start = [], 0
+    for layer in layers:
+        pieces.append(noise[:, start : start + layer.estimate.shape[1]])
+        start += layer.estimate.shape[1]
+    return [*pieces, noise[:, start:]]
+
+
+def draw_weights(
+    basis: Tensor, inverse: Tensor, evidence: Evidence, noise: Tensor, prior_weights: Tensor
+) -> Tensor:
+    """A draw of the weights given the evidence about the nodes, by Matheron's rule.
+
+    A draw from their prior is moved by its regression on what it leaves unexplained.
+    """
+    root = evidence.precision**0.5
+    residual = root * (evidence.estimate - (basis * prior_weights[:, None]).sum(-1)) - noise
+    alpha = root * (inverse * residual[:, None]).sum(-1)
+    return prior_weights + (basis * alpha[..., None]).sum(-2)
+
+
+def draw_children(parent: Tensor, sd: Tensor, evidence: Evidence, noise: Tensor) -> Tensor:
+    """A draw of Normal(parent, sd) given the evidence."""
+    shrinkage = 1 / (1 + evidence.precision * sd**2)
+    return shrinkage * parent + (1 - shrinkage) * evidence.estimate + shrinkage**0.5 * sd * noise
+
+
+def _random(layers: Layers) -> Tensor:
+    """New statistics, with the layers drawn anew from their priors. A pool is of one kind."""
+    basis, node = layers.cluster_basis, layers.node_of_setting
+    weights = pm.Normal.dist(size=(basis.shape[0], 1, basis.shape[2]))
+    cluster = (basis * weights).sum(axis=-1)[:, node[Part.write]]
+    trends = {part: cluster[i] for i, part in enumerate(KNOTLESS)}
+    trends[Part.write] = cluster[pm.DiscreteUniform.dist(len(KNOTLESS), basis.shape[0] - 1)]
+    trends[Part.compute] = pm.MvNormal.dist(0, layers.compute_covariance)[node[Part.compute]]
+    settings = pm.Normal.dist(pt.stack([trends[part] for part in Part]), layers.setting_sd[:, None])
+    run_rate = pm.Normal.dist(settings[:, layers.setting_of_run], layers.run_sd)
+
+    is_local = pm.Bernoulli.dist(layers.p_local[layers.cell_run[layers.pool_cell[0]]])
+    cell = pt.where(is_local, layers.pool_cell[0], layers.pool_cell[-1])
+    mean = pt.exp(run_rate[layers.cell_part, layers.cell_run] + layers.log_scale)[cell]
+    count, shape = layers.pool_count.sum(axis=0), layers.shape[layers.cell_part[cell]]
+    rate = pm.Gamma.dist(count * shape, count * shape / mean)
+    # Bartlett's approximation to how far the mean of the logs lies below the log of the mean.
+    gap = pm.Gamma.dist(pt.maximum(count - 1, TINY) / 2, count * shape) * (1 + 1 / (6 * shape))
+    return pt.stack([rate, pt.log(rate) - gap], axis=-1)

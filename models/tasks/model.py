@@ -1,0 +1,278 @@
+"""The joint model of a task's reads, writes, compute and initialisation, as PyMC graphs.
+
+For each part, with θ the log rate of a run:
+
+    seconds ~ Gamma(shape, mean = volume · exp(θ + slopes · x) · (1 + contention · load))
+    θ       = trend(setting, knot) + GP(setting) + setting_effect + run_effect
+    setting_effect ~ Normal(0, setting_sd)
+    run_effect     ~ Normal(0, run_sd · run_scale), with one heavy-tailed scale for each run
+    local   ~ Bernoulli(min(1, γ/N) · (1 − miss)), which says which part a read belongs to
+    knot    ~ Uniform{γ+1, …, 2γ}, where the trend of writes bends
+
+N is the number of machines and γ the replication. A GP's kernel is amplitude² · exp(−Σ r_d Δ_d²).
+`explicit_model` says just this. `marginal_model` is the same model in a form that NUTS samples well.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
+from forerun.models import kernels
+from forerun.models.priors import Distribution, Tensor, prior
+from forerun.models.tasks import terms
+from forerun.models.tasks.marginal import KNOTLESS, READS, Layers, pooled_events
+from forerun.models.tasks.observations import Observations, slope_design
+from forerun.models.tasks.priors import TaskPriors, term_means, term_sds
+
+CLUSTER_PARTS = [part for part in Part if part != Part.compute]
+
+
+def explicit_model(observed: Observations) -> pm.Model:
+    """Every unknown is a random variable, and every event is observed."""
+    events, runs, priors = observed.events, observed.runs, observed.priors
+    is_read = (events["phase"] == "read").to_numpy()
+    setting_of_run = runs["setting"].to_numpy()
+    node_of_run = observed.node_of_setting[:, setting_of_run]
+    coords = _coords(observed) | {
+        "term": [term.name for term in terms.ALL],
+        "trend_term": [term.name for term in terms.TREND],
+        "knot_value": range(observed.knots[-1] + 1),
+        "cluster_input": terms.CLUSTER_INPUTS,
+        "event": range(len(events)),
+        "read": range(is_read.sum()),
+    }
+    with pm.Model(coords=coords) as model:
+        _hyperparameters(priors)
+        coefficient = prior("coefficient", _coefficient_prior(priors, terms.ALL), "term")
+        is_knot = np.isin(coords["knot_value"], observed.knots)
+        knot = pm.Categorical("knot", is_knot / is_knot.sum())
+
+        inputs = _data("cluster_inputs", observed.nodes[Part.write], "cluster_node cluster_input")
+        amplitude = model["amplitude"][CLUSTER_PARTS, None, None]
+        covariance = amplitude**2 * _correlation(inputs, terms.CLUSTER_R)
+        cluster_gp = pm.MvNormal("cluster_gp", 0, covariance, dims=("cluster_part", "cluster_node"))
+        covariance = _compute_covariance(model, observed)
+        compute_gp = pm.MvNormal("compute_gp", 0, covariance, dims="compute_node")
+        setting_effect = pm.Normal(
+            "setting_effect", 0, model["setting_sd"][:, None], dims=("part", "setting")
+        )
+        run_effect = pm.Normal("run_effect", 0, _run_sd(model), dims=("part", "run"))
+
+        designs = _data(
+            "trend_design", observed.trend_design[:, setting_of_run], "knot_value run trend_term"
+        )
+        design = designs[knot[None]][0]  # PyTensor cannot vectorise a scalar index
+        node = _data("node_of_run", node_of_run, "part run")
+        gp = [*(cluster_gp[i][node[part]] for i, part in enumerate(CLUSTER_PARTS))]
+        gp.insert(Part.compute, compute_gp[node[Part.compute]])
+        run_rate = pm.Deterministic(
+            "run_rate",
+            _sum_by_part(coefficient[terms.positions(terms.TREND)], design, terms.TREND)
+            + pt.stack(gp)
+            + setting_effect[:, _data("setting_of_run", setting_of_run, "run")]
+            + run_effect,
+            dims=("part", "run"),
+        )
+
+        run = _data("event_run", events["run"], "event")
+        read = _data("read_event", np.flatnonzero(is_read), "read")
+        local = _locality(_p_local(model, observed)[run[read]], events["part"][is_read].to_numpy())
+        part = _data("event_part", events["part"].mask(is_read, Part.local_read), "event")
+        part = part[read].set(pt.where(local, Part.local_read, Part.remote_read))
+        log_mean = run_rate[part, run] + _log_scale(
+            model,
+            coefficient[terms.positions(terms.SLOPES)],
+            part,
+            _data("slope_design", slope_design(events, runs, observed.centre), "event slope_term"),
+            _data("load", events["load"], "event"),
+        )
+        mean, shape = _data("volume", events["volume"], "event") * pt.exp(log_mean), model["shape"]
+        pm.Gamma(
+            "seconds", shape[part], shape[part] / mean, observed=events["seconds"], dims="event"
+        )
+    return model
+
+
+def marginal_model(observed: Observations) -> pm.Model:
+    """The trends, GPs and effects are integrated out, and the knot and `local` are summed out.
+
+    What is observed is the mean rate and mean log rate of each pool of like events, and the count
+    of local reads among each run's labelled ones.
+    """
+    priors, cells, pools = observed.priors, observed.cells, observed.pools
+    kinds = ["local_cell", "remote_cell"] if observed.has_unlabelled else ["local_cell"]
+    # A regression is a part at a knot. Its basis has the trend's columns, and then the GP's.
+    regressions = [(part, observed.knots[0]) for part in KNOTLESS]
+    regressions += [(Part.write, knot) for knot in observed.knots]
+    factor = np.linalg.cholesky(kernels.correlation(observed.nodes[Part.write], terms.CLUSTER_R))
+    basis = np.array([np.hstack([observed.trend_basis(*pair), factor]) for pair in regressions])
+    coords = _coords(observed) | {
+        "cell": range(len(cells)),
+        "pool": range(len(pools)),
+        "statistic": ["rate", "log_rate"],
+        "kind": kinds,
+        "regression": range(len(regressions)),
+        "weight": range(basis.shape[2]),
+        "other_node": range(len(observed.nodes[Part.compute])),
+    }
+    with pm.Model(coords=coords) as model:
+        _hyperparameters(priors)
+        slope = prior("slope", _coefficient_prior(priors, terms.SLOPES), "slope_term")
+        p_local = _p_local(model, observed)
+        labels = observed.events.query("phase == 'read' and part != @UNLABELLED")
+        count, local = (
+            np.bincount(labels["run"], weights, len(observed.runs)).astype(np.int64)
+            for weights in (None, labels["part"] == Part.local_read)
+        )
+        pm.Binomial(
+            "local_reads",
+            _data("labelled_reads", count, "run"),
+            p_local,
+            observed=_data("local_counts", local, "run"),
+            dims="run",
+        )
+
+        part = _data("regression_part", [part for part, _ in regressions], "regression")
+        is_gp = pt.arange(model.dim_lengths["weight"]) >= terms.MAX_TREND_TERMS
+        cluster_basis = _data("cluster_basis", basis, "regression cluster_node weight") * pt.where(
+            is_gp, model["amplitude"][part, None, None], 1
+        )
+        trend = observed.trend_basis(Part.compute, observed.knots[0])
+        trend = _data("compute_trend_covariance", trend @ trend.T, "compute_node other_node")
+
+        cell_part = _data("cell_part", cells["part"], "cell")
+        design = slope_design(cells, observed.runs, observed.centre)
+        level = _data("prior_level", np.log([priors.rate[name] for name in PARTS]), "part")
+        log_scale = level[cell_part] + _log_scale(
+            model,
+            slope,
+            cell_part,
+            _data("slope_design", design, "cell slope_term"),
+            _data("load", cells["load"], "cell"),
+        )
+        read_noise = pt.zeros((len(READS), 0))
+        if observed.has_unlabelled:
+            effects = sum(len(coords[dim]) for dim in ("run", "setting", "cluster_node", "weight"))
+            model.add_coords({"read_part": PARTS[: len(READS)], "read_effect": range(effects)})
+            read_noise = pm.Normal("read_noise", dims=("read_part", "read_effect"))
+        shares = np.stack([pools["guess"], 1 - pools["guess"]])[: len(kinds)]
+        layers = Layers(
+            shape=model["shape"],
+            log_scale=log_scale,
+            p_local=p_local,
+            run_sd=_run_sd(model),
+            setting_sd=model["setting_sd"],
+            cluster_basis=cluster_basis,
+            compute_covariance=trend + _compute_covariance(model, observed),
+            read_noise=read_noise,
+            pool_cell=_data("pool_cell", pools[kinds].T, "kind pool"),
+            pool_count=_data("pool_count", shares * pools["count"].to_numpy(), "kind pool"),
+            cell_part=cell_part,
+            cell_run=_data("cell_run", cells["run"], "cell"),
+            setting_of_run=_data("setting_of_run", observed.runs["setting"], "run"),
+            node_of_setting=_data("node_of_setting", observed.node_of_setting, "part setting"),
+            regression_part=part,
+        )
+        statistics = _data("pool_statistics", pools[coords["statistic"]], "pool statistic")
+        pooled_events("events", layers, statistics, mixture=observed.has_unlabelled)
+    return model
+
+
+def _hyperparameters(priors: TaskPriors) -> None:
+    """The variables that both forms have, apart from the coefficients."""
+    prior("shape", priors.shape, "part")
+    prior("contention", priors.contention, "part")
+    prior("miss", priors.miss)
+
+    # Without repeated settings only the sum of the two variances is seen, so it is sampled apart.
+    scatter = prior("scatter", priors.scatter, "part")
+    misfit_share = prior("misfit_share", priors.misfit_share, "part")
+    pm.Deterministic("run_sd", scatter * pt.sqrt(1 - misfit_share), dims="part")
+    pm.Deterministic("setting_sd", scatter * pt.sqrt(misfit_share), dims="part")
+    # One run in a noisy moment must not bend the trends, nor widen every interval.
+    prior("disturbance", priors.disturbance)
+    pm.Normal("disturbed", dims="run")
+
+    cluster = prior("cluster_amplitude", priors.amplitude, "cluster_part")
+    compute = prior("compute_amplitude", priors.compute_amplitude)
+    before, after = cluster[: Part.compute], cluster[Part.compute :]
+    pm.Deterministic("amplitude", pt.concatenate([before, compute[None], after]), dims="part")
+    r = prior("r", priors.r, "compute_input")
+    pm.Deterministic("length_scale", (2 * r) ** -0.5, dims="compute_input")
+
+
+def _coefficient_prior(priors: TaskPriors, listed: tuple[terms.Term, ...]) -> Distribution:
+    return Distribution(
+        "Normal", {"mu": term_means(priors, listed), "sigma": term_sds(priors, listed)}
+    )
+
+
+def _run_sd(model: pm.Model) -> Tensor:
+    """As part × run. A disturbed run is noisier in all its parts."""
+    run_scale = pt.exp(terms.log_run_scale(model["disturbance"] * model["disturbed"]))
+    return model["run_sd"][:, None] * run_scale
+
+
+def _p_local(model: pm.Model, observed: Observations) -> Tensor:
+    """The chance that a read is local, in each run."""
+    return _data("local_share", terms.local_share(observed.runs), "run") * (1 - model["miss"])
+
+
+def _locality(p_local: Tensor, part: Any) -> Tensor:
+    """`local` for each read: observed if all have a label, and otherwise free.
+
+    A free `local` is certain where there is a label, and the labels are observed as `label`.
+    """
+    is_labelled, label = part != UNLABELLED, (part == Part.local_read).astype(np.int64)
+    if is_labelled.all():
+        return pm.Bernoulli("local", p_local, observed=label, dims="read")
+    if is_labelled.any():
+        labelled = np.flatnonzero(is_labelled)
+        pm.modelcontext(None).add_coord("labelled_read", labelled)
+        pm.Bernoulli("label", p_local[labelled], observed=label[labelled], dims="labelled_read")
+        p_local = pt.where(is_labelled, label, p_local)
+    return pm.Bernoulli("local", p_local, dims="read")
+
+
+def _log_scale(
+    model: pm.Model, slope: Tensor, part: Tensor, design: Tensor, load: Tensor
+) -> Tensor:
+    """The log of the factor between each row's mean rate and its run's."""
+    slopes = _sum_by_part(slope, design, terms.SLOPES)[part, pt.arange(part.shape[0])]
+    return slopes + pt.log1p(model["contention"][part] * load)
+
+
+def _sum_by_part(coefficients: Tensor, design: Tensor, listed: tuple[terms.Term, ...]) -> Tensor:
+    """Each part's sum over its terms, as part × row."""
+    return (terms.of_part(listed) * coefficients) @ design.T
+
+
+def _compute_covariance(model: pm.Model, observed: Observations) -> Tensor:
+    inputs = _data("compute_inputs", observed.nodes[Part.compute], "compute_node compute_input")
+    return model["amplitude"][Part.compute] ** 2 * _correlation(inputs, model["r"])
+
+
+def _correlation(inputs: Tensor, r: Tensor) -> Tensor:
+    """exp(−Σ r_d Δ_d²) among the nodes, with a little jitter."""
+    distance = (kernels.squared_gaps(inputs, inputs) * r).sum(axis=-1)
+    return pt.exp(-distance) + kernels.JITTER * pt.eye(inputs.shape[0])
+
+
+def _coords(observed: Observations) -> dict[str, Any]:
+    return {
+        "part": PARTS,
+        "cluster_part": [part.name for part in CLUSTER_PARTS],
+        "slope_term": [term.name for term in terms.SLOPES],
+        "compute_input": terms.COMPUTE_INPUTS,
+        "cluster_node": range(len(observed.nodes[Part.write])),
+        "compute_node": range(len(observed.nodes[Part.compute])),
+        "setting": range(observed.node_of_setting.shape[1]),
+        "run": range(len(observed.runs)),
+    }
+
+
+def _data(name: str, values: Any, dims: str) -> Tensor:
+    return pm.Data(name, np.asarray(values), dims=tuple(dims.split()))

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 type Finisher = Callable[["pm.Model", xr.DataTree, Mapping[str, Any], int], Record]
 
 UNVERIFIED = (
-    "The draws carry no 'observed_data' or 'constant_data', so it could not be checked that they "
-    "were made from this model's data."
+    "The draws carry none of the model's 'observed_data', so it could not be checked that they "
+    "were made from its data."
 )
 UNCHECKED = (
     "The draws carry no 'sample_stats', so their convergence is not checked. An approximation such "
@@ -39,12 +39,14 @@ class _Origin:
     free: tuple[str, ...]
     dims: Mapping[str, tuple[str, ...]]  # of the free variables and the Deterministics
     data: Mapping[str, Any]
+    aliases: Mapping[str, Any]
 
 
-def attach_finisher(model: "pm.Model", finisher: Finisher) -> "pm.Model":
+def attach_finisher(model: "pm.Model", finisher: Finisher, **aliases: Any) -> "pm.Model":
     """Leave with a model the way back from its draws, for `from_draws`.
 
-    It goes on the model's data, since their tags survive `model.copy()` and `pm.do`.
+    It goes on the model's data, since their tags survive `model.copy()` and `pm.do`. `aliases` are
+    the observations under any other name that a fit's `observed_data` has for them.
     """
     names = [variable.name for variable in model.free_RVs + model.deterministics]
     origin = _Origin(
@@ -52,6 +54,7 @@ def attach_finisher(model: "pm.Model", finisher: Finisher) -> "pm.Model":
         tuple(variable.name for variable in model.free_RVs),
         {name: tuple(model.named_vars_to_dims.get(name, ())) for name in names},
         _data(model),
+        aliases,
     )
     for variable in model.data_vars:
         variable.tag.forerun_origin = origin
@@ -74,17 +77,23 @@ def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None
     _check_model(model, data, origin)
     posterior = draws["posterior"].to_dataset()
     _check_posterior(model, posterior)
-    notes = [] if _check_data(draws, data) else [UNVERIFIED]
+    notes = [] if _check_data(model, draws, {**data, **origin.aliases}) else [UNVERIFIED]
 
     # What an intervention fixed is in the model, and not among the draws.
     free = [variable.name for variable in model.free_RVs]
+    changed = [n for n in origin.dims if n in data or (n in origin.free and n not in free)]
     derived = {name: model[name] for name in origin.dims if name not in free}
     for name, values in evaluate(model, derived, posterior).items():
+        if name in changed and name in posterior and not _same(posterior[name], values, 1e-4):
+            raise InputError(
+                f"The draws are not from this model: it sets {name!r}, and they have other values "
+                "of it. Sample the model after changing it."
+            )
         dims = origin.dims[str(name)] or values.dims[2:]
         labels = {dim: list(model.coords[dim]) for dim in dims if dim in model.coords}
         posterior[name] = xr.DataArray(values.to_numpy(), dims=("chain", "draw", *dims))
         posterior = posterior.assign_coords(labels)
-    if changed := [name for name in origin.free if name not in free]:
+    if changed:
         notes.append(f"The model was changed to set {', '.join(changed)}, in place of its prior.")
     if added := [name for name in free if name not in origin.dims]:
         notes.append(
@@ -99,6 +108,13 @@ def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None
     completed["posterior"] = posterior
     sizes = {"draws": posterior.sizes["draw"], "chains": posterior.sizes["chain"]}
     record = origin.finisher(model, completed, sizes, seed)
+    for trace in record.traces.values():
+        log_prior = trace.children.get("log_prior", xr.DataTree())
+        for name, density in log_prior.data_vars.items():
+            if not np.isfinite(density).all():
+                raise InputError(
+                    f"The draws are not from this model: its prior rules out some of {name!r}."
+                )
     return finish(replace(record, notes=(*record.notes, *notes)))
 
 
@@ -119,8 +135,8 @@ def _data(model: "pm.Model") -> dict[str, Any]:
     return dict(zip(tensors, numpy_value(list(tensors.values())), strict=True))
 
 
-def _same(a: Any, b: Any) -> bool:
-    return bool(a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True))
+def _same(a: Any, b: Any, tolerance: float = 1e-6) -> bool:
+    return bool(a.shape == b.shape and np.allclose(a, b, tolerance, atol=0, equal_nan=True))
 
 
 def _check_model(model: "pm.Model", data: Mapping[str, Any], origin: _Origin) -> None:
@@ -130,9 +146,16 @@ def _check_model(model: "pm.Model", data: Mapping[str, Any], origin: _Origin) ->
                 f"The model's data {name!r} are not those that its builder gave it, and the fit "
                 "would describe the builder's. To fit other data, call the builder on them."
             )
-    for name in origin.dims:
+    for name, dims in origin.dims.items():
         if name not in model.named_vars:
             raise InputError(f"The model has lost its variable {name!r}, which the fit needs.")
+        if name in data and dims:
+            shape = tuple(len(model.coords[dim]) for dim in dims)
+            if data[name].shape != shape:
+                raise InputError(
+                    f"The model sets {name!r} to values of shape {data[name].shape}, expected "
+                    f"{shape}, along {', '.join(dims)}."
+                )
 
 
 def _check_posterior(model: "pm.Model", posterior: xr.Dataset) -> None:
@@ -154,19 +177,25 @@ def _check_posterior(model: "pm.Model", posterior: xr.Dataset) -> None:
                 )
 
 
-def _check_data(draws: xr.DataTree, data: Mapping[str, Any]) -> bool:
-    """Refuse draws that record other data than the model's. False if they record none."""
-    stored = {
-        name: values.to_numpy()
-        for group in ("observed_data", "constant_data")
-        if group in draws.children
-        for name, values in draws[group].data_vars.items()
-        if name in data
-    }
-    for name, values in stored.items():
-        if not _same(np.squeeze(values), np.squeeze(data[str(name)])):
-            raise InputError(
-                f"The draws were made from other data: their {name!r} is not the model's. "
-                "Pass the model that was sampled."
-            )
-    return bool(stored)
+def _check_data(model: "pm.Model", draws: xr.DataTree, data: Mapping[str, Any]) -> bool:
+    """Refuse draws that record other data than the model's. False if they record no observation."""
+    compared = set()
+    for group in ("observed_data", "constant_data"):
+        stored = draws[group].data_vars if group in draws.children else {}
+        for name in data.keys() & set(stored):
+            values, expected = stored[name], data[name]
+            if group == "observed_data" and values.ndim == expected.ndim == 1:
+                # A fit keeps a subsample, labelled by the positions of its rows.
+                rows = values[values.dims[0]].to_numpy()
+                if rows.dtype.kind == "i" and len(rows) < len(expected) > rows.max(initial=0):
+                    expected = expected[rows]
+            if not _same(np.squeeze(values.to_numpy()), np.squeeze(expected)):
+                raise InputError(
+                    f"The draws were made from other data: their {name!r} is not the model's. "
+                    "Pass the model that was sampled."
+                )
+            compared.add(name)
+    observed = {model.rvs_to_values[rv].name for rv in model.observed_RVs}
+    design = {variable.name for variable in model.data_vars} - observed
+    # The Spark model has no observed variables, and all that it observes is among its data.
+    return bool(compared - design if model.observed_RVs else compared)

@@ -72,7 +72,8 @@ class Fit:
         whole = family(self.family).log_likelihood
         if whole is None:
             raise InputError(
-                f"A {self.family} fit has no log likelihood beyond what `trace` holds."
+                f"A {self.family} fit cannot give every observation's log likelihood. For a thesis "
+                "fit, pass its model to pm.compute_log_likelihood. A Spark fit's trace has some."
             )
         if len(self._record.traces) > 1:
             raise InputError(

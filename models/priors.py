@@ -101,7 +101,8 @@ def prior(
     dims = (dims,) if isinstance(dims, str) else tuple(dims or ())
     if isinstance(given, float):
         given = Distribution(family, {**arguments, "sigma": given})
-    dist = as_distribution(given).dist(name)
+    distribution = as_distribution(given)
+    dist = distribution.dist(name)
     if dist.ndim:
         found, needed = tuple(numpy_value(dist.shape).tolist()), [model.coords[d] for d in dims]
         if found != tuple(map(len, needed)):
@@ -112,6 +113,8 @@ def prior(
     # Even with no new size this makes a new variable, so one distribution can serve twice.
     size = [model.dim_lengths[dim] for dim in dims]
     variable = change_dist_size(dist, pt.as_tensor(size, dtype="int64"))
+    # A user's own distribution may differ from another in code that the graph does not show.
+    variable.tag.is_opaque = distribution.given is not None
     return model.register_rv(variable, name, dims=dims or None)
 
 

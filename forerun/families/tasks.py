@@ -123,6 +123,7 @@ def task_model(
         lambda model, draws, settings, seed: task_record(
             read, {name: observed}, lambda _: (model, draws), settings, seed
         ),
+        log_seconds=observed.events["seconds"].transform("log").to_numpy(),
     )
 
 

@@ -45,7 +45,10 @@ class Record:
         """One tree for ArviZ. Several models become subtrees, beside their stacked posteriors."""
         if len(self.traces) == 1:
             return next(iter(self.traces.values()))
-        posteriors = [trace["posterior"].to_dataset() for trace in self.traces.values()]
+        posteriors = [
+            trace["posterior"].to_dataset().filter_by_attrs(nuisance=None)
+            for trace in self.traces.values()
+        ]
         stacked = xr.concat(posteriors, xr.DataArray(list(self.traces), dims=self.models_are))
         subtrees = {f"model_{i}": trace for i, trace in enumerate(self.traces.values())}
         return xr.DataTree.from_dict(

@@ -86,32 +86,34 @@ class _Compiled:
 _compiled: dict[str, _Compiled] = {}
 
 
-def _load_or_compile(model: pm.Model, structure: str) -> _Compiled:
-    """PyTensor keeps machine code on disk, but not the rewritten graph, which takes seconds too."""
+def _compile(model: pm.Model) -> _Compiled:
+    if any(getattr(variable.tag, "is_opaque", False) for variable in model.free_RVs):
+        return _Compiled(model)
+    structure = _structure(model)
+    if structure in _compiled:
+        return _compiled[structure]
+    # PyTensor keeps machine code on disk, but not the rewritten graph, which takes seconds too.
     path = Path(pytensor.config.compiledir) / "forerun" / f"{structure}.pkl"
+    try:
+        _compiled[structure] = pickle.loads(path.read_bytes())
+    except Exception:  # whatever is wrong with a cache, compiling mends it
+        content = cloudpickle.dumps(_Compiled(model))
+        with suppress(InputError):
+            write_atomically(path, content)
+        # A loaded graph runs in another order, for which Numba would compile a second time.
+        _compiled[structure] = pickle.loads(content)
+    return _compiled[structure]
+
+
+def for_nutpie(model: pm.Model) -> Any:
+    """The model, compiled unless one has been that differs from it only in `_arguments`."""
     # With fast maths, freshly compiled code can round differently from the copy kept on disk.
     with (
         warnings.catch_warnings(action="ignore"),
         pytensor.config.change_flags(numba__fastmath=False),
     ):
-        try:
-            compiled: _Compiled = pickle.loads(path.read_bytes())
-        except Exception:  # whatever is wrong with a cache, compiling mends it
-            content = cloudpickle.dumps(_Compiled(model))
-            with suppress(InputError):
-                write_atomically(path, content)
-            # A loaded graph runs in another order, for which Numba would compile a second time.
-            compiled = pickle.loads(content)
+        compiled = _compile(model)
     compiled.density.vm.jit_fn.targetoptions["nogil"] = True  # so that chains run side by side
-    return compiled
-
-
-def for_nutpie(model: pm.Model) -> Any:
-    """The model, compiled unless one has been that differs from it only in `_arguments`."""
-    structure = _structure(model)
-    if structure not in _compiled:
-        _compiled[structure] = _load_or_compile(model, structure)
-    compiled = _compiled[structure]
     for name, variable in _arguments(model).items():
         value = variable.data if isinstance(variable, Constant) else variable.get_value()
         compiled.arguments[name].set_value(np.array(value, order="C"))

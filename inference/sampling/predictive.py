@@ -95,9 +95,7 @@ def _vectorised(
     graph = clone_replace(graph_replace(outputs, roots, strict=False))
     graph = rewrite_graph(graph, include=(), custom_rewrite=prepare)
     graph = vectorize_graph(graph, {roots[variable]: batched[variable] for variable in batched})
-    # Without these rewrites, NumPy would do the indexing one draw at a time.
-    mode = Mode("py", None).including("local_blockwise_inc_subtensor", "local_blockwise_alloc")
-    options = {"mode": mode, "on_unused_input": "ignore", "random_seed": seed}
+    options = {"mode": Mode("py", None), "on_unused_input": "ignore", "random_seed": seed}
     return pm.compile([count, *arguments], graph, **options), given
 
 
@@ -164,7 +162,7 @@ def with_remainder(kept: xr.DataArray, total: xr.DataArray, count: int) -> xr.Da
     (dim,) = set(kept.dims) - {"chain", "draw"}
     if kept.sizes[dim] == count:
         return kept.astype(np.float32)
-    rest = total - kept.astype(float).sum(dim)
+    rest = total - kept.astype(float).sum([dim])
     stored = (kept + (rest - rest.mean()) / kept.sizes[dim]).astype(np.float32)
     return stored.assign_attrs(note=SUBSAMPLE_NOTE.format(kept=kept.sizes[dim], total=count))
 

@@ -13,7 +13,12 @@ from forerun.data.tasks.parts import UNLABELLED, Part
 from forerun.inference.fits.trees import by_chain, flatten, select
 from forerun.inference.parallel import batches
 from forerun.inference.tasks.draws import Draws, parameters
-from forerun.inference.tasks.stored_events import phase_of, stored_events, stored_runs
+from forerun.inference.tasks.stored_events import (
+    phase_of,
+    stored_centre,
+    stored_events,
+    stored_runs,
+)
 from forerun.models.tasks import gamma, terms
 from forerun.models.tasks.observations import slope_design
 
@@ -114,7 +119,7 @@ def whole_log_likelihood(trace: xr.DataTree) -> xr.Dataset:
     posterior, events = trace["posterior"].to_dataset(), stored_events(trace)
     if "run_rate" not in posterior:
         posterior = posterior.merge(trace["effects"]["run_rate"], join="inner")
-    centre = terms.with_volumes(trace["constant_data"]["centre"].to_series().to_dict())
+    centre = stored_centre(trace)
     run_rate = flatten(posterior["run_rate"])
     model = EventModel(parameters(posterior), run_rate, stored_runs(trace), centre)
     values = np.empty((len(run_rate), len(events)), np.float32)

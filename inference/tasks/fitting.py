@@ -84,13 +84,17 @@ def _tree(
     posterior = draws["posterior"].to_dataset().drop_vars(["local", "read"], errors="ignore")
     explicit, pooled = explicit_model(observed), marginal_model(observed)
     if "pool_statistics" in sampled.named_vars:
-        posterior = posterior.merge(recover_marginals(observed, pooled, posterior, rng))
-        knot_probability = posterior["knot_probability"].to_numpy()
-        posterior = posterior.drop_vars("knot_probability").merge(
+        recovered = recover_marginals(observed, pooled, posterior, rng)
+        knot_probability = recovered["knot_probability"].rename(possible_knot="knot")
+        knot_probability["knot"] = observed.knots
+        posterior.update(recovered.drop_vars("knot_probability"))
+        posterior.update(
             predictive.evaluate(explicit, {"run_rate": explicit["run_rate"]}, posterior)
         )
     else:
-        knot_probability = (flatten(posterior["knot"])[:, None] == observed.knots).mean(axis=0)
+        drawn = flatten(posterior["knot"]).astype(np.int64)
+        knots = np.union1d(observed.knots, drawn)
+        knot_probability = xr.DataArray((drawn[:, None] == knots).mean(axis=0), {"knot": knots})
         slope = by_chain(posterior, coefficients(posterior, terms.SLOPES), "slope_term")
         posterior["slope"] = slope.assign_coords(slope_term=list(pooled.coords["slope_term"]))
 
@@ -232,7 +236,7 @@ def _locality(
     return xr.Dataset({"local": by_chain(kept, local, "read"), "p_local": ("read", p_local)})
 
 
-def _constants(observed: Observations, knot_probability: Any) -> xr.Dataset:
+def _constants(observed: Observations, knot_probability: xr.DataArray) -> xr.Dataset:
     runs = observed.runs
     # A part with fewer nodes than another is filled up with ones that are far from any setting.
     nodes = np.zeros((len(Part), max(map(len, observed.nodes)), len(terms.COMPUTE_INPUTS)))
@@ -242,19 +246,18 @@ def _constants(observed: Observations, knot_probability: Any) -> xr.Dataset:
     return xr.Dataset(
         {
             "run_settings": (("run", "name"), runs[list(SETTINGS)].to_numpy()),
-            "setting_of_run": ("run", runs["setting"].to_numpy()),
+            "setting_of_run": ("run", runs["setting"].to_numpy(np.int32)),  # as `pm.Data` is
             "centre": ("name", [observed.centre[name] for name in SETTINGS]),
             "nodes": (("part", "node", "input"), nodes),
             "cluster_r": ("cluster_input", terms.CLUSTER_R),
             "jitter": kernels.JITTER,
             "max_run_scale": terms.MAX_RUN_SCALE,
-            "knot_probability": ("knot", knot_probability),
+            "knot_probability": knot_probability,
             "load_measured": bool(observed.events["busy"].notna().any()),
         },
         coords={
             "name": list(SETTINGS),
             "part": list(PARTS),
-            "knot": observed.knots,
             "cluster_input": list(terms.CLUSTER_INPUTS),
         },
     )

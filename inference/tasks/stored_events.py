@@ -8,6 +8,7 @@ import xarray as xr
 
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.trace import SETTINGS, SIZES
+from forerun.models.tasks.terms import with_volumes
 
 PHASE_NAMES = ("read", "write", "compute", "init")
 COLUMNS = {
@@ -37,6 +38,11 @@ def stored_runs(trace: xr.DataTree) -> pd.DataFrame:
     return pd.DataFrame(runs.to_numpy(), columns=list(SETTINGS)).astype(
         dict.fromkeys(SIZES, np.int64)
     )
+
+
+def stored_centre(trace: xr.DataTree) -> dict[str, Any]:
+    centre = trace["constant_data"].to_dataset()["centre"]
+    return with_volumes({name: float(centre.sel(name=name)) for name in SETTINGS})
 
 
 def stored_events(trace: xr.DataTree) -> pd.DataFrame:

@@ -126,14 +126,15 @@ def log_likelihood(
     # A pool whose part is known has the same density twice, so mixing leaves it as it is.
     run = layers.cell_run[cell[0]]
     local = density[0] + pt.log(layers.p_local)[run]
-    remote = density[1] + pt.log1p(-layers.p_local)[run]
+    remote = density[1] + pt.log(1 - layers.p_local + TINY**2)[run]
     return (layers.pool_count.sum(axis=0) * (remote + pt.softplus(local - remote))).sum()
 
 
 def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[Evidence], Tensor]:
     """The evidence about runs, settings and nodes, and the log of the factors left on the way."""
-    per_cell = partial(_sum_into, pt.zeros_like(layers.log_scale), layers.pool_cell)
-    per_run = partial(_sum_into, pt.zeros_like(layers.run_sd), (layers.cell_part, layers.cell_run))
+    per_cell = partial(_sum_into, pt.zeros(layers.cell_part.shape), layers.pool_cell)
+    by_run = pt.zeros((len(Part), layers.setting_of_run.shape[0]))
+    per_run = partial(_sum_into, by_run, (layers.cell_part, layers.cell_run))
     count = per_run(per_cell(layers.pool_count)) + TINY
     total = per_run(per_cell(layers.pool_count * statistics[:, 0]) * pt.exp(-layers.log_scale))
     # The moments of a log-Gamma, by series that stay finite as the weight goes to 0.

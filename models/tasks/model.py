@@ -10,9 +10,10 @@ For each part, with θ the log rate of a run:
     knot    ~ Uniform{γ+1, …, 2γ}, where the trend of writes bends
 
 N is the number of machines and γ the replication. A GP's kernel is amplitude² · exp(−Σ r_d Δ_d²).
-`explicit_model` says just this. `marginal_model` is the same model in a form that NUTS samples well.
+`explicit_model` says just this. `marginal_model` is the same, in a form that NUTS samples well.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from forerun.models.tasks.marginal import KNOTLESS, READS, Layers, pooled_events
 from forerun.models.tasks.observations import Observations, slope_design
 from forerun.models.tasks.priors import TaskPriors, term_means, term_sds
 
-CLUSTER_PARTS = [part for part in Part if part != Part.compute]
+CLUSTER_PARTS: list[Part] = [part for part in Part if part != Part.compute]
 
 
 def explicit_model(observed: Observations) -> pm.Model:
@@ -47,15 +48,20 @@ def explicit_model(observed: Observations) -> pm.Model:
     with pm.Model(coords=coords) as model:
         _hyperparameters(priors)
         coefficient = prior("coefficient", _coefficient_prior(priors, terms.ALL), "term")
-        is_knot = np.isin(coords["knot_value"], observed.knots)
+        is_knot = np.isin(np.arange(observed.knots[-1] + 1), observed.knots)
         knot = pm.Categorical("knot", is_knot / is_knot.sum())
 
         inputs = _data("cluster_inputs", observed.nodes[Part.write], "cluster_node cluster_input")
         amplitude = model["amplitude"][CLUSTER_PARTS, None, None]
         covariance = amplitude**2 * _correlation(inputs, terms.CLUSTER_R)
-        cluster_gp = pm.MvNormal("cluster_gp", 0, covariance, dims=("cluster_part", "cluster_node"))
-        covariance = _compute_covariance(model, observed)
-        compute_gp = pm.MvNormal("compute_gp", 0, covariance, dims="compute_node")
+        # Unlike a Cholesky factor, an eigendecomposition lets `pm.do` set an amplitude to 0.
+        gaussian_process = partial(pm.MvNormal, mu=0, method="eigh")
+        cluster_gp = gaussian_process(
+            "cluster_gp", cov=covariance, dims=("cluster_part", "cluster_node")
+        )
+        compute_gp = gaussian_process(
+            "compute_gp", cov=_compute_covariance(model, observed), dims="compute_node"
+        )
         setting_effect = pm.Normal(
             "setting_effect", 0, model["setting_sd"][:, None], dims=("part", "setting")
         )

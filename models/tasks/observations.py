@@ -123,7 +123,7 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         log_volume=np.log(events["volume"]),
         guess=expit(events["log_odds"]).where(is_unlabelled, 1.0),
         # Pools are narrow where the kind of read is in doubt.
-        doubt=np.round(5 * np.arcsinh(events["log_odds"].clip(-12, 12))).where(is_unlabelled, 0),
+        doubt=is_unlabelled * np.round(5 * np.arcsinh(events["log_odds"].fillna(0).clip(-12, 12))),
     )
     places = events.groupby("place").agg(
         {"run": "first", "streamed": "first", "load": "mean", "log_volume": "mean"}

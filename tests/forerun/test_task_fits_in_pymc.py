@@ -150,14 +150,48 @@ def test_a_copy_gives_the_same_fit(model, draws, job):
 
 def test_what_an_intervention_fixed_reaches_the_fit(model, draws, job):
     fixed = pm.do(model, {"miss": 0.5, "run_sd": np.full(6, 1e-3)})
-    fit = forerun.from_draws(fixed, draws, seed=1)
+    with pytest.raises(forerun.InputError, match="Sample the model after changing it"):
+        forerun.from_draws(fixed, draws)
+    fit = forerun.from_draws(fixed, _without(draws, "miss", "run_sd"), seed=1)
     for group in ("posterior", "prior"):
         assert (fit.trace[group]["miss"] == 0.5).all()
     assert float(fit.trace["posterior"]["run_effect"].std()) < 0.01
     assert "miss" not in fit.trace["log_prior"]
-    assert any("miss" in note for note in fit.notes)
+    assert any("miss, run_sd" in note for note in fit.notes)
     usual = forerun.from_draws(model, draws, seed=1)
     assert fit.predict(job)["median"].item() > 1.2 * usual.predict(job)["median"].item()
+
+
+def _without(draws, *names):
+    return draws.map_over_datasets(lambda group: group.drop_vars(names, errors="ignore"))
+
+
+def test_interventions_may_switch_a_part_of_the_model_off(quick_fit, small_trace):
+    trace = small_trace.drop(columns="local")
+    fixed = pm.do(forerun.task_model(trace), {"miss": 0.0, "compute_amplitude": 0.0})
+    draws = _without(quick_fit(trace, draws=20).trace, "miss", "compute_amplitude")
+    fit = forerun.from_draws(fixed, draws, seed=1)
+    assert np.isfinite(fit.trace["log_likelihood"]["log_seconds"]).all()
+    assert not fit.trace["posterior"]["compute_gp"].any()
+
+
+def test_a_fits_own_trace_is_taken_only_with_its_data(model, draws, small_trace):
+    trace = forerun.from_draws(model, draws, seed=1).trace
+    assert not any("data" in note for note in forerun.from_draws(model, trace).notes)
+    slower = small_trace.assign(seconds=small_trace["seconds"] * 1.5)
+    with pytest.raises(forerun.InputError, match="draws were made from other data"):
+        forerun.from_draws(forerun.task_model(slower, marginalize=False), trace)
+
+
+def test_draws_that_the_prior_rules_out_are_refused(draws, small_trace):
+    model = forerun.task_model(small_trace, priors={"r": pm.Uniform.dist(5, 6)})
+    with pytest.raises(forerun.InputError, match="rules out some of 'r'"):
+        forerun.from_draws(model, draws)
+
+
+def test_an_intervention_of_the_wrong_length_is_refused(model, draws):
+    with pytest.raises(forerun.InputError, match="along compute_input"):
+        forerun.from_draws(pm.do(model, {"r": np.ones(3)}), draws)
 
 
 def test_extra_variables_are_kept(model, draws):

@@ -7,6 +7,7 @@ import pymc as pm
 import pytest
 
 import forerun
+from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.models.priors import RECORDABLE, as_priors, numpy_value, prior, recorded
 
 POSITIVE = [
@@ -52,6 +53,15 @@ def test_any_other_distribution_is_used_and_described_but_not_built_again():
     assert recorded(priors)["r"] == {"distribution": "Pareto(3, 0.1)"}
     with pytest.raises(forerun.InputError, match="give it again"):
         as_priors(forerun.TaskPriors, recorded(priors))
+
+
+def test_distributions_that_look_alike_in_the_graph_do_not_share_compiled_code():
+    for base in (pm.LogNormal.dist(2.0, 3.0), pm.Weibull.dist(2.0, 3.0)):
+        dist = pm.Truncated.dist(base, 0.01, 50.0)
+        with pm.Model() as model:
+            prior("r", forerun.TaskPriors(r=dist).r)
+        high = float(sample(model, Sampler(500, 200, 2), seed=1)["posterior"]["r"].quantile(0.9))
+        assert np.exp(numpy_value(pm.logcdf(dist, high))) == pytest.approx(0.9, abs=0.05)
 
 
 @pytest.mark.parametrize(

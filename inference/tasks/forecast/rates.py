@@ -13,7 +13,7 @@ from forerun.inference.fits.trees import flatten, select
 from forerun.inference.forecasts.times import run_name
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.draws import coefficients, parameters
-from forerun.inference.tasks.stored_events import stored_runs
+from forerun.inference.tasks.stored_events import stored_centre, stored_runs
 from forerun.models import kernels
 from forerun.models.tasks import terms
 
@@ -52,7 +52,7 @@ class Rates:
         self.run_rate = draws(effects["run_rate"])
         self.nodes: Floats = constants["nodes"].to_numpy()
         self.runs = stored_runs(trace)
-        self.centre = terms.with_volumes(constants["centre"].to_series().to_dict())
+        self.centre = stored_centre(trace)
         self.cluster_r: Floats = constants["cluster_r"].to_numpy()
         self.jitter, self.max_run_scale = (float(constants[n]) for n in ("jitter", "max_run_scale"))
         self.load_measured = bool(constants["load_measured"])

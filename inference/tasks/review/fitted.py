@@ -32,7 +32,7 @@ class Fitted:
 
     def prior_seconds(self, phase: str) -> Floats:
         """The prior predictive of the fit's subsample of a phase, as draw × event."""
-        drawn = self.trace["prior_predictive"]["log_seconds"]
+        drawn = self.trace["prior_predictive"].to_dataset()["log_seconds"]
         return np.exp(flatten(drawn[..., drawn["phase"] == phase]))
 
     def sample(self, phase: str) -> pd.DataFrame:

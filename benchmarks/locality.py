@@ -7,8 +7,8 @@ from scipy import stats
 
 import forerun
 from forerun.data.tasks.parts import split_into_parts
+from forerun.data.tasks.reader import read_trace
 from forerun.data.tasks.simulator import CONTENTION, SHAPE
-from forerun.data.tasks.trace import read_trace
 
 REMOTE_RATES = (1.5e-9, 3e-9)  # seconds a byte, against 1e-9 for a local read
 

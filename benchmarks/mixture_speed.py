@@ -14,7 +14,7 @@ from common import figure, show, timed
 import forerun
 from forerun.data.settings import settings_grid
 from forerun.data.tasks.parts import split_into_parts
-from forerun.data.tasks.trace import read_trace
+from forerun.data.tasks.reader import read_trace
 from forerun.inference.parallel import cores
 from forerun.inference.sampling.nuts import Sampler, sample
 

@@ -16,14 +16,14 @@ from truth import PRIORS, DrawnCluster, short_fit
 
 import forerun
 from forerun.data.prices import HOUR, Prices
-from forerun.data.tasks.fill import DENSE
+from forerun.data.tasks.sparsity import DENSE
 from forerun.fit import as_table
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
 from forerun.inference.planning.ranking import rank
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.forecast.forecaster import TaskForecaster
-from forerun.inference.tasks.forecast.task_time import task_times
+from forerun.inference.tasks.forecast import TaskForecaster
+from forerun.inference.tasks.task_times import task_times
 from forerun.models.tasks import terms
 
 RUNS_OF_A_PLAN = 15

@@ -10,7 +10,7 @@ from common import fastest, figure, show
 from forerun.data.job_graph import JobGraph
 from forerun.inference.parallel import batches, cores, in_threads
 from forerun.inference.simulate import Durations, Leases, Machines, simulate
-from forerun.inference.tasks.forecast.job_time import BATCH_TASKS
+from forerun.inference.tasks.forecast import BATCH_TASKS
 
 DRAWS, TASKS = 1_000, 2_000
 SLOTS = (8, 40, 400)

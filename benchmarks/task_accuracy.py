@@ -7,7 +7,7 @@ import pandas as pd
 from common import clusters, figure, save_figure, show
 
 import forerun
-from forerun.inference.tasks.review.fitted import Fitted
+from forerun.inference.tasks.events import FittedTrace
 from forerun.reports.style import house_style
 
 MEAN_ERROR = {"first": 0.02, "second": 0.035}
@@ -40,7 +40,7 @@ def accuracy(forecast, most):
 
 def slow_hosts(fit, trace):
     """How much more a host's mean residual over all runs varies than if hosts were alike."""
-    fitted = Fitted(fit.trace, fit.seed)
+    fitted = FittedTrace(fit.trace, fit.seed)
     tasks = fitted.model.thinned(20).task_moments(fitted.events)
     residual = ((tasks["seconds"] - tasks["mean"]) / tasks["variance"] ** 0.5).to_numpy()
     host = pd.read_csv(trace).groupby(["run", "task"], sort=False)["host"].first().to_numpy()

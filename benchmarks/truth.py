@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import stats
 
 import forerun
-from forerun.data.tasks.fill import DENSE
 from forerun.data.tasks.parts import PARTS, Part
+from forerun.data.tasks.reader import SIZES, read_trace
 from forerun.data.tasks.simulator import RATE
-from forerun.data.tasks.trace import SIZES, read_trace
+from forerun.data.tasks.sparsity import DENSE
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.fitting import task_record

@@ -1,23 +1,23 @@
 """The closed forms of Jarrett's 2015 thesis, on plain arrays. See docs/exact-forms.md."""
 
-from forerun.inference.exact.emulators.hypergeometric import bernoulli_error
-from forerun.inference.exact.emulators.knot import knot_posterior
-from forerun.inference.exact.emulators.locality import local_chance, locality_gibbs
-from forerun.inference.exact.emulators.process import TProcess, t_process
-from forerun.inference.exact.emulators.regression import TEmulator, t_emulator
-from forerun.inference.exact.emulators.transfers import (
+from forerun.inference.baselines.exact.emulators import (
+    JointT,
+    StudentT,
+    TEmulator,
+    TProcess,
+    knot_posterior,
     local_read_emulator,
     local_read_rows,
     remote_read_emulator,
     remote_read_rows,
+    t_emulator,
+    t_process,
     write_emulator,
     write_rows,
 )
-from forerun.inference.exact.student import JointT, StudentT
-from forerun.inference.exact.times.job import JobTime, job_time, normal_job_mean
-from forerun.inference.exact.times.mixture import TMixture
-from forerun.inference.exact.times.sums import t_sum, task_time
-from forerun.inference.exact.times.waves import Waves, waves
+from forerun.inference.baselines.exact.locality import bernoulli_error, local_chance, locality_gibbs
+from forerun.inference.baselines.exact.sums import TMixture, t_sum, task_time
+from forerun.inference.baselines.exact.waves import JobTime, Waves, job_time, normal_job_mean, waves
 
 __all__ = [
     "JobTime",

@@ -5,7 +5,7 @@ from typing import Any
 
 from forerun.data.spark.logs.archives import holds_events
 from forerun.data.tables import Source, read_table
-from forerun.data.tasks.trace import REQUIRED
+from forerun.data.tasks.reader import REQUIRED
 from forerun.families import family
 
 

@@ -9,9 +9,8 @@ import numpy as np
 import psutil
 
 from forerun.data.errors import InputError
-from forerun.data.tasks import fill
-from forerun.data.tasks.jobs import Job
-from forerun.data.tasks.splits import slot_bytes
+from forerun.data.tasks import sparsity
+from forerun.data.tasks.jobs import Job, slot_bytes
 
 WORKER_BYTES = 150e6  # an idle worker process
 TILE_RECORD_BYTES = 300  # a tile's key and its place in the tables
@@ -70,13 +69,13 @@ def worker_bytes(job: Job, sum_stage: bool) -> float:
     """A worker's share of every output and of the operands, and its slots' blocks."""
     area = job.tile**2
     outputs = job.m * job.n / area
-    densities = [fill.product_density(job.l / job.fl, job.density, job.right_density)] * job.fl
+    densities = [sparsity.product_density(job.l / job.fl, job.density, job.right_density)] * job.fl
     if sum_stage and job.fl > 1:
-        densities.append(fill.product_density(job.l, job.density, job.right_density))
-    stored = outputs * (fill.tile_bytes(job.tile, np.array(densities)) + TILE_RECORD_BYTES).sum()
+        densities.append(sparsity.product_density(job.l, job.density, job.right_density))
+    stored = outputs * (sparsity.tile_bytes(job.tile, np.array(densities)) + TILE_RECORD_BYTES).sum()
     stored += TILE_RECORD_BYTES * job.l * (job.m + job.n) / area
     if job.skew:  # each row of tiles then has values of its own
-        stored += job.m * job.l / area * fill.tile_bytes(job.tile, job.density)
+        stored += job.m * job.l / area * sparsity.tile_bytes(job.tile, job.density)
     share = min(job.replication, job.machines) / job.machines
     return float(stored * share + job.slots * slot_bytes(asdict(job)))
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError, warn
-from forerun.data.tasks.trace import SETTINGS
+from forerun.data.tasks.reader import SETTINGS
 
 # `tasks` is the run's count of them, which shows whether it is whole.
 # `elapsed` is the time spent on the benchmark when the run ended, which a budget goes on from.

@@ -6,7 +6,7 @@ import numpy as np
 
 from forerun.data.arrays import Ints
 from forerun.data.matmul.remote.layout import Layout
-from forerun.data.tasks import fill
+from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job
 
 
@@ -28,7 +28,7 @@ def lay_out(job: Job, rng: np.random.Generator, *, bands: bool = False) -> Layou
         edges=list(edges),
         pieces=list(pieces),
         places=places,
-        row_density=job.density * fill.uneven(job.skew, (rows,), rng) if job.density < 1 else None,
+        row_density=job.density * sparsity.uneven(job.skew, (rows,), rng) if job.density < 1 else None,
         right_density=job.right_density if job.right_density < 1 else None,
         machines=job.machines,
         stream=bool(job.stream),

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.tables import Table
-from forerun.data.tasks import fill
+from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job
-from forerun.data.tasks.trace import BLOCK, MAX_REPLICATION, SIZES, read_setting
+from forerun.data.tasks.reader import BLOCK, MAX_REPLICATION, SIZES, read_setting
 
 DEFAULTS = {"machines": 1, "slots": 1, "replication": 2, "tile": 256}
 BLOCK_TILES = 2  # along a side that a table leaves out
@@ -27,13 +27,13 @@ def read_runs(table: Table) -> pd.DataFrame:
         columns[name] = np.where(np.isnan(given), default, given).astype(np.int64)
     for row in np.flatnonzero(columns["replication"] > MAX_REPLICATION)[:1]:
         raise table.reject(row, "replication", f"at most {MAX_REPLICATION}")
-    return pd.DataFrame(columns | fill.read_fill(table))
+    return pd.DataFrame(columns | sparsity.read_sparsity(table))
 
 
 def as_job(run: Mapping[Any, Any]) -> Job:
     """A few waves of equal tasks, which are the bands of one tall matrix."""
     tasks = max(WAVES * run["machines"] * run["slots"], FEWEST_TASKS)
-    same = {name: run[name] for name in (*DEFAULTS, *fill.FILL)}
+    same = {name: run[name] for name in (*DEFAULTS, *sparsity.SPARSITY)}
     return Job(m=run["rows"] * tasks, l=run["inner"], n=run["cols"], fm=tasks, fl=1, fn=1, **same)
 
 

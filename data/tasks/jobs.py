@@ -4,21 +4,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tables import Table
-from forerun.data.tasks import fill
-from forerun.data.tasks.trace import read_setting
+from forerun.data.tasks import sparsity
+from forerun.data.tasks.reader import read_setting
 
 SIDES = ("m", "l", "n")
 SPLITS = ("fm", "fl", "fn")
 REQUIRED = (*SIDES, *SPLITS, "machines", "slots")
 MAX_TASKS = 10_000_000
 MOST_REMEMBERED = 5_000  # tasks
+# Finer splits only move more data, so the search ends at this many waves of tasks,
+# or at this many times the fewest tasks that fit in memory.
+MOST_WAVES = 40
+BEYOND_FEWEST = 8
+CHUNK_COLUMNS = ("left_chunks", "right_chunks")
 
 
 class Transfer(NamedTuple):
@@ -89,7 +94,10 @@ class Job:
             left=self._transfer(rows * inner, self.density),
             right=self._transfer(inner * cols, self.right_density),
             written=self._transfer(rows * cols, self._product_density(inner)),
-            multiply_adds=rows * inner * cols * fill.work_share(self.density, self.right_density),
+            multiply_adds=rows
+            * inner
+            * cols
+            * sparsity.work_share(self.density, self.right_density),
             skew=self.skew,
         )
 
@@ -111,14 +119,18 @@ class Job:
     def _transfer(self, elements: Floats, density: Floats | float) -> Transfer:
         known = isinstance(density, float)
         size = (
-            _tile_bytes(self.tile, float(density)) if known else fill.tile_bytes(self.tile, density)
+            _tile_bytes(self.tile, float(density))
+            if known
+            else sparsity.tile_bytes(self.tile, density)
         )
         return Transfer(elements / self.tile**2, np.full(len(elements), size))
 
     def _product_density(self, inner: Floats | float) -> Floats | float:
         if max(self.density, self.right_density) == 1:
             return 1.0
-        return np.asarray(fill.product_density(inner, self.density, self.right_density, self.skew))
+        return np.asarray(
+            sparsity.product_density(inner, self.density, self.right_density, self.skew)
+        )
 
     def _cut(self, fl: int) -> tuple[Floats, Floats, Ints]:
         """The distinct blocks, the share of the tasks that has each, and which each task has."""
@@ -135,7 +147,7 @@ def _blocks(tile: int, *cuts: tuple[int, int]) -> tuple[Floats, Floats, Ints]:
 
 # A search asks for the same few of these on every cluster.
 _small_blocks = lru_cache(maxsize=1_024)(_blocks)
-_tile_bytes = lru_cache(maxsize=64)(fill.tile_bytes)
+_tile_bytes = lru_cache(maxsize=64)(sparsity.tile_bytes)
 
 
 @lru_cache(maxsize=256)
@@ -177,5 +189,95 @@ def read_jobs(table: Table, defaults: Mapping[str, Floats]) -> pd.DataFrame:
     return (
         pd.DataFrame(columns)
         .astype(np.int64)
-        .assign(**fill.read_fill(table, {**fill.DENSE, **defaults}))
+        .assign(**sparsity.read_sparsity(table, {**sparsity.DENSE, **defaults}))
     )
+
+
+def slot_bytes(jobs: Mapping[str, Any] | pd.DataFrame) -> Floats:
+    """The largest task's left block, its output, and its right block or one column of its tiles."""
+    tile = np.asarray(jobs["tile"], float)
+    rows, inner, cols = (
+        _longest(np.asarray(jobs[side], float), np.asarray(jobs[split], float), tile)
+        for side, split in zip(SIDES, SPLITS, strict=True)
+    )
+    held = np.where(jobs["stream"], np.minimum(cols, tile), cols)
+    left, right, skew = (np.asarray(jobs[name], float) for name in sparsity.SPARSITY)
+    output = sparsity.product_density(inner, left, right, skew)
+    parts = [(rows * inner, left), (rows * cols, output), (inner * held, right)]
+    total: Floats = (
+        np.sum([area * sparsity.tile_bytes(tile, d) for area, d in parts], axis=0) / tile**2
+    )
+    return total
+
+
+def splits(
+    job: Mapping[str, Any], searched: list[str], memory: float | None, step: float
+) -> dict[str, Ints]:
+    """Values for the `searched` among the splits and `stream`, as columns.
+
+    A side's splits grow by a factor of at least `step`. If none fits, the finest is returned.
+    """
+    values = {
+        split: _side_splits(-(-job[side] // job["tile"]), step)
+        if split in searched
+        else [job[split]]
+        for side, split in zip(SIDES, SPLITS, strict=True)
+    }
+    values["stream"] = [1, 0] if "stream" in searched else [job["stream"]]
+    grid = dict(zip(values, (g.ravel() for g in np.meshgrid(*values.values())), strict=True))
+    tasks = grid["fm"].astype(float) * grid["fl"] * grid["fn"]
+    needed = np.where(tasks <= MAX_TASKS, slot_bytes({**job, **grid}), np.inf)
+    fits = needed <= max(np.finfo(float).max if memory is None else memory, needed.min())
+    most = max(MOST_WAVES * job["machines"] * job["slots"], BEYOND_FEWEST * tasks[fits].min())
+    return {name: grid[name][fits & (tasks <= most)] for name in searched}
+
+
+def _side_splits(tiles: int, step: float) -> list[int]:
+    """For each longest piece, the fewest pieces that give it. Even cuts are preferred."""
+    pieces = np.unique(np.geomspace(1, tiles, 2_000).round().astype(np.int64))
+    useful = np.unique(-(-tiles // -(-tiles // pieces)))
+    waste = useful * -(-tiles // useful) - tiles
+    band = np.floor(np.log(useful) / np.log(step) + 1e-9)
+    order = np.lexsort([useful, waste, band])
+    return sorted({*useful[order][np.unique(band[order], return_index=True)[1]].tolist(), tiles})
+
+
+def _longest(side: Floats, pieces: Floats, tile: Floats) -> Floats:
+    tiles = np.ceil(side / tile)
+    whole_tiles = np.minimum(np.ceil(tiles / pieces) * tile, side)
+    return np.where(pieces <= tiles, whole_tiles, np.ceil(side / pieces))
+
+
+def dask_chunks(jobs: pd.DataFrame) -> pd.DataFrame:
+    """The text of `chunks=` for each job's left and right operand."""
+    rows, inner, cols = (
+        list(map(_chunk_lengths, jobs[side], jobs[split], jobs["tile"]))
+        for side, split in zip(SIDES, SPLITS, strict=True)
+    )
+    pairs = dict(zip(CHUNK_COLUMNS, [(rows, inner), (inner, cols)], strict=True))
+    return pd.DataFrame({name: map(str, zip(*both, strict=True)) for name, both in pairs.items()})
+
+
+def without_chunks(plans: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """For people: the plans without these wide columns, and a sentence on the first plan's.
+
+    A workflow has a pair of them for each step, with the step's name and a dot in front.
+    """
+    left, right = CHUNK_COLUMNS
+    first = plans.iloc[0]
+    steps = [str(name).removesuffix(left) for name in plans if str(name).endswith(left)]
+    steps = [step for step in steps if step + right in plans]
+    sentences = [
+        f"In dask.array, the first plan's operands{f' in {step[:-1]}' if step else ''} have "
+        f"chunks={first[step + left]} and chunks={first[step + right]}."
+        for step in steps
+        if pd.notna(first[step + left])
+    ]
+    return plans.drop(columns=[step + name for step in steps for name in CHUNK_COLUMNS]), sentences
+
+
+def _chunk_lengths(side: int, pieces: int, tile: int) -> int | tuple[int, ...]:
+    """One length if Dask would cut the same pieces by it, and otherwise every length."""
+    distinct, index = cut_side(side, pieces, tile)
+    lengths: list[int] = distinct[index].astype(int).tolist()
+    return lengths[0] if set(lengths[:-1]) <= {lengths[0]} else tuple(lengths)

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forerun.data.tasks import fill
-from forerun.data.tasks.load import busy_slots
-from forerun.data.tasks.trace import SETTINGS, Trace
+from forerun.data.arrays import Floats
+from forerun.data.tasks import sparsity
+from forerun.data.tasks.reader import BLOCK, SETTINGS, Trace
+
+WIDER = "comes from the priors, so such forecasts have wide intervals"
 
 
 class Part(IntEnum):
@@ -66,7 +68,7 @@ def split_into_parts(trace: Trace) -> pd.DataFrame:
 def nominal_work(settings: Any) -> Any:
     """The volume of a task's compute, were its left block of average density."""
     dense = 1.0 * settings["rows"] * settings["inner"] * settings["cols"]
-    return dense * fill.work_share(settings["density"], settings["right_density"])
+    return dense * sparsity.work_share(settings["density"], settings["right_density"])
 
 
 def _task_fill(events: pd.DataFrame) -> "pd.Series[float]":
@@ -78,7 +80,7 @@ def _task_fill(events: pd.DataFrame) -> "pd.Series[float]":
     left = events[
         (events["phase"] == "read") & ~events["streamed"] & streams & (events["skew"] > 0)
     ]
-    share = fill.sparse_density(left["tile"], left["bytes"]) / left["density"]
+    share = sparsity.sparse_density(left["tile"], left["bytes"]) / left["density"]
     return events["task"].map(share.groupby(left["task"]).mean()).fillna(1.0)
 
 
@@ -86,3 +88,77 @@ def _resolution(events: pd.DataFrame) -> float:
     """What a time of 0 is taken to be: half the shortest time that the clock did show."""
     positive = events.loc[events["seconds"] > 0, "seconds"]
     return max(positive.min() / 2, SHORTEST_SECONDS) if len(positive) else SHORTEST_SECONDS
+
+
+def busy_slots(events: pd.DataFrame) -> Floats:
+    """The number of running tasks as each event began, its own included.
+
+    Initialisation, and any event without a `start`, is placed at the end of its task's last read,
+    or else at the task's middle.
+    A run in which some task has no `start` gives NaN throughout.
+    """
+    tasks = events[events["phase"] == "task"].set_index("task")
+    reads = events[events["phase"] == "read"]
+    last_read = (reads["start"] + reads["seconds"]).groupby(reads["task"]).max()
+    middle = tasks["start"] + tasks["seconds"] / 2
+    moment = (
+        events["start"]
+        .where(events["phase"] != "task")
+        .fillna(events["task"].map(last_read))
+        .fillna(events["task"].map(middle))
+        .to_numpy()
+    )
+    busy = np.full(len(events), np.nan)
+    rows_of = events.groupby("run").indices
+    for run, own in tasks.groupby("run"):
+        if own["start"].notna().all():
+            starts = np.sort(own["start"].to_numpy())
+            ends = np.sort((own["start"] + own["seconds"]).to_numpy())
+            rows = rows_of[run]
+            running = starts.searchsorted(moment[rows], "right") - ends.searchsorted(moment[rows])
+            busy[rows] = np.where(np.isnan(moment[rows]), np.nan, running)
+    capacity: Floats = (events["machines"] * events["slots"]).to_numpy(float)
+    np.clip(busy, 1, capacity, out=busy)
+    return busy
+
+
+def gaps(events: pd.DataFrame) -> list[str]:
+    """`events` are one machine type's, as `split_into_parts` gives them."""
+    notes = []
+    for name, thing in [("machines", "cluster size"), ("slots", "slot count")]:
+        if events[name].nunique() == 1:
+            notes.append(
+                f"The trace has one {thing} ({name}={events[name].iloc[0]}). "
+                f"What happens at any other {WIDER}."
+            )
+    if len(events.drop_duplicates(list(BLOCK))) == 1:
+        notes.append(f"The trace has one block shape. Compute speed at any other {WIDER}.")
+
+    reads = events[events["phase"] == "read"]
+    all_copies = reads["local"].isna() & (reads["machines"] <= reads["replication"])
+    if ((reads["local"] == 1) | all_copies).all():
+        notes.append(f"Every read in the trace is local. The time of a remote read {WIDER}.")
+    elif (reads["local"] == 0).all():
+        notes.append(f"Every read in the trace is remote. The time of a local read {WIDER}.")
+
+    untimed = events["busy"].isna().groupby(events["run"]).all()
+    if untimed.any():
+        which = "The tasks" if untimed.all() else f"In {untimed.sum()} runs, the tasks"
+        notes.append(
+            f"{which} have no 'start', so all slots are taken as busy throughout. "
+            "Jobs with a short last wave may finish sooner than forecast."
+        )
+
+    is_init = events["part"] == Part.init
+    if zeros := int((events["measured"][~is_init] == 0).sum()):
+        floor = events["seconds"].min()
+        notes.append(
+            f"A time of exactly 0 is too short to measure. The trace has {zeros:,}, "
+            f"taken as {floor:.3g} s."
+        )
+    if events["measured"][is_init].sum() < -0.01 * events["measured"][~is_init].sum():
+        notes.append(
+            "Tasks are shorter than the sum of their reads, compute and writes. The model takes "
+            "these to happen one after another, so its forecasts will be too long."
+        )
+    return notes

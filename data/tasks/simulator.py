@@ -13,10 +13,10 @@ import pandas as pd
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
-from forerun.data.tasks import fill
+from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job, Stage, read_jobs
 from forerun.data.tasks.parts import PARTS, Part
-from forerun.data.tasks.trace import BLOCK, CLUSTER, SETTINGS, SIZES
+from forerun.data.tasks.reader import BLOCK, CLUSTER, SETTINGS, SIZES
 
 RATE = {
     "local_read": 1e-9,
@@ -88,7 +88,7 @@ class SimulatedCluster:
         """A trace with three waves of tasks for each row of the design."""
         rng, tables = np.random.default_rng(seed), []
         design = self.design() if design is None else design
-        usual = {"replication": self.replication, "tile": self.tile, **fill.DENSE}
+        usual = {"replication": self.replication, "tile": self.tile, **sparsity.DENSE}
         listed = design.assign(**{name: usual[name] for name in usual if name not in design})
         for run, own in enumerate(listed[list(SETTINGS)].to_dict("records"), start=1):
             tasks = WAVES * own["machines"] * own["slots"]
@@ -99,7 +99,7 @@ class SimulatedCluster:
             )  # fmt: skip
             events = pd.DataFrame(self._run(job, job.products(), self._run_noise(rng), rng))
             tables.append(pd.DataFrame({"run": run, **own, **events}))
-        left_out = [name for name in fill.FILL if name not in design]
+        left_out = [name for name in sparsity.SPARSITY if name not in design]
         return pd.concat(tables, ignore_index=True).drop(columns=left_out)
 
     def time_jobs(self, jobs: Source, *, sum_stage: bool = True, seed: int | None = None) -> Floats:
@@ -183,7 +183,7 @@ class SimulatedCluster:
         """Each free slot takes the next task, and the load as an event begins sets its speed."""
         log_rates = [
             noise + self._log_rates(
-                {name: getattr(job, name) for name in (*CLUSTER, "tile", *fill.FILL)}
+                {name: getattr(job, name) for name in (*CLUSTER, "tile", *sparsity.SPARSITY)}
                 | dict(zip(BLOCK, block, strict=True))
                 | {name: values[i] for name, values in stage.volumes.items()}
             )
@@ -192,7 +192,7 @@ class SimulatedCluster:
         contention = _by_part(CONTENTION, self.contention).tolist()
         rows_in_band = int(np.ceil(stage.blocks[:, 0].max() / job.tile))
         size = (job.fm * rows_in_band,)
-        fills = (fill.uneven(stage.skew, size, rng) if stage.skew else np.ones(size)).reshape(
+        fills = (sparsity.uneven(stage.skew, size, rng) if stage.skew else np.ones(size)).reshape(
             job.fm, -1
         )
         in_band = len(stage.shape_of_task) // job.fm
@@ -229,9 +229,12 @@ def _tile_sizes(job: Job, stage: Stage, shape: int, fills: Floats) -> list[Float
     operands = (stage.left, stage.right, stage.written)
     each = [operand.size[[shape]] for operand in operands]
     if stage.skew:
-        density = np.minimum(job.density * fills, fill.FULLEST)
-        output = fill.product_density(stage.blocks[shape, 1], density, job.right_density)
-        each[0], each[2] = fill.tile_bytes(job.tile, density), fill.tile_bytes(job.tile, output)
+        density = np.minimum(job.density * fills, sparsity.FULLEST)
+        output = sparsity.product_density(stage.blocks[shape, 1], density, job.right_density)
+        each[0], each[2] = (
+            sparsity.tile_bytes(job.tile, density),
+            sparsity.tile_bytes(job.tile, output),
+        )
     tiles = [operand.tiles[shape] for operand in operands]
     return [
         np.resize(size, int(np.ceil(n))) * n / max(np.ceil(n), 1)

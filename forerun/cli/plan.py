@@ -99,7 +99,7 @@ def show_plans(plans: "pd.DataFrame", form: Format) -> None:
     if form is not Format.table:
         show_table(plans, form)
         return
-    from forerun.data.tasks.chunks import without_chunks
+    from forerun.data.tasks.jobs import without_chunks
 
     plans, chunks = without_chunks(plans)
     settings = plans.iloc[:, : list(plans).index("mean")]

@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from forerun.data.errors import InputError
 from forerun.data.tables import Source
-from forerun.data.tasks.gaps import gaps
-from forerun.data.tasks.overview import overview
-from forerun.data.tasks.parts import split_into_parts
-from forerun.data.tasks.trace import Sources, Trace, read_trace
+from forerun.data.tasks.parts import gaps, split_into_parts
+from forerun.data.tasks.reader import Sources, Trace, overview, read_trace
 from forerun.draws import attach_finisher
 from forerun.families import Family, thesis
 from forerun.fit import Fit, finish
@@ -81,9 +79,9 @@ def _full_record(
 ) -> "Record":
     from forerun.inference.tasks.fitting import task_record
     from forerun.models.tasks.model import marginal_model
-    from forerun.models.tasks.observations import Observations, observe
+    from forerun.models.tasks.observations import TaskObservations, observe
 
-    def draw(observations: Observations) -> tuple["pm.Model", "xr.DataTree"]:
+    def draw(observations: TaskObservations) -> tuple["pm.Model", "xr.DataTree"]:
         model = marginal_model(observations)
         return model, sample(model, sampler, seed, progress=progress)
 
@@ -133,15 +131,15 @@ def _inspect(source: Source) -> dict[str, Any]:
 
 
 def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
-    from forerun.inference.tasks.forecast.forecaster import TaskForecaster
-    from forerun.inference.tasks.forecast.task_time import FittedTasks
+    from forerun.inference.tasks.forecast import TaskForecaster
+    from forerun.inference.tasks.task_times import FittedTasks
 
     sources = {name: FittedTasks(trace, seed) for name, trace in record.traces.items()}
     return TimePredictor(TaskForecaster(sources, seed, **options))
 
 
 def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
-    from forerun.inference.tasks.review.checks import task_checks
+    from forerun.inference.tasks.checks import task_checks
 
     return task_checks(trace, seed, thorough)
 
@@ -153,7 +151,7 @@ def _log_likelihood(trace: "xr.DataTree") -> "xr.Dataset":
 
 
 def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
-    from forerun.reports.tasks.contents import task_contents
+    from forerun.reports.tasks import task_contents
 
     return {model: task_contents(trace, seed) for model, trace in record.traces.items()}
 

@@ -8,16 +8,16 @@ from threadpoolctl import threadpool_limits
 
 from forerun.data.errors import InputError
 from forerun.data.tables import Source
-from forerun.data.tasks.trace import Trace
+from forerun.data.tasks.reader import Trace
 from forerun.draws import attach_finisher
 from forerun.families import Family, family
+from forerun.inference.baselines.thesis.fitting import thesis_record
 from forerun.inference.forecasts.times import TimePredictor
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
-from forerun.inference.thesis.estimate import thesis_record
 from forerun.models.priors import recorded
-from forerun.models.thesis.measurements import measure
-from forerun.models.thesis.observations import Observations, observe, thesis_priors
+from forerun.models.thesis.observations import ThesisObservations, measure, observe
+from forerun.models.thesis.priors import thesis_priors
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def conditional_record(trace: Trace, priors: Any, sampler: Sampler, seed: int) -> "Record":
-    from forerun.inference.thesis.conditional import R, conditional
+    from forerun.inference.baselines.thesis.conditional import R, conditional
 
     if priors is not None:
         raise InputError(
@@ -75,11 +75,11 @@ def thesis_model(trace: Trace, name: str, priors: Any) -> "pm.Model":
 
 def _from_draws(
     trace: Trace,
-    sampled: Mapping[str, tuple[Observations, "pm.Model", "xr.DataTree"]],
+    sampled: Mapping[str, tuple[ThesisObservations, "pm.Model", "xr.DataTree"]],
     settings: Mapping[str, Any],
     seed: int,
 ) -> "Record":
-    from forerun.inference.thesis.joint import joint
+    from forerun.inference.baselines.thesis.joint import joint
 
     with threadpool_limits(1):
         fitted = {
@@ -91,21 +91,21 @@ def _from_draws(
 
 
 def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
-    from forerun.inference.tasks.forecast.forecaster import TaskForecaster
-    from forerun.inference.thesis.forecast import ThesisTasks
+    from forerun.inference.baselines.thesis.forecast import ThesisTasks
+    from forerun.inference.tasks.forecast import TaskForecaster
 
     sources = {name: ThesisTasks(trace, seed) for name, trace in record.traces.items()}
     return TimePredictor(TaskForecaster(sources, seed, **options))
 
 
 def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
-    from forerun.inference.thesis.checks import thesis_checks
+    from forerun.inference.baselines.thesis.checks import thesis_checks
 
     return thesis_checks(trace, seed)
 
 
 def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
-    from forerun.reports.thesis.contents import thesis_contents
+    from forerun.reports.thesis import thesis_contents
 
     method = record.settings["method"]
     return {model: thesis_contents(trace, method, seed) for model, trace in record.traces.items()}

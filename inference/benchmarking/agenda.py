@@ -11,10 +11,10 @@ from forerun.data.matmul.runs import read_runs
 from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Source, read_table
 from forerun.data.tasks.jobs import SIDES, SPLITS
-from forerun.data.tasks.trace import SETTINGS
+from forerun.data.tasks.reader import SETTINGS
 from forerun.inference.benchmarking import design
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.forecast.forecaster import usual_settings
+from forerun.inference.tasks.forecast import usual_settings
 
 FIRST_SHARE = 0.6  # of the design, which is run before a budget's first fit
 CANDIDATES = 100

@@ -7,7 +7,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import SIDES, SPLITS
-from forerun.data.tasks.trace import BLOCK, SETTINGS
+from forerun.data.tasks.reader import BLOCK, SETTINGS
 
 type Forecast = Callable[[pd.DataFrame], Floats]  # draws of each run's seconds
 

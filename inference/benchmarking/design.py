@@ -11,8 +11,8 @@ from forerun.data.errors import InputError
 from forerun.data.matmul.runs import DEFAULTS, read_runs
 from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import column_key
-from forerun.data.tasks.fill import DENSE
-from forerun.data.tasks.trace import BLOCK, SETTINGS
+from forerun.data.tasks.reader import BLOCK, SETTINGS
+from forerun.data.tasks.sparsity import DENSE
 from forerun.inference.seeds import stream
 
 type Space = dict[str, list[Any]]

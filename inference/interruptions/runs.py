@@ -10,7 +10,7 @@ from forerun.data.arrays import Floats
 from forerun.data.job_graph import JobGraph
 from forerun.inference.forecasts.times import Forecaster
 from forerun.inference.simulate import Durations, Leases, Machines, Progress, simulate
-from forerun.inference.tasks.forecast.job_time import Timed
+from forerun.inference.tasks.forecast import TimedStage
 
 
 @runtime_checkable
@@ -21,7 +21,7 @@ class Staged(Protocol):
     def seed(self) -> int:
         """Of the noise in the task times that `draws` schedules."""
 
-    def stages(self, settings: pd.DataFrame, count: int) -> Iterator[Timed]:
+    def stages(self, settings: pd.DataFrame, count: int) -> Iterator[TimedStage]:
         """Each job's stages, in order, with at most `count` draws."""
 
 
@@ -61,14 +61,14 @@ def _by_task(
 ) -> Floats:
     seconds = np.zeros((len(settings), count))
     for timed in forecaster.stages(settings, count):
-        so_far, drawn = seconds[timed.row], len(timed.times.relief.share)
+        so_far, drawn = seconds[timed.row], len(timed.times.speedup.share)
         so_far[drawn:] = np.nan
         if not np.isinf(so_far).any():
             so_far[:drawn] += _stage_seconds(timed, so_far, leases[timed.row], forecaster.seed)
     return seconds
 
 
-def _stage_seconds(timed: Timed, begin: Floats, leases: Leases, seed: int) -> Floats:
+def _stage_seconds(timed: TimedStage, begin: Floats, leases: Leases, seed: int) -> Floats:
     """With the same tasks as on demand, so that the two markets' draws pair up.
 
     What idle slots save is worked out for each stage, so stages are simulated one at a time, each
@@ -89,7 +89,7 @@ def _stage_seconds(timed: Timed, begin: Floats, leases: Leases, seed: int) -> Fl
             leases.of_draws(draws),
         )
         idle_from = timed.idle_from(seconds, workload=np.inf)
-        taken = timed.times.relief.finish(draws, idle_from, timed.slots)
+        taken = timed.times.speedup.finish(draws, idle_from, timed.slots)
         rows = disturbed_draws(terms, len(cores), start + taken)
         if len(rows):
             # What idle slots save is spread over the tasks, so that they end as forecast.

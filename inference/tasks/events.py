@@ -1,6 +1,7 @@
 """The distribution of a trace's single events and whole tasks, under draws of the parameters."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,24 +13,38 @@ from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import UNLABELLED, Part
 from forerun.inference.fits.trees import by_chain, flatten, select
 from forerun.inference.parallel import batches
-from forerun.inference.tasks.draws import Draws, parameters
-from forerun.inference.tasks.stored_events import (
-    phase_of,
+from forerun.inference.seeds import stream
+from forerun.inference.tasks.posterior import (
+    TaskParameters,
+    TaskPosterior,
+    parameters,
     stored_centre,
-    stored_events,
     stored_runs,
 )
-from forerun.models.tasks import gamma, terms
-from forerun.models.tasks.observations import slope_design
+from forerun.models.tasks import terms
+from forerun.models.tasks.observations import gamma_log_density, slope_design
 
 BATCH_EVENTS = 20_000
+PHASE_NAMES = ("read", "write", "compute", "init")
+COLUMNS = {
+    "run": np.int16,
+    "task": np.int32,
+    "part": np.int8,
+    "streamed": np.int8,
+    "volume": np.float32,
+    "seconds": np.float32,
+    "load": np.float32,
+}
+MODEL_DRAWS = 100
+MOST_EVENTS = 2_000
+MOST_TASKS = 600
 
 
 @dataclass(frozen=True)
 class EventModel:
     """Results are draw × event. `part` says what to take each event for."""
 
-    p: Draws
+    p: TaskParameters
     run_rate: Floats
     runs: pd.DataFrame
     centre: terms.Settings
@@ -53,7 +68,7 @@ class EventModel:
     def log_density(self, events: pd.DataFrame, part: Any) -> Floats:
         """The log density of the log of the events' seconds."""
         shape = self.p.shape[:, np.atleast_1d(part)]
-        return gamma.log_density(shape, self.log_mean(events, part), events["seconds"].to_numpy())
+        return gamma_log_density(shape, self.log_mean(events, part), events["seconds"].to_numpy())
 
     def cdf(self, events: pd.DataFrame, part: Any) -> Floats:
         shape = self.p.shape[:, np.atleast_1d(part)]
@@ -134,3 +149,63 @@ def _either(events: pd.DataFrame) -> tuple[Ints, Ints]:
     part = events["part"].to_numpy(np.int64)
     is_read = part <= Part.remote_read
     return np.where(is_read, Part.local_read, part), np.where(is_read, Part.remote_read, part)
+
+
+def phase_of(events: pd.DataFrame) -> Any:
+    firsts = [Part.write, Part.compute, Part.init]
+    return np.array(PHASE_NAMES)[np.searchsorted(firsts, events["part"], "right")]
+
+
+def store_events(events: pd.DataFrame) -> xr.Dataset:
+    return xr.Dataset(
+        {name: ("event", events[name].to_numpy(kind)) for name, kind in COLUMNS.items()}
+    )
+
+
+def stored_events(trace: xr.DataTree) -> pd.DataFrame:
+    """The stored columns, with `phase`, each read's `p_local` and the settings of its run."""
+    events = pd.DataFrame({name: trace["events"][name].to_numpy() for name in COLUMNS})
+    events = events.astype(
+        {name: float if kind is np.float32 else int for name, kind in COLUMNS.items()}
+    )
+    events["phase"] = phase_of(events)
+    events.loc[events["phase"] == "read", "p_local"] = trace["locality"]["p_local"].to_numpy()
+    return events.join(stored_runs(trace), on="run")
+
+
+class FittedTrace:
+    """The data beside the model. Samples are capped, so a long trace costs little more."""
+
+    def __init__(self, trace: xr.DataTree, seed: int):
+        self.trace, self.seed = trace, seed
+        self.rates = TaskPosterior(trace, seed)
+        self.events = stored_events(trace)
+        rates = self.rates
+        self.model = EventModel(rates.p, rates.run_rate, rates.runs, rates.centre).thinned(
+            MODEL_DRAWS
+        )
+
+    def prior_seconds(self, phase: str) -> Floats:
+        """The prior predictive of the fit's subsample of a phase, as draw × event."""
+        drawn = self.trace["prior_predictive"].to_dataset()["log_seconds"]
+        return np.exp(flatten(drawn[..., drawn["phase"] == phase]))
+
+    def sample(self, phase: str) -> pd.DataFrame:
+        events = self.events[self.events["phase"] == phase]
+        return events.sample(min(len(events), MOST_EVENTS), random_state=stream(0, phase))
+
+    @cached_property
+    def task_events(self) -> pd.DataFrame:
+        """All the events of a sample of tasks."""
+        tasks = self.events["task"].unique()
+        chosen = stream(0, "task").choice(tasks, min(len(tasks), MOST_TASKS), replace=False)
+        return self.events[self.events["task"].isin(chosen)]
+
+    def replicate_tasks(self) -> tuple[Floats, Floats]:
+        """Those tasks' seconds, and new ones (draw × task) drawn as forecasts draw them."""
+        rng = stream(self.seed, "tasks")
+        tasks = self.model.thinned(20).task_moments(self.task_events)
+        factor = rng.choice(self.rates.task_spread, (400, 1))
+        variance = np.log1p(factor**2 * (tasks["variance"] / tasks["mean"] ** 2).to_numpy())
+        new = rng.lognormal(np.log(tasks["mean"].to_numpy()) - variance / 2, np.sqrt(variance))
+        return tasks["seconds"].to_numpy(), new

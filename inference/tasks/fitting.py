@@ -8,27 +8,29 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
-from forerun.data.tasks.gaps import gaps
-from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
-from forerun.data.tasks.trace import SETTINGS, Trace
+from forerun.data.arrays import Floats
+from forerun.data.tasks.parts import PARTS, UNLABELLED, Part, gaps
+from forerun.data.tasks.reader import SETTINGS, Trace
 from forerun.inference.fits.record import Record
 from forerun.inference.fits.trees import by_chain, flatten, select, thin
 from forerun.inference.parallel import batches
 from forerun.inference.sampling import predictive
 from forerun.inference.sampling.convergence import as_nuisance
 from forerun.inference.sampling.nuts import sample_stats
+from forerun.inference.sampling.predictive import evaluate
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.draws import coefficients, parameters
-from forerun.inference.tasks.events import EventModel
-from forerun.inference.tasks.marginals import recover_marginals
-from forerun.inference.tasks.stored_events import PHASE_NAMES, phase_of, store_events
+from forerun.inference.tasks.events import PHASE_NAMES, EventModel, phase_of, store_events
+from forerun.inference.tasks.posterior import coefficients, parameters
 from forerun.models import kernels
 from forerun.models.priors import recorded
 from forerun.models.tasks import marginal, terms
+from forerun.models.tasks.marginal import READS, NormalFactor
 from forerun.models.tasks.model import CLUSTER_PARTS, explicit_model, marginal_model
-from forerun.models.tasks.observations import Observations
+from forerun.models.tasks.observations import TaskObservations
+from forerun.models.tasks.priors import term_means, term_sds
 
 FAMILY = "tasks"
 # The variables with a prior of their own, and those that follow from them.
@@ -46,12 +48,13 @@ MAX_EFFECT_DRAWS, MAX_EFFECT_VALUES = 2_000, 3_000_000
 MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES = 100, 10_000_000
 EVENTS_OF_PHASE = 100
 SPREAD_PRIOR_TASKS = 4  # the prior on `task_spread` is worth this many tasks with a spread of 1
+LAYERS = ("run", "setting", "node")
 
 
 def task_record(
     trace: Trace,
-    observed: Mapping[str, Observations],
-    draw: Callable[[Observations], tuple[pm.Model, xr.DataTree]],
+    observed: Mapping[str, TaskObservations],
+    draw: Callable[[TaskObservations], tuple[pm.Model, xr.DataTree]],
     settings: Mapping[str, Any],
     seed: int,
 ) -> Record:
@@ -78,7 +81,7 @@ def task_record(
 
 
 def _tree(
-    observed: Observations, sampled: pm.Model, draws: xr.DataTree, rng: np.random.Generator
+    observed: TaskObservations, sampled: pm.Model, draws: xr.DataTree, rng: np.random.Generator
 ) -> xr.DataTree:
     """The posterior holds the free variables of both forms, whichever was `sampled`."""
     posterior = draws["posterior"].to_dataset().drop_vars(["local", "read"], errors="ignore")
@@ -119,7 +122,7 @@ def _tree(
     return xr.DataTree.from_dict({name: g for name, g in groups.items() if g is not None})
 
 
-def _task_spread(observed: Observations, events: EventModel, rng: np.random.Generator) -> Any:
+def _task_spread(observed: TaskObservations, events: EventModel, rng: np.random.Generator) -> Any:
     """How much more whole tasks vary than independent events would make them.
 
     A slow moment slows a run of events, so the ratio is usually above 1. It is drawn from its
@@ -141,7 +144,7 @@ def _log_prior(sampled: pm.Model, explicit: pm.Model, posterior: xr.Dataset) -> 
 
 
 def _subsample_groups(
-    observed: Observations,
+    observed: TaskObservations,
     sampled: pm.Model,
     pooled: pm.Model,
     posterior: xr.Dataset,
@@ -190,7 +193,7 @@ def _subsample_groups(
 
 
 def _total_log_likelihood(
-    observed: Observations, pooled: pm.Model, posterior: xr.Dataset
+    observed: TaskObservations, pooled: pm.Model, posterior: xr.Dataset
 ) -> xr.DataArray:
     """Of all the events and labels given each draw's run rates, from the pools' statistics."""
     run_rate = pt.dmatrix("run_rate")
@@ -204,7 +207,7 @@ def _total_log_likelihood(
     return predictive.evaluate(pooled, {"total": total}, posterior, inputs=[run_rate])["total"]
 
 
-def _effects(observed: Observations, posterior: xr.Dataset) -> xr.Dataset:
+def _effects(observed: TaskObservations, posterior: xr.Dataset) -> xr.Dataset:
     """What forecasts read of the layers, for a share of the draws."""
     nodes = max(map(len, observed.nodes))
     size = len(Part) * (nodes + posterior.sizes["setting"] + posterior.sizes["run"])
@@ -221,7 +224,7 @@ def _effects(observed: Observations, posterior: xr.Dataset) -> xr.Dataset:
 
 
 def _locality(
-    observed: Observations, posterior: xr.Dataset, events: EventModel, rng: np.random.Generator
+    observed: TaskObservations, posterior: xr.Dataset, events: EventModel, rng: np.random.Generator
 ) -> xr.Dataset:
     reads = observed.events[observed.events["phase"] == "read"]
     kept, rows = thin(posterior, min(MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES // len(reads)))
@@ -236,7 +239,7 @@ def _locality(
     return xr.Dataset({"local": by_chain(kept, local, "read"), "p_local": ("read", p_local)})
 
 
-def _constants(observed: Observations, knot_probability: xr.DataArray) -> xr.Dataset:
+def _constants(observed: TaskObservations, knot_probability: xr.DataArray) -> xr.Dataset:
     runs = observed.runs
     # A part with fewer nodes than another is filled up with ones that are far from any setting.
     nodes = np.zeros((len(Part), max(map(len, observed.nodes)), len(terms.COMPUTE_INPUTS)))
@@ -261,3 +264,92 @@ def _constants(observed: Observations, knot_probability: xr.DataArray) -> xr.Dat
             "cluster_input": list(terms.CLUSTER_INPUTS),
         },
     )
+
+
+def recover_marginals(
+    observed: TaskObservations, model: pm.Model, sampled: xr.Dataset, rng: np.random.Generator
+) -> xr.Dataset:
+    """The explicit model's other variables, but for `local`, given each draw of the marginal one.
+
+    `knot_probability` is the mean over the draws of the knot's conditional distribution.
+    """
+    layers = marginal.layers_of(model["events"])
+    evidence, _ = marginal.pass_up(model["pool_statistics"], layers)
+    tensors = {f"{name}_evidence": pt.stack(e) for name, e in zip(LAYERS, evidence, strict=True)}
+    values = evaluate(
+        model, tensors | {"scaled_sd": layers.run_sd}, sampled, inputs=model.deterministics
+    )
+    given = {str(name): flatten(array) for name, array in sampled.merge(values).items()}
+    found = [_recover_part(observed, part, given, rng) for part in Part]
+
+    def stacked(name: str, parts: list[Part], *dims: str) -> xr.DataArray:
+        return by_chain(sampled, np.stack([found[part][name] for part in parts], axis=1), *dims)
+
+    coefficient = np.empty((len(given["slope"]), len(terms.ALL)))
+    coefficient[:, terms.positions(terms.SLOPES)] = given["slope"]
+    coefficient[:, terms.positions(terms.TREND)] = term_means(
+        observed.priors, terms.TREND
+    ) + term_sds(observed.priors, terms.TREND) * np.hstack([part["weights"] for part in found])
+    writes = found[Part.write]
+    recovered = xr.Dataset(
+        {
+            "knot": by_chain(sampled, observed.knots[writes["knot"].astype(int)]),
+            "coefficient": by_chain(sampled, coefficient, "term"),
+            "cluster_gp": stacked("gp", CLUSTER_PARTS, "cluster_part", "cluster_node"),
+            "compute_gp": by_chain(sampled, found[Part.compute]["gp"], "compute_node"),
+            "setting_effect": stacked("setting_effect", list(Part), "part", "setting"),
+            "run_effect": stacked("run_effect", list(Part), "part", "run"),
+            "knot_probability": ("possible_knot", writes["knot_probability"].mean(axis=0)),
+        },
+        {
+            "term": [term.name for term in terms.ALL],
+            "part": list(PARTS),
+            "cluster_part": [part.name for part in CLUSTER_PARTS],
+        },
+    )
+    numbered = ("cluster_node", "compute_node", "setting", "run")
+    return recovered.assign_coords({dim: np.arange(recovered.sizes[dim]) for dim in numbered})
+
+
+def _recover_part(
+    observed: TaskObservations, part: Part, given: dict[str, Floats], rng: np.random.Generator
+) -> dict[str, Floats]:
+    """One part's layers, from the top down. `weights` are its coefficients, standardised."""
+    runs, settings, nodes = (
+        NormalFactor(*given[f"{name}_evidence"][:, :, part].swapaxes(0, 1)) for name in LAYERS
+    )
+    inputs, amplitude = observed.nodes[part], given["amplitude"][:, part, None, None]
+    nodes = NormalFactor(*(values[:, : len(inputs)] for values in nodes))
+    r = given["r"] if part == Part.compute else terms.CLUSTER_R
+    gp_basis = amplitude * np.linalg.cholesky(kernels.correlation(inputs, r))
+    knots = observed.knots if part == Part.write else observed.knots[:1]
+    trends = np.array([observed.trend_basis(part, knot) for knot in knots])
+    gp_covariance = gp_basis @ gp_basis.mT
+    marginals, inverses = marginal.integrate(
+        np, (trends @ trends.mT)[:, None] + gp_covariance, nodes
+    )
+    probability = softmax(marginals.T, axis=1)
+    knot = rng.multinomial(1, probability).argmax(axis=1)
+
+    basis = np.concatenate([trends[knot], gp_basis], axis=-1)
+    size = runs.estimate.shape[1] + settings.estimate.shape[1] + sum(basis.shape[1:])
+    noise = rng.standard_normal((len(knot), size))
+    if part in READS and observed.has_unlabelled:
+        noise = given["read_noise"][:, part]
+    run_noise, setting_noise, *noises = marginal.split_noise(noise, runs, settings, nodes)
+    weights = marginal.draw_weights(basis, inverses[knot, np.arange(len(knot))], nodes, *noises)
+    node = np.matvec(basis, weights)
+
+    at_setting = node[:, observed.node_of_setting[part]]
+    sd = given["setting_sd"][:, part, None]
+    setting = marginal.draw_children(at_setting, sd, settings, setting_noise)
+    at_run = setting[:, observed.runs["setting"]]
+    run = marginal.draw_children(at_run, given["scaled_sd"][:, part], runs, run_noise)
+    return {
+        "knot_probability": probability,
+        "knot": knot,
+        "weights": weights[:, : sum(term.part == part for term in terms.TREND)],
+        "gp": np.matvec(gp_basis, weights[:, terms.MAX_TREND_TERMS :]),
+        "setting_effect": setting - at_setting,
+        "run_effect": run - at_run,
+    }

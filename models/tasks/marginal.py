@@ -7,7 +7,7 @@ For each part, from the top down:
     θ        ~ Normal(settings, run_sd)    a run's log rate
     rate     ~ Gamma(shape, mean = exp(θ + log_scale))
 
-A run's Gamma likelihood is very nearly Normal in θ. That `Evidence` is passed up the layers by
+A run's Gamma likelihood is very nearly Normal in θ. That `NormalFactor` is passed up the layers by
 inverse-variance pooling, which leaves one small Normal regression for each part, and for the writes
 one at each knot. The cost is linear in the runs.
 
@@ -53,7 +53,7 @@ class Layers(NamedTuple):
     regression_part: Tensor
 
 
-class Evidence(NamedTuple):
+class NormalFactor(NamedTuple):
     """A likelihood for u, of the form exp(−precision · (u − estimate)² / 2)."""
 
     estimate: Tensor
@@ -83,8 +83,8 @@ def log_density(statistics: Tensor, layers: Layers, *, mixture: bool) -> Tensor:
     """The exact likelihood at one θ, times the evidence's integral over its value at that θ."""
     (runs, settings, nodes), log_integral = pass_up(statistics, layers)
     basis, covariance = layers.cluster_basis, layers.compute_covariance
-    cluster = Evidence(*(values[layers.regression_part, : basis.shape[1]] for values in nodes))
-    compute = Evidence(*(values[None, Part.compute, : covariance.shape[0]] for values in nodes))
+    cluster = NormalFactor(*(values[layers.regression_part, : basis.shape[1]] for values in nodes))
+    compute = NormalFactor(*(values[None, Part.compute, : covariance.shape[0]] for values in nodes))
     marginal, inverse = integrate(pt, basis @ basis.mT, cluster)
     by_knot = marginal[len(KNOTLESS) :]
     log_integral += (
@@ -97,7 +97,7 @@ def log_density(statistics: Tensor, layers: Layers, *, mixture: bool) -> Tensor:
     if mixture:
         reads = slice(len(READS))
         runs, settings, cluster = (
-            Evidence(e.estimate[reads], e.precision[reads]) for e in (runs, settings, cluster)
+            NormalFactor(e.estimate[reads], e.precision[reads]) for e in (runs, settings, cluster)
         )
         noise = split_noise(layers.read_noise, runs, settings, cluster)
         weights = draw_weights(basis[reads], inverse[reads], cluster, *noise[2:])
@@ -130,7 +130,7 @@ def log_likelihood(
     return (layers.pool_count.sum(axis=0) * (remote + pt.softplus(local - remote))).sum()
 
 
-def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[Evidence], Tensor]:
+def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[NormalFactor], Tensor]:
     """The evidence about runs, settings and nodes, and the log of the factors left on the way."""
     per_cell = partial(_sum_into, pt.zeros(layers.cell_part.shape), layers.pool_cell)
     by_run = pt.zeros((len(Part), layers.setting_of_run.shape[0]))
@@ -139,7 +139,7 @@ def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[Evidence], Tensor]
     total = per_run(per_cell(layers.pool_count * statistics[:, 0]) * pt.exp(-layers.log_scale))
     # The moments of a log-Gamma, by series that stay finite as the weight goes to 0.
     weight = layers.shape[:, None] * count
-    runs = Evidence(
+    runs = NormalFactor(
         estimate=pt.log((total + TINY) / count) + 0.5 / (weight + 0.1),
         precision=weight * (weight + 1) / (weight + 1.5),
     )
@@ -151,7 +151,9 @@ def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[Evidence], Tensor]
     return [runs, settings, nodes], run_factor + setting_factor
 
 
-def _pool(children: Evidence, sd: Tensor, parent: Tensor, size: Tensor) -> tuple[Evidence, Tensor]:
+def _pool(
+    children: NormalFactor, sd: Tensor, parent: Tensor, size: Tensor
+) -> tuple[NormalFactor, Tensor]:
     """Integrate out children ~ Normal(their parent, sd), as part × child."""
     index = np.arange(len(Part))[:, None], parent
     per_parent = partial(_sum_into, pt.zeros((len(Part), size)), index)
@@ -160,7 +162,7 @@ def _pool(children: Evidence, sd: Tensor, parent: Tensor, size: Tensor) -> tuple
     precision = per_parent(weight) + TINY
     estimate = per_parent(weight * children.estimate) / precision
     scatter = weight * (children.estimate - estimate[index]) ** 2
-    return Evidence(estimate, precision), -(pt.log(inflation) + scatter).sum() / 2
+    return NormalFactor(estimate, precision), -(pt.log(inflation) + scatter).sum() / 2
 
 
 def _sum_into(zeros: Tensor, index: Any, values: Tensor) -> Tensor:
@@ -170,7 +172,7 @@ def _sum_into(zeros: Tensor, index: Any, values: Tensor) -> Tensor:
 # What follows serves NumPy as well as PyTensor, for `recover_marginals`. `xp` is either of them.
 
 
-def integrate(xp: Any, covariance: Tensor, evidence: Evidence) -> tuple[Tensor, Tensor]:
+def integrate(xp: Any, covariance: Tensor, evidence: NormalFactor) -> tuple[Tensor, Tensor]:
     """The log of the evidence averaged over MvNormal(0, covariance), and B⁻¹.
 
     With D the diagonal of precisions, B = I + D^½ · covariance · D^½, and the average is
@@ -188,7 +190,7 @@ def _outer(vectors: Tensor) -> Tensor:
     return vectors[..., :, None] * vectors[..., None, :]
 
 
-def split_noise(noise: Tensor, *layers: Evidence) -> list[Tensor]:
+def split_noise(noise: Tensor, *layers: NormalFactor) -> list[Tensor]:
     """Standard normal noise for each of these layers, and what is left for the weights."""
     pieces, start = [], 0
     for layer in layers:
@@ -198,7 +200,7 @@ def split_noise(noise: Tensor, *layers: Evidence) -> list[Tensor]:
 
 
 def draw_weights(
-    basis: Tensor, inverse: Tensor, evidence: Evidence, noise: Tensor, prior_weights: Tensor
+    basis: Tensor, inverse: Tensor, evidence: NormalFactor, noise: Tensor, prior_weights: Tensor
 ) -> Tensor:
     """A draw of the weights given the evidence about the nodes, by Matheron's rule.
 
@@ -210,7 +212,7 @@ def draw_weights(
     return prior_weights + (basis * alpha[..., None]).sum(-2)
 
 
-def draw_children(parent: Tensor, sd: Tensor, evidence: Evidence, noise: Tensor) -> Tensor:
+def draw_children(parent: Tensor, sd: Tensor, evidence: NormalFactor, noise: Tensor) -> Tensor:
     """A draw of Normal(parent, sd) given the evidence."""
     shrinkage = 1 / (1 + evidence.precision * sd**2)
     return shrinkage * parent + (1 - shrinkage) * evidence.estimate + shrinkage**0.5 * sd * noise

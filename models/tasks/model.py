@@ -25,13 +25,13 @@ from forerun.models import kernels
 from forerun.models.priors import Distribution, Tensor, prior
 from forerun.models.tasks import terms
 from forerun.models.tasks.marginal import KNOTLESS, READS, Layers, pooled_events
-from forerun.models.tasks.observations import Observations, slope_design
+from forerun.models.tasks.observations import TaskObservations, slope_design
 from forerun.models.tasks.priors import TaskPriors, term_means, term_sds
 
 CLUSTER_PARTS: list[Part] = [part for part in Part if part != Part.compute]
 
 
-def explicit_model(observed: Observations) -> pm.Model:
+def explicit_model(observed: TaskObservations) -> pm.Model:
     """Every unknown is a random variable, and every event is observed."""
     events, runs, priors = observed.events, observed.runs, observed.priors
     is_read = (events["phase"] == "read").to_numpy()
@@ -102,7 +102,7 @@ def explicit_model(observed: Observations) -> pm.Model:
     return model
 
 
-def marginal_model(observed: Observations) -> pm.Model:
+def marginal_model(observed: TaskObservations) -> pm.Model:
     """The trends, GPs and effects are integrated out, and the knot and `local` are summed out.
 
     What is observed is the mean rate and mean log rate of each pool of like events, and the count
@@ -222,7 +222,7 @@ def _run_sd(model: pm.Model) -> Tensor:
     return model["run_sd"][:, None] * run_scale
 
 
-def _p_local(model: pm.Model, observed: Observations) -> Tensor:
+def _p_local(model: pm.Model, observed: TaskObservations) -> Tensor:
     """The chance that a read is local, in each run."""
     return _data("local_share", terms.local_share(observed.runs), "run") * (1 - model["miss"])
 
@@ -256,7 +256,7 @@ def _sum_by_part(coefficients: Tensor, design: Tensor, listed: tuple[terms.Term,
     return (terms.of_part(listed) * coefficients) @ design.T
 
 
-def _compute_covariance(model: pm.Model, observed: Observations) -> Tensor:
+def _compute_covariance(model: pm.Model, observed: TaskObservations) -> Tensor:
     inputs = _data("compute_inputs", observed.nodes[Part.compute], "compute_node compute_input")
     return model["amplitude"][Part.compute] ** 2 * _correlation(inputs, model["r"])
 
@@ -267,7 +267,7 @@ def _correlation(inputs: Tensor, r: Tensor) -> Tensor:
     return pt.exp(-distance) + kernels.JITTER * pt.eye(inputs.shape[0])
 
 
-def _coords(observed: Observations) -> dict[str, Any]:
+def _coords(observed: TaskObservations) -> dict[str, Any]:
     return {
         "part": PARTS,
         "cluster_part": [part.name for part in CLUSTER_PARTS],

@@ -13,22 +13,24 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, gammaln, logit
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import UNLABELLED, Part, nominal_work, split_into_parts
-from forerun.data.tasks.trace import SETTINGS, Trace
+from forerun.data.tasks.reader import SETTINGS, Trace
 from forerun.models.tasks import terms
-from forerun.models.tasks.locality import guess_log_odds
 from forerun.models.tasks.priors import TaskPriors, scaled_to, term_sds
+from forerun.models.tasks.terms import local_share
 
 LOAD_LEVELS = 8  # events share a cell when their load is in the same eighth of the full load
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
 MAX_NODES = 32
+EM_ROUNDS = 25
+PRIOR_READS = 3.0  # how strongly one run's mean is drawn to the mean of all runs
 
 
 @dataclass(frozen=True)
-class Observations:
+class TaskObservations:
     """One machine type's events and runs."""
 
     events: pd.DataFrame
@@ -54,7 +56,7 @@ class Observations:
         return np.pad(scaled, [(0, 0), (0, terms.MAX_TREND_TERMS - belongs.sum())])
 
 
-def observe(trace: Trace, priors: TaskPriors) -> Observations:
+def observe(trace: Trace, priors: TaskPriors) -> TaskObservations:
     events = split_into_parts(trace)
     # One machine has no other to fetch from. Left open, its stalled reads would pass for fast
     # remote ones, and bend their trend in N.
@@ -86,7 +88,7 @@ def observe(trace: Trace, priors: TaskPriors) -> Observations:
         node = node_of_setting[term.part]
         design[..., column] = _mean_by(design[..., column].T, node)[node].T
     cells, pools = _summarise(events)
-    return Observations(
+    return TaskObservations(
         events=events,
         runs=runs,
         priors=priors,
@@ -153,3 +155,42 @@ def _merge_neighbours(inputs: Floats) -> Ints:
 
 def _mean_by(values: Floats, group: Ints) -> Floats:
     return pd.DataFrame(values).groupby(group).mean().to_numpy()
+
+
+def guess_log_odds(reads: pd.DataFrame) -> Floats:
+    """The log odds that each read was local, by EM on two Gamma components. Labels give ±∞."""
+    rate, label = reads["rate"].to_numpy(), reads["local"].to_numpy()
+    run = pd.factorize(reads["run"])[0]
+    streamed = reads["streamed"].to_numpy(np.int64)
+    share = 0.99 * local_share({k: reads[k].to_numpy() for k in ("machines", "replication")})
+    known = ~np.isnan(label)
+    if known.all():
+        return np.where(label == 1, np.inf, -np.inf)
+
+    # Starting with the fastest reads as the local ones settles which component is which.
+    fastest = reads.groupby(["run", "streamed"])["rate"].rank(pct=True).to_numpy() <= share / 0.99
+    odds = np.where(fastest, 30.0, -30.0)
+    for _ in range(EM_ROUNDS):
+        local = np.where(known, label, expit(odds))
+        fits = [_component(rate, weight, run, streamed) for weight in (local, 1 - local)]
+        odds = logit(share) + fits[0] - fits[1]
+    return np.where(known, np.where(label == 1, np.inf, -np.inf), odds)
+
+
+def _component(rate: Floats, weight: Floats, run: Ints, streamed: Ints) -> Floats:
+    """Each read's log density under a Gamma fitted with these weights."""
+    # A component with no members yet starts broad and slow, as the remote one would be.
+    mean = np.full_like(rate, (weight @ rate + 0.01 * rate.max()) / (weight.sum() + 0.01))
+    for group in (streamed, run):
+        total = np.bincount(group, weight * rate / mean) + PRIOR_READS
+        mean *= (total / (np.bincount(group, weight) + PRIOR_READS))[group]
+    ratio = rate / mean
+    gap = (weight @ (ratio - 1 - np.log(ratio)) + 0.1 * PRIOR_READS) / (weight.sum() + PRIOR_READS)
+    shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)  # Minka's estimate
+    return gamma_log_density(shape, np.log(mean), rate)
+
+
+def gamma_log_density(shape: Floats | float, log_mean: Floats, value: Floats) -> Floats:
+    """The log density of log(value), which does not depend on the unit."""
+    ratio = np.log(value) - log_mean
+    return shape * (np.log(shape) + ratio - np.exp(ratio)) - gammaln(shape)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.tasks import fill
+from forerun.data.tasks import sparsity
 from forerun.data.tasks.parts import Part
-from forerun.data.tasks.trace import SETTINGS
+from forerun.data.tasks.reader import SETTINGS
 
 # Columns of equal length: the trace's settings, and what `with_volumes` adds.
 type Settings = Mapping[str, Any] | pd.DataFrame
@@ -97,9 +97,9 @@ def local_share(settings: Settings) -> Any:
 def with_volumes(settings: Settings) -> dict[str, Any]:
     """The settings of product tasks, with the tiles and the bytes that each reads and writes."""
     rows, inner, cols = (settings[side] / settings["tile"] for side in ("rows", "inner", "cols"))
-    left, right, skew = (settings[name] for name in fill.FILL)
-    output = fill.product_density(settings["inner"], left, right, skew)
-    left, right, output = (fill.tile_bytes(settings["tile"], d) for d in (left, right, output))
+    left, right, skew = (settings[name] for name in sparsity.SPARSITY)
+    output = sparsity.product_density(settings["inner"], left, right, skew)
+    left, right, output = (sparsity.tile_bytes(settings["tile"], d) for d in (left, right, output))
     return {
         **dict(settings),
         "reads": inner * (rows + cols),
@@ -172,7 +172,7 @@ def _features(settings: Settings, knot: Any) -> dict[str, Any]:
     sent = settings["written_bytes"] * np.maximum(copies, 1)
     fetched = settings["read_bytes"] * (1 - local_share(settings))
     past_knot = np.log(machines / knot)
-    dense_size = fill.tile_bytes(settings["tile"], 1)
+    dense_size = sparsity.tile_bytes(settings["tile"], 1)
     size = settings.get("bytes", dense_size)
     moved = settings["read_bytes"] + settings["written_bytes"]
     tiles = settings["reads"] + settings["writes"]

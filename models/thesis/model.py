@@ -11,7 +11,7 @@ from forerun.models.priors import Tensor, prior
 from forerun.models.thesis import terms
 from forerun.models.thesis.observations import (
     MIN_VARIANCE,
-    Observations,
+    ThesisObservations,
     read_start,
     write_spectrum,
 )
@@ -19,7 +19,7 @@ from forerun.models.thesis.observations import (
 WRITE, COMPUTE = terms.PARTS.index("write"), terms.PARTS.index("compute")
 
 
-def joint_model(observed: Observations) -> pm.Model:
+def joint_model(observed: ThesisObservations) -> pm.Model:
     """The rate of an event, in seconds for a byte or a multiply-add, is
 
         local read   ~ Normal(β · [1, streamed], σ²)
@@ -56,7 +56,7 @@ def joint_model(observed: Observations) -> pm.Model:
     return model
 
 
-def _read_coefficients(model: pm.Model, observed: Observations) -> Tensor:
+def _read_coefficients(model: pm.Model, observed: ThesisObservations) -> Tensor:
     """β ~ Normal(prior mean, prior sd²), written as mode + root · step.
 
     The change of variables leaves the prior as it is. It makes the steps' posterior nearly standard
@@ -81,7 +81,9 @@ def _read_coefficients(model: pm.Model, observed: Observations) -> Tensor:
     return pm.Deterministic("read_coefficient", mode + root @ step, dims="read_term")
 
 
-def _labelled_reads(model: pm.Model, observed: Observations, beta: Tensor, sigma: Tensor) -> None:
+def _labelled_reads(
+    model: pm.Model, observed: ThesisObservations, beta: Tensor, sigma: Tensor
+) -> None:
     """A cell's mean ~ Normal(β · x, σ² / events), with the β and σ of its kind."""
     local, remote = (observed.regressions[part] for part in terms.READS)
     cells = "read_cell"
@@ -136,7 +138,7 @@ def _two_normals_logp(
     return first + pt.softplus(second - first)
 
 
-def _writes(model: pm.Model, observed: Observations, rate: Tensor, sigma: Tensor) -> None:
+def _writes(model: pm.Model, observed: ThesisObservations, rate: Tensor, sigma: Tensor) -> None:
     """Given the knot, the cells' means ~ MvNormal(rate, X diag(sd²) Xᵀ + diag(σ² / events)).
 
     On the axes of `write_spectrum` that covariance is diagonal for every σ, so no matrix is
@@ -185,7 +187,7 @@ def _normal_logp(error: Tensor, variance: Tensor) -> Tensor:
 
 def _compute(
     model: pm.Model,
-    observed: Observations,
+    observed: ThesisObservations,
     rate: Tensor,
     sigma: Tensor,
     amplitude: Tensor,
@@ -204,7 +206,7 @@ def _compute(
     pm.MvNormal("compute_mean", rate, covariance, observed=means, dims="node")
 
 
-def _variances(model: pm.Model, observed: Observations, sigma: Tensor) -> None:
+def _variances(model: pm.Model, observed: ThesisObservations, sigma: Tensor) -> None:
     """A part's pooled variance within cells ~ σ² χ²(df) / df, where a cell has several events."""
     regressions, parts = observed.regressions.values(), "repeated_part"
     df = np.array([np.sum(regression.events - 1) for regression in regressions])

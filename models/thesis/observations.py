@@ -1,7 +1,7 @@
-"""What the joint model takes: its priors, the trace's sufficient statistics, and a start."""
+"""One machine type's trace, as the rates that the thesis regresses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,54 +9,91 @@ import pandas as pd
 from scipy.linalg import block_diag
 from scipy.special import expit
 
-from forerun.data.arrays import Floats
+from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
-from forerun.models.priors import LogNormal, as_priors, check_fields
+from forerun.data.tasks.parts import split_into_parts
+from forerun.data.tasks.reader import SETTINGS, Trace
 from forerun.models.thesis import terms
-from forerun.models.thesis.measurements import Measurements, fastest_as_local, typical_rates
+from forerun.models.thesis.priors import ThesisPriors
 
+MAX_INPUTS = 200  # the GP is exact, so its cost grows with their cube
 MIN_VARIANCE = 1e-8  # added to noise², or identical times would drive it to zero
 START_NOISE = 0.3  # where EM starts, as a multiple of the rate
 EM_ROUNDS = 20
 
 
 @dataclass(frozen=True)
-class ThesisPriors:
-    """All but `rate` and `r` are multiples of a part's rate. A pair is a median and a spread.
+class Measurements:
+    """The tables of events have a `rate`, and the settings of their `run`."""
 
-    rate: each part's typical rate, on which its level is centred. The trace fills in the rest.
-    transfer_sd: of the coefficients of reads and writes, with machines in units of their mean.
-    compute_sd: of the coefficients of the GP's mean.
-    noise: the standard deviation of single events.
-    amplitude: the standard deviation of the GP.
-    r: the GP's kernel is exp(−Σ r_d Δ_d²), over log inputs.
+    reads: pd.DataFrame
+    writes: pd.DataFrame
+    computes: pd.DataFrame
+    init: float  # the mean of what a task's events leave unexplained [3.23]
+    runs: pd.DataFrame
+    knots: Ints
+    centre: Floats  # of the GP's inputs, which are measured from here
+    inputs: Floats  # the distinct ones
+    input_of_task: Ints
 
-    The last three may be PyMC distributions. The first three describe the Normal prior of the
-    coefficients, which is integrated out, so they must be numbers.
-    """
+    @property
+    def repeats(self) -> Ints:
+        return np.bincount(self.input_of_task)
 
-    rate: Mapping[str, float] = field(default_factory=dict)
-    transfer_sd: float = 2.0
-    compute_sd: float = 0.5
-    noise: tuple[float, float] = LogNormal(0.3, 1.5)
-    amplitude: tuple[float, float] = LogNormal(0.1, 0.8)
-    r: tuple[float, float] = LogNormal(0.3, 1.0)
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-        if unknown := sorted(self.rate.keys() - set(terms.PARTS)):
-            raise InputError(
-                f"priors, rate: found {unknown[0]!r}, expected one of {list(terms.PARTS)}."
-            )
+    @property
+    def compute_means(self) -> Floats:
+        """The mean rate at each distinct input."""
+        means: Floats = np.bincount(self.input_of_task, self.computes["rate"]) / self.repeats
+        return means
 
 
-def thesis_priors(given: Any) -> ThesisPriors:
-    if given is not None and not isinstance(given, Mapping):
+def measure(trace: Trace) -> Measurements:
+    events = split_into_parts(trace)
+    events["rate"] = events["seconds"] / events["volume"]
+    reads, writes, computes, tasks = (
+        events[events["phase"] == phase] for phase in ("read", "write", "compute", "task")
+    )
+    inputs, input_of_task = np.unique(terms.log_inputs(computes), axis=0, return_inverse=True)
+    if len(inputs) > MAX_INPUTS:
         raise InputError(
-            f"priors: found a {type(given).__name__}, expected a dict. The thesis's likelihood "
-            f"has priors of its own: {', '.join(ThesisPriors.__dataclass_fields__)}."
+            f"{', '.join(trace.sources)}: found {len(inputs):,} combinations of block shape and "
+            f"slots. The thesis's model takes at most {MAX_INPUTS}; the default one takes more."
         )
-    return as_priors(ThesisPriors, given)
+    runs = events.groupby("run")[list(SETTINGS)].first()
+    replication, centre = int(runs["replication"].mode()[0]), inputs.mean(axis=0)
+    return Measurements(
+        reads=reads,
+        writes=writes,
+        computes=computes,
+        init=float(tasks["measured"].mean()),
+        runs=runs,
+        knots=np.arange(replication + 1, 2 * replication + 1),
+        centre=centre,
+        inputs=inputs - centre,
+        input_of_task=input_of_task,
+    )
+
+
+def typical_rates(measured: Measurements, local: Floats) -> dict[str, float]:
+    """Each part's mean rate, given 1 for each local read and 0 for each remote one.
+
+    A kind of read that the trace lacks costs what its nearest kin does.
+    """
+    rate, write = measured.reads["rate"], float(measured.writes["rate"].mean())
+    remote = float(rate[local == 0].mean()) if (local == 0).any() else write
+    return {
+        "local_read": float(rate[local == 1].mean()) if (local == 1).any() else remote / 10,
+        "remote_read": remote,
+        "write": write,
+        "compute": float(measured.computes["rate"].mean()),
+    }
+
+
+def fastest_as_local(reads: pd.DataFrame) -> Floats:
+    """The labels, with the fastest reads of each run taken as local where there is none."""
+    rank = reads.groupby(["run", "streamed"])["rate"].rank(pct=True)
+    fastest = rank <= reads["replication"] / reads["machines"]
+    return reads["local"].fillna(fastest.astype(float)).to_numpy()
 
 
 class Regression(NamedTuple):
@@ -71,13 +108,13 @@ class Regression(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Observations:
+class ThesisObservations:
     measured: Measurements
     priors: ThesisPriors  # with every `rate` filled in
     regressions: Mapping[str, Regression]  # by part, with only the labelled reads
 
 
-def observe(measured: Measurements, priors: ThesisPriors) -> Observations:
+def observe(measured: Measurements, priors: ThesisPriors) -> ThesisObservations:
     reads = measured.reads
     rate = typical_rates(measured, fastest_as_local(reads)) | dict(priors.rate)
     unit = dict.fromkeys(["machines", "above_knot"], measured.runs["machines"].mean())
@@ -106,7 +143,7 @@ def observe(measured: Measurements, priors: ThesisPriors) -> Observations:
             prior_mean=np.array([rate[part] if name == "level" else 0.0 for name in names]),
             prior_sd=np.array([rate[part] * sd / unit.get(name, 1) for name in names]),
         )
-    return Observations(measured, replace(priors, rate=rate), regressions)
+    return ThesisObservations(measured, replace(priors, rate=rate), regressions)
 
 
 def write_spectrum(writes: Regression) -> tuple[Floats, Floats]:
@@ -140,7 +177,7 @@ class ReadMixture:
         return np.where(np.isnan(self.label), chance, self.label)
 
 
-def read_start(observed: Observations) -> tuple[Floats, Floats]:
+def read_start(observed: ThesisObservations) -> tuple[Floats, Floats]:
     """The posterior mode of the reads' five coefficients, by EM, and a root of their covariance.
 
     EM starts with the fast reads as the local ones. The root's columns are principal axes of the

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from forerun.data.files import Location
-from forerun.data.tasks.chunks import without_chunks
+from forerun.data.tasks.jobs import without_chunks
 from forerun.inference.checks.check import Diagnosis, Status
 from forerun.inference.interruptions.comparison import MARKET, Comparison
 from forerun.inference.planning.ranking import Ranking

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from forerun.data.tables.cells import spell
-from forerun.data.tasks.chunks import without_chunks
+from forerun.data.tasks.jobs import without_chunks
 from forerun.inference.planning.goal import Goal
 from forerun.reports.page import Table
 from forerun.reports.words import aligned, duration, number

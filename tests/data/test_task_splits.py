@@ -12,9 +12,7 @@ from hypothesis import strategies as st
 
 from forerun.data.errors import InputError
 from forerun.data.quantities import as_bytes
-from forerun.data.tasks.chunks import dask_chunks
-from forerun.data.tasks.jobs import SPLITS, Job
-from forerun.data.tasks.splits import slot_bytes, splits
+from forerun.data.tasks.jobs import SPLITS, Job, dask_chunks, slot_bytes, splits
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 CLUSTER = {"machines": 4, "slots": 2, "replication": 3, "tile": 256}

@@ -8,7 +8,7 @@ import pytest
 
 import forerun
 from forerun.data.tasks.parts import UNLABELLED, Part, split_into_parts
-from forerun.data.tasks.trace import read_trace
+from forerun.data.tasks.reader import read_trace
 
 TWO_TASKS = """\
 task,phase,bytes,seconds,local,start

@@ -16,7 +16,7 @@ import pytest
 from scipy import sparse
 
 import forerun
-from forerun.data.tasks import fill
+from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job
 
 pytest.importorskip("distributed")
@@ -139,7 +139,7 @@ def test_the_product_is_numpys(engine, changes):
 def test_sparse_volumes_are_those_of_the_model(engine):
     job = Job(64, 512, 64, 1, 1, 1, 1, 1, 1, 32, density=0.03, right_density=0.03)
     sizes = engine.run(job, np.random.default_rng(1)).events.groupby("phase")["bytes"].mean()
-    assert sizes["read"] == pytest.approx(fill.tile_bytes(32, 0.03), rel=0.1)
+    assert sizes["read"] == pytest.approx(sparsity.tile_bytes(32, 0.03), rel=0.1)
     assert sizes["write"] == pytest.approx(job.products().written.size[0], rel=0.15)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import forerun
 from forerun.data.matmul.log import HEADER, open_log
-from forerun.data.tasks.trace import BLOCK, SETTINGS
+from forerun.data.tasks.reader import BLOCK, SETTINGS
 from forerun.inference.benchmarking import agenda, choice, design
 
 RUN = dict(zip(SETTINGS, (2, 1, 2, 8, 8, 8, 8, 0.1, 1.0, 0.0), strict=True))

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import forerun
-from forerun.reports.thesis.contents import thesis_contents
+from forerun.reports.thesis import thesis_contents
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 

@@ -13,9 +13,8 @@ from forerun.inference.checks.check import Diagnosis, Rule
 from forerun.inference.checks.model import calibration, pareto_k, prior_sensitivity
 from forerun.inference.checks.sampler import sampler_checks
 from forerun.inference.sampling.convergence import AT_ONCE, convergence
-from forerun.inference.tasks.review.checks import task_checks
-from forerun.inference.tasks.review.fitted import Fitted
-from forerun.inference.tasks.review.held_out import compute_errors
+from forerun.inference.tasks.checks import compute_errors, task_checks
+from forerun.inference.tasks.events import FittedTrace
 
 FIRED = {"REVIEW", "FAIL"}
 
@@ -157,7 +156,7 @@ def test_erratic_compute_fires_the_gp_check(simulated_trace, quick_fit):
 
 
 def test_held_out_errors_are_the_size_that_they_claim(task_fit):
-    error, sd = compute_errors(Fitted(task_fit.trace, 1))
+    error, sd = compute_errors(FittedTrace(task_fit.trace, 1))
     assert len(error) == 28
     assert 0.55 < np.sqrt(np.mean((error / sd) ** 2)) < 1.45  # three standard errors
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from forerun import InputError, exact
-from forerun.inference.exact.emulators.locality import PRIOR_WEIGHT
+from forerun.inference.baselines.exact.locality import PRIOR_WEIGHT
 
 
 def writes(sizes, knot, noise):

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 from forerun import InputError, exact
-from forerun.inference.exact.times.scale_mixture import normal_mixture
-from forerun.inference.exact.times.walker_saw import walker_saw
+from forerun.inference.baselines.exact.scale_mixture import normal_mixture
+from forerun.inference.baselines.exact.walker_saw import walker_saw
 
 quick = settings(derandomize=True, max_examples=20, deadline=None, database=None)
 scales, points = st.floats(0.3, 3), st.floats(-12, 12)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from forerun.data.job_graph import JobGraph
 from forerun.inference import parallel
 from forerun.inference.simulate import Durations, Machines, simulate
-from forerun.inference.tasks.forecast.relief import Relief
+from forerun.inference.tasks.forecast import IdleSlotSpeedup
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 durations = st.lists(st.floats(0, 1e4) | st.sampled_from([0.0, 1.0, 2.0]), min_size=1, max_size=80)
@@ -18,10 +18,10 @@ slot_counts = st.integers(1, 40)
 
 
 def finish(seconds, slots, *, phase, event, share):
-    relief = Relief(*(np.array([values], float) for values in (phase, event, share)))
+    speedup = IdleSlotSpeedup(*(np.array([values], float) for values in (phase, event, share)))
     job = JobGraph.single_stage(len(seconds)), Machines.of_slots(slots)
     idle_from = simulate(*job, Durations(np.array([seconds], float))).idle_from
-    return relief.finish(slice(1), idle_from, slots)[0]
+    return speedup.finish(slice(1), idle_from, slots)[0]
 
 
 def stepwise_finish(seconds, slots, share):

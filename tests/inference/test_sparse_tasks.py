@@ -6,9 +6,8 @@ import pytest
 from scipy import sparse
 
 import forerun
-from forerun.data.tasks import fill
-from forerun.data.tasks.jobs import Job
-from forerun.data.tasks.splits import slot_bytes
+from forerun.data.tasks import sparsity
+from forerun.data.tasks.jobs import Job, slot_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 JOB = {"m": 6144, "l": 1536, "n": 1536, "fm": 12, "fl": 2, "fn": 2, "machines": 5, "slots": 2}
@@ -21,16 +20,16 @@ def random_tile(density, seed, shape=(256, 256)):
 def test_a_tiles_bytes_are_scipys():
     tile = random_tile(0.03, 1)
     size = tile.data.nbytes + tile.indices.nbytes + tile.indptr.nbytes
-    assert fill.tile_bytes(256, 0.03) == pytest.approx(size, abs=12)
-    assert fill.sparse_density(256, size) == pytest.approx(tile.nnz / 256**2)
+    assert sparsity.tile_bytes(256, 0.03) == pytest.approx(size, abs=12)
+    assert sparsity.sparse_density(256, size) == pytest.approx(tile.nnz / 256**2)
 
 
 @pytest.mark.parametrize("skew", [0, 1])
 def test_a_products_density_is_scipys(skew):
-    fills = fill.uneven(skew, (300,), np.random.default_rng(1))
+    fills = sparsity.uneven(skew, (300,), np.random.default_rng(1))
     left = sparse.vstack([random_tile(0.03 * f, i, (4, 1024)) for i, f in enumerate(fills)])
     product = left @ random_tile(0.04, 0, (1024, 256))
-    expected = fill.product_density(1024, 0.03, 0.04, skew)
+    expected = sparsity.product_density(1024, 0.03, 0.04, skew)
     assert product.nnz / np.prod(product.shape) == pytest.approx(expected, rel=0.06)
 
 
@@ -52,7 +51,7 @@ def sparse_fit(cluster, quick_fit):
 
 def test_forecasts_at_new_densities_match_the_simulator(sparse_fit, cluster):
     fills = [(0.04, 1, 0), (0.1, 0.03, 0), (0.04, 0.03, 1), (0.1, 1, 1)]
-    jobs = pd.DataFrame([JOB | dict(zip(fill.FILL, values, strict=True)) for values in fills])
+    jobs = pd.DataFrame([JOB | dict(zip(sparsity.SPARSITY, values, strict=True)) for values in fills])
     truth = np.median([cluster.time_jobs(jobs, seed=seed) for seed in range(7)], axis=0)
     assert sparse_fit.predict(jobs)["median"].to_numpy() == pytest.approx(truth, rel=0.1)
 

@@ -8,8 +8,8 @@ from scipy import stats
 import forerun
 from forerun.data import example
 from forerun.data.tasks.parts import PARTS, split_into_parts
+from forerun.data.tasks.reader import BLOCK, read_trace
 from forerun.data.tasks.simulator import CONTENTION, RATE, SHAPE
-from forerun.data.tasks.trace import BLOCK, read_trace
 
 SAMPLES = ("chain", "draw")
 

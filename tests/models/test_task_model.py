@@ -13,13 +13,13 @@ from scipy.special import digamma, logsumexp, softmax
 
 import forerun
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
+from forerun.data.tasks.reader import SETTINGS, read_trace
 from forerun.data.tasks.simulator import CONTENTION, SHAPE
-from forerun.data.tasks.trace import SETTINGS, read_trace
 from forerun.inference.fits.trees import flatten
 from forerun.inference.sampling.predictive import evaluate, log_densities
-from forerun.inference.tasks.draws import parameters
 from forerun.inference.tasks.events import EventModel
-from forerun.inference.tasks.marginals import recover_marginals
+from forerun.inference.tasks.fitting import recover_marginals
+from forerun.inference.tasks.posterior import parameters
 from forerun.models.kernels import JITTER
 from forerun.models.tasks import terms
 from forerun.models.tasks.model import explicit_model, marginal_model

@@ -11,17 +11,17 @@ from forerun.data.tasks.parts import Part
 from forerun.data.tasks.simulator import CONTENTION, RATE
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.simulate import Durations, Machines, simulate
-from forerun.inference.tasks.forecast.relief import Relief
-from forerun.inference.tasks.review import curves, histograms
-from forerun.inference.tasks.review.fitted import Fitted
-from forerun.inference.tasks.review.typical_job import schedule, time_by_part
+from forerun.inference.tasks import summaries
+from forerun.inference.tasks.events import FittedTrace
+from forerun.inference.tasks.forecast import IdleSlotSpeedup
+from forerun.inference.tasks.summaries import schedule, time_by_part
 from forerun.models.tasks import terms
 from forerun.reports.words import aligned, duration, number
 
 
 @pytest.fixture(scope="module")
 def fitted(task_fit):
-    return Fitted(task_fit.trace, 1)
+    return FittedTrace(task_fit.trace, 1)
 
 
 def test_the_write_curve_and_its_runs_follow_the_truth(fitted, cluster):
@@ -31,28 +31,28 @@ def test_the_write_curve_and_its_runs_follow_the_truth(fitted, cluster):
         slowdown = 1 + CONTENTION["write"] * terms.load(2 * machines, machines)
         return RATE["write"] * np.exp(slope * past_knot) * slowdown
 
-    curve = curves.by_cluster_size(fitted, Part.write, least=2)
+    curve = summaries.by_cluster_size(fitted, Part.write, least=2)
     assert curve.band[1] == pytest.approx(truth(curve.x), rel=0.1)
     assert len(curve.run_x) == (fitted.rates.runs["machines"] > 1).sum()
     assert np.abs(np.log(curve.run_rate / truth(curve.run_x))).mean() < 0.06
 
 
 def test_the_compute_curve_is_the_one_that_forecasts_use(fitted):
-    rates, curve = fitted.rates, curves.compute_curves(fitted)["inner"]
-    settings = {name: np.full(len(curve.x), x) for name, x in curves.typical(rates).items()}
+    rates, curve = fitted.rates, summaries.compute_curves(fitted)["inner"]
+    settings = {name: np.full(len(curve.x), x) for name, x in summaries.typical(rates).items()}
     settings = terms.with_volumes(settings | {"inner": curve.x})
-    log_rate = rates.log_rate(settings, curves.DRAWS, np.arange(len(curve.x)))
-    slowdown = 1 + rates.p.contention[: curves.DRAWS, [Part.compute]] * terms.load(16, 8)
+    log_rate = rates.log_rate(settings, summaries.DRAWS, np.arange(len(curve.x)))
+    slowdown = 1 + rates.p.contention[: summaries.DRAWS, [Part.compute]] * terms.load(16, 8)
     expected = np.median(np.exp(log_rate[:, Part.compute]) * slowdown, axis=0)
     assert curve.band[1] / expected == pytest.approx(1, abs=0.02)
 
 
 def test_a_true_model_matches_its_histograms_and_its_prior_is_wider(fitted):
-    for times in [histograms.of_phase(fitted, "write"), histograms.of_tasks(fitted)]:
+    for times in [summaries.of_phase(fitted, "write"), summaries.of_tasks(fitted)]:
         assert times.measured.sum() == pytest.approx(1)
         assert np.abs(times.posterior[1] - times.measured).sum() < 0.25
         assert times.prior.max() < times.posterior[1].max()
-    mixture = histograms.of_reads(fitted)
+    mixture = summaries.of_reads(fitted)
     assert np.abs(mixture.model - mixture.measured).sum() < 0.15
 
 
@@ -64,10 +64,10 @@ def test_small_clusters_spend_no_time_on_remote_reads(fitted):
 
 def test_the_drawn_schedule_is_the_forecasts_own():
     seconds = np.random.default_rng(1).lognormal(size=14)
-    relief = Relief(np.array([[1.0]]), np.array([[0.1]]), np.array([[0.1]]))
-    tasks = schedule(seconds, 4, relief)
+    speedup = IdleSlotSpeedup(np.array([[1.0]]), np.array([[0.1]]), np.array([[0.1]]))
+    tasks = schedule(seconds, 4, speedup)
     found = simulate(JobGraph.single_stage(14), Machines.of_slots(4), Durations(seconds[None]))
-    (finish,) = relief.finish(slice(1), found.idle_from, 4)
+    (finish,) = speedup.finish(slice(1), found.idle_from, 4)
     assert tasks["end"].max() == pytest.approx(finish)
     for _, own in tasks.groupby("slot"):
         assert list(own["start"]) == [0, *own["end"][:-1]]

@@ -1,0 +1,1 @@
+"""Reproductions of published methods, which forerun's models are compared with."""

@@ -1,1 +1,0 @@
-"""The emulators of reads, writes and compute."""

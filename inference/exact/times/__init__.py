@@ -1,1 +1,0 @@
-"""From the emulators' t variables to the times of tasks and jobs."""

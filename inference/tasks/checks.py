@@ -1,0 +1,225 @@
+"""The checks that belong to task fits."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import expit
+
+from forerun.data.arrays import Floats
+from forerun.data.tasks.jobs import Job
+from forerun.data.tasks.parts import UNLABELLED, Part
+from forerun.data.tasks.reader import BLOCK
+from forerun.inference.checks import model as shared
+from forerun.inference.checks.check import Check, Rule
+from forerun.inference.fits.trees import select
+from forerun.inference.seeds import stream
+from forerun.inference.tasks.events import FittedTrace
+from forerun.inference.tasks.task_times import task_times
+from forerun.models import kernels
+from forerun.models.tasks import terms
+
+OUTLIERS = (
+    "Look in the report for outliers or a second mode. Drop disturbed runs, or benchmark again."
+)
+SUBJECTS = {"read": "reads", "write": "writes", "compute": "compute", "init": "initialisation"}
+SEPARATION = Rule(
+    "read separation",
+    "Record the 'local' column when benchmarking, or check that it is right.",
+    review=0.6,
+)
+SHARE = "Check 'replication'. If tasks are placed near their data, forecasts will be too long."
+KNOT = Rule(
+    "knot placement",
+    "Benchmark cluster sizes from the replication factor to just over twice it.",
+    review=0.5,
+    higher_is_better=True,
+)
+HELD_OUT = Rule(
+    "compute GP", "Benchmark more block shapes, and repeat any run that was disturbed.", review=0.25
+)
+SPREAD = Rule(
+    "task spread",
+    "Look for stragglers, a slow host, or tiles that are stored together.",
+    review=2.0,
+)
+ESSENTIAL = {
+    *(
+        f"coefficient[{part}: level]"
+        for part in ("local_read", "remote_read", "write", "compute", "init")
+    ),
+    "coefficient[remote_read: machines]",
+    "contention[write]",
+}
+MAX_HELD_OUT_RUNS = 300
+HELD_OUT_DRAWS = 20
+
+
+def task_checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
+    fitted = FittedTrace(trace, seed)
+    quick = [
+        *(_calibration(fitted, phase) for phase in SUBJECTS),
+        _task_calibration(fitted),
+        _task_spread(fitted),
+        _separation(fitted),
+        _local_share(fitted),
+        _knot(fitted),
+    ]
+    if not thorough:
+        return quick
+    return [
+        *quick,
+        _held_out(fitted),
+        shared.pareto_k(trace),
+        shared.prior_sensitivity(trace, _typical_tasks(fitted)),
+        shared.uninformed(trace, ESSENTIAL),
+    ]
+
+
+def _calibration(fitted: FittedTrace, phase: str) -> Check:
+    events, model = fitted.sample(phase), fitted.model.thinned(25)
+    part = events["part"].to_numpy()
+    is_local = stream(fitted.seed, "locality").random(len(events)) < events["p_local"]
+    part = np.where(part == UNLABELLED, np.where(is_local, Part.local_read, Part.remote_read), part)
+    # Each event counts by the time at stake, so that swift local reads cannot outvote remote ones.
+    at_stake = (
+        pd.Series(np.exp(model.log_mean(events, part)).mean(axis=0)).groupby(part).transform("mean")
+    )
+    return shared.calibration(
+        SUBJECTS[phase], model.cdf(events, part).mean(axis=0), OUTLIERS, at_stake.to_numpy()
+    )
+
+
+def _task_calibration(fitted: FittedTrace) -> Check:
+    seconds, new = fitted.replicate_tasks()
+    return shared.calibration("whole tasks", (new < seconds).mean(axis=0), OUTLIERS)
+
+
+def _task_spread(fitted: FittedTrace) -> Check:
+    spread = float(np.median(fitted.rates.task_spread))
+    found = f"Whole tasks vary {spread:.1f} times as much as their single events explain"
+    return SPREAD.judge(
+        spread, f"{found}, and forecasts allow for it.", f"{found}: something slows whole tasks."
+    )
+
+
+def _separation(fitted: FittedTrace) -> Check:
+    """How often a read's time would mislead, as a share of how often γ/N alone would."""
+    reads = fitted.sample("read").query("machines > replication")
+    if reads.empty:
+        return SEPARATION.not_applicable(
+            "Every machine held every tile, so there is nothing to separate."
+        )
+    local, remote = fitted.model.thinned(25).mixture(reads)
+    wrong = expit(-np.abs(local - remote)).mean()
+    share = terms.local_share(reads)
+    found = f"From its time, a read's locality would be guessed wrong {wrong:.1%} of the time"
+    return SEPARATION.judge(
+        wrong / np.minimum(share, 1 - share).mean(),
+        f"{found}: local and remote reads stand apart.",
+        f"{found}, little better than without it: local and remote reads look alike.",
+    )
+
+
+def _local_share(fitted: FittedTrace) -> Check:
+    reads = fitted.events.query("phase == 'read'")
+    reads = reads.assign(expected=terms.local_share(reads))
+    which = "reads"
+    if (reads["expected"] < 1).any():
+        reads, which = reads[reads["expected"] < 1], "reads on clusters larger than γ"
+    found, expected = reads["p_local"].mean(), reads["expected"].mean()
+    error = 0.5 / np.sqrt(len(reads))
+    # Too few local reads are modelled, as passed-over copies. Too many are not.
+    fail = 0.25 + 3 * error if found > expected else None
+    words = f"{found:.0%} of {which} were local, where random placement gives {expected:.0%}"
+    return Rule("local share", SHARE, review=0.05 + 3 * error, fail=fail).judge(
+        abs(found - expected), f"{words}.", f"{words}: tiles are not placed as the model assumes."
+    )
+
+
+def _knot(fitted: FittedTrace) -> Check:
+    """The share of possible knots with a measured size at or next to them, and two on each side."""
+    chance = fitted.trace["constant_data"]["knot_probability"].to_series()
+    if len(chance) == 1:
+        return KNOT.not_applicable(
+            "With one copy of each tile, the knot can only be at 2 machines."
+        )
+    sizes, knots = (
+        np.setdiff1d(fitted.rates.runs["machines"], [1]),
+        chance.index.to_numpy()[:, None],
+    )
+    near = (np.abs(sizes - knots) <= 1).any(axis=1)
+    placed = near & ((sizes <= knots).sum(axis=1) >= 2) & ((sizes >= knots).sum(axis=1) >= 2)
+    best = f"most likely at {chance.idxmax()} machines ({chance.max():.0%})"
+    return KNOT.judge(
+        placed.mean(),
+        f"The measured cluster sizes surround the bend in write time, which is {best}.",
+        f"Too few cluster sizes near {knots.min()} to {knots.max()} were measured "
+        "to place the bend in write time.",
+    )
+
+
+def _held_out(fitted: FittedTrace) -> Check:
+    if len(fitted.rates.runs) < 3:
+        return HELD_OUT.not_applicable("There are too few runs to leave one out.")
+    error, sd = compute_errors(fitted)
+    held = np.mean(np.abs(error) < 1.645 * sd)
+    typical = float(np.expm1(np.abs(error).mean()))
+    found = (
+        f"Leaving out one run at a time, its compute speed is forecast {typical:.0%} off "
+        f"on average, and inside the 90% interval for {held:.0%} of runs"
+    )
+    return HELD_OUT.judge(
+        typical, f"{found}.", f"{found}: block shape does not explain compute speed well."
+    )
+
+
+def _typical_tasks(fitted: FittedTrace) -> xr.DataArray:
+    """Draws of a middling task's log time on the smallest and the largest measured cluster."""
+    rates, effects = fitted.rates, fitted.trace["effects"]
+    ranked = rates.runs.sort_values(["machines", "slots"])
+    rows, inner, cols = (round(rates.centre[name]) for name in BLOCK)
+    draws = np.empty((rates.size, 2))
+    for column, run in enumerate(ranked.iloc[[0, -1]].to_dict("records")):
+        job = Job(
+            rows, inner, cols, 1, 1, 1, **{str(k): v for k, v in run.items() if k not in BLOCK}
+        )
+        (times,) = task_times(rates, [(job, job.products())], np.zeros((rates.size, len(Part))))
+        draws[rates.order, column] = np.log(times.by_part.sum(axis=(1, 2)))
+    coords = {"chain": effects["chain"], "draw": effects["draw"]}
+    return xr.DataArray(
+        draws.reshape(effects.sizes["chain"], -1, 2), coords, ("chain", "draw", "cluster")
+    )
+
+
+def compute_errors(fitted: FittedTrace) -> tuple[Floats, Floats]:
+    """Each run's log compute rate less its forecast from the other runs, and that forecast's sd.
+
+    Given the sampled parameters the runs are jointly Normal, so this has a closed form.
+    """
+    model, part = fitted.model.thinned(HELD_OUT_DRAWS), Part.compute
+    events = fitted.events[fitted.events["part"] == part]
+    events = events[events["run"].isin(events["run"].unique()[:MAX_HELD_OUT_RUNS])]
+    run, index, count = np.unique(events["run"], return_inverse=True, return_counts=True)
+    settings = terms.with_volumes({name: x.to_numpy()[run] for name, x in model.runs.items()})  # type: ignore[misc]
+    same = np.equal.outer(*[model.runs.groupby(list(model.runs)).ngroup().to_numpy()[run]] * 2)
+    inputs = terms.gp_inputs(part, settings)
+    trend = terms.design(terms.TREND, settings, model.centre) * terms.of_part(terms.TREND)[part]
+    trend *= [term.prior_sd for term in terms.TREND]
+    ratios = events["seconds"].to_numpy() * np.exp(-model.log_mean(events, part))
+
+    scale = np.median(fitted.rates.run_scale[:, run], axis=0)
+
+    errors, variances = [], []
+    for i in range(len(ratios)):
+        p = select(model.p, i)
+        seen = model.run_rate[i, part, run] + np.log(np.bincount(index, ratios[i]) / count)
+        precision = np.linalg.inv(
+            trend @ trend.T
+            + p.amplitude[part] ** 2 * kernels.squared_exponential(inputs, inputs, p.r)
+            + p.setting_sd[part] ** 2 * same
+            + np.diag((p.run_sd[part] * scale) ** 2 + 1 / (p.shape[part] * count))
+        )
+        errors.append(precision @ (seen - seen.mean()) / precision.diagonal())
+        # A run that is left out has not shown whether it was disturbed.
+        variances.append(1 / precision.diagonal() + p.run_sd[part] ** 2 * (1 - scale**2))
+    return np.mean(errors, axis=0), np.sqrt(np.mean(variances, axis=0) + np.var(errors, axis=0))

@@ -1,0 +1,308 @@
+"""How idle slots speed up a stage's last task.
+
+An event's speed is set by the load as it begins. So a slot that falls idle shortens only the
+events still to come: the task's writes first, then its compute, and its reads only if the slot
+was idle for that long.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Floats
+from forerun.data.errors import InputError
+from forerun.data.job_graph import JobGraph
+from forerun.data.quantities import MEGABYTE
+from forerun.data.tables import Table
+from forerun.data.tasks import jobs
+from forerun.data.tasks.jobs import SIDES, SPLITS, Job, Stage, dask_chunks, slot_bytes, splits
+from forerun.data.tasks.reader import BLOCK, CLUSTER, shown_settings
+from forerun.data.tasks.sparsity import DENSE, SPARSITY
+from forerun.inference.forecasts.times import outside_range, run_name
+from forerun.inference.parallel import batches, in_threads
+from forerun.inference.seeds import stream
+from forerun.inference.simulate import Durations, Machines, simulate
+
+BATCH_VALUES = 30_000  # draws × task shapes
+TASKS_FOR_A_VALUE = 100  # this many tasks take as much memory as one of those
+BATCH_TASKS = 250_000
+MIN_BATCH_DRAWS = 4  # since the scheduler advances several at once
+DEFAULTED = ("replication", "tile", *SPARSITY)
+# A very large job gets fewer draws, so that simulating it stays a matter of seconds.
+TASK_DRAWS = 200_000_000
+FEWEST_DRAWS = 200
+# The grid of splits is coarsened, by these steps, until the search has about this many plans.
+STEPS = (1.1, 1.2, 1.4, 1.7, 2, 3)
+WANTED_PLANS = 8_000
+MOST_CLUSTERS = 2_000
+MOST_SEARCHED_TASKS = 300_000_000
+
+
+class IdleSlotSpeedup(NamedTuple):
+    """Each array is draw × phase, with a task's last phase first."""
+
+    seconds: Floats  # with every slot busy
+    event: Floats  # the seconds of one of its events
+    share: Floats  # of that time, which each idle slot saves
+
+    @classmethod
+    def none(cls, draws: int) -> "IdleSlotSpeedup":
+        return cls(np.ones((draws, 1)), np.ones((draws, 1)), np.zeros((draws, 1)))
+
+    def finish(self, draws: slice, idle_from: Floats, slots: int) -> Floats:
+        """When the last task ends, given when each used slot would were all busy throughout."""
+        seconds, event, share = self.seconds[draws], self.event[draws], self.share[draws]
+        end: Floats = idle_from.max(axis=1)
+        so_far = seconds.cumsum(axis=1)
+        # For how long each slot was idle in each phase, as draw × phase × slot.
+        idle = (end[:, None] - so_far + seconds - event)[:, :, None] - idle_from[:, None]
+        np.maximum(idle, 0, out=idle)
+        # The last task may be a long one, and its first phase takes up the difference.
+        np.minimum(idle[:, :-1], seconds[:, :-1, None], out=idle[:, :-1])
+        saved: Floats = np.einsum("dps,dp->d", idle, share)
+        if never_used := slots - idle_from.shape[1]:
+            saved += never_used * end * np.vecdot(seconds, share) / so_far[:, -1]
+        return end - saved
+
+
+class StageTimes(Protocol):
+    """The distribution of a stage's task times, for each posterior draw."""
+
+    @property
+    def speedup(self) -> IdleSlotSpeedup:
+        """What idle slots save."""
+
+    def draw(self, draws: slice, stage: Stage, rng: np.random.Generator) -> Floats:
+        """Seconds with every slot busy, as draw × task."""
+
+
+class TaskSource(Protocol):
+    """All that a job's forecast asks of one machine type's model."""
+
+    @property
+    def size(self) -> int:
+        """The number of posterior draws."""
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """The settings that were measured."""
+
+    def task_times(
+        self, work: Sequence[tuple[Job, Stage]], count: int, run: int = 0
+    ) -> Sequence[StageTimes]:
+        """For each stage, under the first `count` posterior draws and this run's noise."""
+
+
+class TimedStage(NamedTuple):
+    """A stage of the job in this `row`, ready to be scheduled."""
+
+    row: int
+    number: int  # of the stage within its job
+    job: Job
+    stage: Stage
+    times: StageTimes
+
+    @property
+    def slots(self) -> int:
+        return self.job.machines * self.job.slots
+
+    def by_batch(self, finish: Callable[[slice], Floats]) -> Floats:
+        """A value for each posterior draw, from `finish` on batches of them."""
+        size = max(MIN_BATCH_DRAWS, BATCH_TASKS // len(self.stage.shape_of_task))
+        return np.concatenate(in_threads(finish, batches(len(self.times.speedup.share), size)))
+
+    def task_seconds(self, draws: slice, seed: int, run: int = 0) -> Floats:
+        """For one of those batches, as draw × task. Jobs share this noise."""
+        rng = stream(seed, self.number, draws.start, *run_name(run))
+        return self.times.draw(draws, self.stage, rng)
+
+    def idle_from(self, seconds: Floats, workload: float) -> Floats:
+        """When each slot would fall idle, were these tasks not sped up by the others' idleness."""
+        graph, machines = JobGraph.single_stage(seconds.shape[1]), Machines.of_slots(self.slots)
+        idle_from = simulate(graph, machines, Durations(seconds), workload=workload).idle_from
+        assert idle_from is not None
+        return idle_from
+
+
+def timed_stages(
+    source: TaskSource, jobs: Mapping[int, Job], count: int, *, sum_stage: bool, run: int = 0
+) -> Iterator[TimedStage]:
+    """Every stage of the jobs, in order. The model is asked about many at once."""
+    waiting: list[tuple[int, int, Job, Stage]] = []
+    held = 0
+    for position, (row, job) in enumerate(jobs.items(), start=1):
+        for number, stage in enumerate(job.stages(sum_stage)):
+            waiting.append((row, number, job, stage))
+            held += count * len(stage.blocks) + len(stage.shape_of_task) // TASKS_FOR_A_VALUE
+        if held >= BATCH_VALUES or position == len(jobs):
+            work = [(job, stage) for *_, job, stage in waiting]
+            times = source.task_times(work, count, run)
+            yield from (TimedStage(*entry, t) for entry, t in zip(waiting, times, strict=True))
+            waiting, held = [], 0
+
+
+def stage_seconds(timed: TimedStage, workload: float, seed: int, run: int = 0) -> Floats:
+    """The time of one new run of the stage, for each posterior draw.
+
+    `workload` is that of the whole forecast, as `simulate` takes it.
+    """
+
+    def finish(draws: slice) -> Floats:
+        idle_from = timed.idle_from(timed.task_seconds(draws, seed, run), workload)
+        return timed.times.speedup.finish(draws, idle_from, timed.slots)
+
+    return timed.by_batch(finish)
+
+
+class TaskForecaster:
+    """Implements `Forecaster`, given a source of task times for each machine type."""
+
+    def __init__(self, sources: Mapping[str, TaskSource], seed: int, *, sum_stage: bool = True):
+        self.sources, self.seed = sources, seed
+        self.sum_stage = sum_stage
+        self.size = min(source.size for source in sources.values())
+        self.names = (*jobs.REQUIRED, "stream", *DEFAULTED, *["machine_type"] * ("" not in sources))
+
+    def settings(self, table: Table) -> pd.DataFrame:
+        machine_type = self._machine_types(table)
+        usual = pd.DataFrame({name: usual_settings(own.runs) for name, own in self.sources.items()})
+        defaults = {name: usual.loc[name][machine_type].to_numpy(float) for name in DEFAULTED}
+        return jobs.read_jobs(table, defaults).assign(machine_type=machine_type)
+
+    def outside(self, settings: pd.DataFrame) -> pd.DataFrame:
+        found = []
+        for machine_type, own in settings.groupby("machine_type"):
+            runs = self.sources[str(machine_type)].runs
+            words = {
+                name: outside_range(name, own[name], runs[name])
+                for name in (*CLUSTER, "tile", *SPARSITY)
+            }
+            for name, side, split in zip(BLOCK, jobs.SIDES, jobs.SPLITS, strict=True):
+                size = np.ceil(own[side] / own[split])
+                label = f"{side}/{split}"
+                words[label] = outside_range(f"the block's {name} ({label})", size, runs[name])
+            found.append(pd.DataFrame(words))
+        return pd.concat(found).loc[settings.index]
+
+    def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
+        seconds = np.full((len(settings), count), np.nan)
+        work = settings[[*jobs.SPLITS, "machines", "slots"]].astype(float).prod(axis="columns")
+        workload = float(count * work.clip(lower=1_000).sum())
+        for timed in self.stages(settings, count, run):
+            own = stage_seconds(timed, workload, self.seed, run)
+            so_far = seconds[timed.row, : len(own)]
+            so_far[:] = so_far + own if timed.number else own
+        return seconds
+
+    def stages(self, settings: pd.DataFrame, count: int, run: int = 0) -> Iterator[TimedStage]:
+        """Each job's stages, in order, with at most `count` draws."""
+        tasks = settings[list(jobs.SPLITS)].prod(axis="columns").to_numpy()
+        affordable = np.minimum(count, np.maximum(FEWEST_DRAWS, TASK_DRAWS // tasks))
+        numbers = settings[[field.name for field in fields(jobs.Job)]].reset_index(drop=True)
+        for (name, draws), own in numbers.groupby(
+            [settings["machine_type"].to_numpy(), affordable]
+        ):
+            listed = {row: jobs.Job(*values) for row, *values in own.itertuples(name=None)}
+            source = self.sources[str(name)]
+            yield from timed_stages(
+                source, listed, int(str(draws)), sum_stage=self.sum_stage, run=run
+            )
+
+    def machines(self, settings: pd.DataFrame) -> Floats:
+        return settings["machines"].to_numpy(float)
+
+    def alternatives(self, wanted: Table, memory: float | None) -> Table:
+        measured = {name: source.runs for name, source in self.sources.items()}
+        return alternatives(wanted, memory, measured, self.settings)
+
+    def details(self, settings: pd.DataFrame) -> pd.DataFrame:
+        """The defaults that were taken, so that a plan can be run as it stands, and its chunks."""
+        taken = [name for name in shown_settings(settings) if name in DEFAULTED]
+        return settings[taken].reset_index(drop=True).join(dask_chunks(settings))
+
+    def _machine_types(self, table: Table) -> list[str]:
+        known = list(self.sources)
+        if known == [""] or (len(known) == 1 and not table.find("machine_type")):
+            return known * len(table.frame)
+        if not table.find("machine_type"):
+            raise InputError(
+                f"{table.name}: 'machine_type' is missing. This fit has a model for each of "
+                f"{', '.join(known)}."
+            )
+        given = table.text("machine_type")
+        for row in np.flatnonzero(~np.isin(given, known))[:1]:
+            raise table.reject(row, "machine_type", f"one of {', '.join(known)}")
+        return list(given)
+
+
+def usual_settings(runs: pd.DataFrame) -> dict[str, Any]:
+    """The commonest replication and tile. Operands are dense, unless no run had any other fill."""
+    fills = {
+        name: runs[name].iloc[0] if runs[name].nunique() == 1 else DENSE[name] for name in SPARSITY
+    }
+    return {name: runs[name].mode()[0] for name in ("replication", "tile")} | fills
+
+
+def alternatives(
+    wanted: Table,
+    memory: float | None,
+    measured: Mapping[str, pd.DataFrame],
+    check: Callable[[Table], pd.DataFrame],
+) -> Table:
+    """Machine types, sizes and slots default to all that were measured, and splits are enumerated.
+
+    `measured` holds the runs of each machine type, and `check` reads a table's settings.
+    Loading the right block whole is searched only where a limit says whether it fits.
+    """
+    wanted.require(*SIDES)
+    runs, table = pd.concat(measured.values()), wanted
+    usual = {name: sorted(set(runs[name])) for name in ("machines", "slots")}
+    for name, values in {"machine_type": list(filter(None, measured)), **usual}.items():
+        if values and not table.find(name):
+            rows = np.arange(len(table.frame)).repeat(len(values))
+            table = table.take(rows, {name: np.resize(values, len(rows))})
+
+    if searched := [name for name in SPLITS if not table.find(name)]:
+        jobs = check(table.take(np.arange(len(table.frame)), dict.fromkeys(searched, 1)))
+        searched += ["stream"] * (memory is not None and not table.find("stream"))
+        table = _with_splits(table, jobs, searched, memory)
+    jobs = check(table)
+    needed = slot_bytes(jobs)
+    if memory is not None and needed.min() > memory:
+        raise InputError(
+            f"memory: no plan fits in {memory / MEGABYTE:,.6g} MB for each slot. "
+            f"The smallest needs {needed.min() / MEGABYTE:,.1f} MB."
+        )
+    kept = np.flatnonzero(needed <= (memory or np.inf))
+    _check_work(jobs.iloc[kept])
+    return table.take(kept, {"memory_mb": np.round(needed[kept] / MEGABYTE, 1)})
+
+
+def _with_splits(
+    table: Table, jobs: pd.DataFrame, searched: list[str], memory: float | None
+) -> Table:
+    if len(jobs) > MOST_CLUSTERS:
+        raise InputError(
+            f"Splits can be enumerated for {MOST_CLUSTERS:,} clusters at most, and there are "
+            f"{len(jobs):,}. Give fewer values, or fix fm, fl and fn."
+        )
+    listed = [{str(k): v for k, v in job.items()} for job in jobs.to_dict("records")]
+    for step in STEPS:
+        found = [splits(job, searched, memory, step) for job in listed]
+        counts = [len(own[searched[0]]) for own in found]
+        if sum(counts) <= WANTED_PLANS:
+            break
+    columns = {name: np.concatenate([own[name] for own in found]) for name in searched}
+    return table.take(np.arange(len(jobs)).repeat(counts), columns)
+
+
+def _check_work(jobs: pd.DataFrame) -> None:
+    tasks = jobs[list(SPLITS)].prod(axis="columns").sum()
+    if tasks > MOST_SEARCHED_TASKS:
+        raise InputError(
+            f"The search's {len(jobs):,} plans have {tasks:,} tasks in all, over the limit of "
+            f"{MOST_SEARCHED_TASKS:,}. Fix more settings, or give fewer values."
+        )

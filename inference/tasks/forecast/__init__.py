@@ -1,1 +1,0 @@
-"""From a task fit to the time of a job."""

@@ -1,0 +1,178 @@
+"""A task posterior as plain arrays, with one row for each draw, chain after chain."""
+
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forerun.data.arrays import Floats, Ints
+from forerun.data.errors import InputError
+from forerun.data.tasks.parts import Part
+from forerun.data.tasks.reader import SETTINGS, SIZES
+from forerun.inference.fits.trees import flatten, select
+from forerun.inference.forecasts.times import run_name
+from forerun.inference.seeds import stream
+from forerun.models import kernels
+from forerun.models.tasks import terms
+
+GP_GROUPS: list[tuple[list[Part], tuple[str, ...]]] = [
+    ([Part.compute], terms.COMPUTE_INPUTS),
+    ([part for part in Part if part != Part.compute], terms.CLUSTER_INPUTS),
+]
+
+
+class TaskParameters(NamedTuple):
+    """The parameters that all runs share."""
+
+    shape: Floats
+    contention: Floats
+    run_sd: Floats
+    setting_sd: Floats
+    amplitude: Floats
+    r: Floats
+    miss: Floats
+    slope: Floats
+
+
+def parameters(posterior: xr.Dataset) -> TaskParameters:
+    shared = (np.atleast_2d(flatten(posterior[name]).T).T for name in TaskParameters._fields[:-1])
+    return TaskParameters._make([*shared, coefficients(posterior, terms.SLOPES)])
+
+
+def coefficients(posterior: xr.Dataset, listed: tuple[terms.Term, ...]) -> Floats:
+    """As draw × term. A term that the fit was made without has a coefficient of 0."""
+    stored = posterior["coefficient"]
+    if unknown := set(stored.indexes["term"]) - {term.name for term in terms.ALL}:
+        raise InputError(
+            f"This fit has the regression term {min(unknown)!r}, which this forerun does not "
+            "know. Open it with the forerun that made it."
+        )
+    return flatten(stored.reindex(term=[term.name for term in listed], fill_value=0.0))
+
+
+def stored_runs(trace: xr.DataTree) -> pd.DataFrame:
+    runs = trace["constant_data"]["run_settings"].sel(name=list(SETTINGS))
+    return pd.DataFrame(runs.to_numpy(), columns=list(SETTINGS)).astype(
+        dict.fromkeys(SIZES, np.int64)
+    )
+
+
+def stored_centre(trace: xr.DataTree) -> dict[str, Any]:
+    centre = trace["constant_data"].to_dataset()["centre"]
+    return terms.with_volumes({name: float(centre.sel(name=name)) for name in SETTINGS})
+
+
+class TaskPosterior:
+    """A task fit's draws, shuffled so that the first few stand for all.
+
+    A setting's own misfit is drawn from a stream named after the setting. So repeats of a job
+    share it, plans on one cluster share the cluster's part, and no forecast depends on which
+    others were asked for.
+    """
+
+    def __init__(self, trace: xr.DataTree, seed: int):
+        effects, constants = trace["effects"].to_dataset(), trace["constant_data"].to_dataset()
+        posterior = trace["posterior"].to_dataset().sel(draw=effects["draw"])
+        self.seed = seed
+        self.size = effects.sizes["chain"] * effects.sizes["draw"]
+        self.order = order = stream(seed, "order").permutation(self.size)
+
+        def draws(array: xr.DataArray) -> Floats:
+            return flatten(array)[order]
+
+        self.p = select(parameters(posterior), order)
+        self.trend = coefficients(posterior, terms.TREND)[order]
+        self.knot = draws(posterior["knot"])
+        self.task_spread = draws(posterior["task_spread"])
+        self.disturbance = draws(posterior["disturbance"])
+        self.run_scale = draws(effects["run_scale"])
+        self.surface = draws(effects["surface"])
+        self.setting_effect = draws(effects["setting_effect"])
+        self.run_rate = draws(effects["run_rate"])
+        self.nodes: Floats = constants["nodes"].to_numpy()
+        self.runs = stored_runs(trace)
+        self.centre = stored_centre(trace)
+        self.cluster_r: Floats = constants["cluster_r"].to_numpy()
+        self.jitter, self.max_run_scale = (float(constants[n]) for n in ("jitter", "max_run_scale"))
+        self.load_measured = bool(constants["load_measured"])
+        measured = map(tuple, _keys(self.runs).tolist())
+        self._measured = dict(zip(measured, constants["setting_of_run"].to_numpy(), strict=True))
+        self._noise = lru_cache(maxsize=512)(self._named_noise)
+
+    def log_rate(self, settings: terms.Settings, count: int, main: Ints) -> Floats:
+        """The log rate at no load and for dense tiles, before run noise, as draw × part × row.
+
+        Rows are task shapes. Each shares the misfit of the row that `main` names for it.
+        """
+        keys, total = _keys(settings)[main], self.regression(settings, count)
+        for parts, names in GP_GROUPS:
+            points, point = _distinct(terms.gp_inputs(parts[0], settings))
+            owners, owner = _distinct(keys[:, [SETTINGS.index(name) for name in names]])
+            noise = np.stack([self._noise(count, "gp", *key) for key in owners.tolist()], axis=-1)
+            mean, sd = self.surface_at(parts, points, count)
+            total[:, parts] += mean[..., point] + sd[..., point] * noise[:, parts][..., owner]
+        owners, owner = _distinct(keys)
+        effects = [self._setting_effect(tuple(key), count) for key in owners.tolist()]
+        return total + np.stack(effects, axis=-1)[..., owner]
+
+    def run_noise(self, count: int, run: int = 0) -> Floats:
+        """One new run's noise in units of `run_sd`, as draw × part. All jobs share it."""
+        name = run_name(run)
+        disturbed = stream(self.seed, "disturbed", *name).normal(0, self.disturbance[:count])
+        scale: Floats = np.exp(terms.log_run_scale(disturbed, self.max_run_scale))
+        return scale[:, None] * self._noise(count, "run", *name)
+
+    def regression(self, settings: terms.Settings, count: int) -> Floats:
+        """The trend and slopes alone, as draw × part × row."""
+        slopes = terms.design(terms.SLOPES, settings, self.centre)
+        trend = terms.trend_by_part(self.trend[:count], self.knot[:count], settings, self.centre)
+        return trend + terms.sum_by_part(self.p.slope[:count], slopes, terms.SLOPES)
+
+    def _named_noise(self, count: int, *name: str | int) -> Floats:
+        return stream(self.seed, *name).standard_normal((count, len(Part)))
+
+    def _setting_effect(self, setting: tuple[int, ...], count: int) -> Floats:
+        if setting in self._measured:
+            return self.setting_effect[:count, :, self._measured[setting]]
+        return self.p.setting_sd[:count] * self._noise(count, "setting", *setting)
+
+    def surface_at(self, parts: list[Part], points: Floats, count: int) -> tuple[Floats, Floats]:
+        """The mean and sd (draw × part × point) of GPs that share their nodes, given those."""
+        is_compute = parts == [Part.compute]
+        r = self.p.r[:count] if is_compute else self.cluster_r[None]
+        nodes = self.nodes[parts[0], :, : points.shape[1]]
+        inverse = self._inverse_factors[is_compute][:count]
+        reach = inverse @ kernels.squared_exponential(nodes, points, r)
+        left = np.maximum(1 - (reach**2).sum(axis=1, keepdims=True), 0)
+        sd = self.p.amplitude[:count, parts, None] * np.sqrt(left)
+        return self._whitened[:count, parts] @ reach, sd
+
+    @cached_property
+    def _inverse_factors(self) -> tuple[Floats, Floats]:
+        """The inverse Cholesky factors over the cluster nodes, and over the compute nodes."""
+
+        def inverse(nodes: Floats, r: Floats) -> Floats:
+            return np.linalg.inv(np.linalg.cholesky(kernels.correlation(nodes, r, self.jitter)))
+
+        cluster = self.nodes[Part.write, :, : len(self.cluster_r)]
+        return inverse(cluster, self.cluster_r[None]), inverse(self.nodes[Part.compute], self.p.r)
+
+    @cached_property
+    def _whitened(self) -> Floats:
+        by_part = [
+            self._inverse_factors[p == Part.compute] @ self.surface[:, p, :, None] for p in Part
+        ]
+        return np.stack(by_part, axis=1)[..., 0]
+
+
+def _keys(settings: terms.Settings) -> Ints:
+    """Whole numbers that name each row's settings."""
+    columns = [settings[name] * (1 if name in SIZES else 1e9) for name in SETTINGS]
+    return np.ceil(np.stack(np.broadcast_arrays(*columns), axis=-1)).astype(np.int64)
+
+
+def _distinct(rows: Any) -> tuple[Any, Ints]:
+    """The distinct rows, and which of them each row is."""
+    return np.unique(rows, axis=0, return_inverse=True)

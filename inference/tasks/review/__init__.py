@@ -1,1 +1,0 @@
-"""The statistics behind a task fit's checks and figures."""

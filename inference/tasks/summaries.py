@@ -1,0 +1,265 @@
+"""How each part's rate changes with one setting, while the others stay typical."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Floats
+from forerun.data.job_graph import JobGraph
+from forerun.data.tasks.jobs import Job
+from forerun.data.tasks.parts import PARTS, Part
+from forerun.data.tasks.reader import BLOCK, CLUSTER, SETTINGS
+from forerun.data.tasks.sparsity import SPARSITY
+from forerun.inference.seeds import stream
+from forerun.inference.simulate import Durations, Machines, simulate
+from forerun.inference.tasks.events import FittedTrace
+from forerun.inference.tasks.forecast import IdleSlotSpeedup
+from forerun.inference.tasks.posterior import TaskPosterior
+from forerun.inference.tasks.task_times import task_times
+from forerun.models.tasks import terms
+
+BAND = (0.05, 0.5, 0.95)
+DRAWS = 400
+STEPS = 40
+FEWEST_READS = 2.5  # a run with fewer reads of a kind says too little to be shown
+FEWEST_BINS, MOST_BINS = 12, 48
+MAX_SIZES = 8
+WAVES = 3.5
+
+
+@dataclass(frozen=True)
+class Curve:
+    """TaskPosterior in seconds for a unit of volume, with every slot busy.
+
+    `band` has a row for each quantile in `BAND`. Each measured run gives one `run_x` and one
+    `run_rate`, moved along the model from its own settings to those of the curve.
+    """
+
+    x: Floats
+    band: Floats
+    run_x: Floats
+    run_rate: Floats
+
+    def median_at(self, x: float) -> float:
+        return float(np.interp(x, self.x, self.band[1]))
+
+
+def typical(rates: TaskPosterior) -> dict[str, Any]:
+    """The largest measured cluster, with a middling block of whole tiles."""
+    largest = rates.runs.sort_values(["machines", "slots"]).iloc[-1]
+    settings: dict[str, Any] = {name: int(largest[name]) for name in (*CLUSTER, "tile")}
+    settings |= {name: float(largest[name]) for name in SPARSITY}
+    units = {name: min(settings["tile"], int(rates.runs[name].min())) for name in BLOCK}
+    return settings | {name: n * round(rates.centre[name] / n) for name, n in units.items()}
+
+
+def by_cluster_size(fitted: FittedTrace, part: Part, least: int) -> Curve:
+    """From `least` machines to the most measured, and at any rate past the last possible knot."""
+    settings = typical(fitted.rates)
+    bends = np.arange(least, 2 * settings["replication"] + 3)
+    spread = np.geomspace(least, max(least, settings["machines"]), STEPS).round()
+    return PartRate(fitted, part).along("machines", np.union1d(bends, spread))
+
+
+def average_read(rates: TaskPosterior, local: Curve, remote: Curve) -> Floats:
+    """The two curves' medians along `local.x`, each weighted by its share of the reads."""
+    share = terms.local_share(typical(rates) | {"machines": local.x}) * (1 - rates.p.miss.mean())
+    blend: Floats = share * local.band[1] + (1 - share) * np.interp(
+        local.x, remote.x, remote.band[1]
+    )
+    return np.where(local.x < remote.x[0], local.band[1], blend)
+
+
+def compute_curves(fitted: FittedTrace) -> dict[str, Curve]:
+    """Along each input of the GP, a little beyond what was measured."""
+    rate, runs = PartRate(fitted, Part.compute), fitted.rates.runs
+    low, high = (runs.min() / 1.5).clip(lower=1), (runs.max() * 1.5).clip(lower=2)
+    return {
+        name: rate.along(name, np.geomspace(low[name], high[name], STEPS))
+        for name in terms.COMPUTE_INPUTS
+    }
+
+
+class PartRate:
+    """One part's trend and GP, without the misfit of single settings and runs."""
+
+    def __init__(self, fitted: FittedTrace, part: Part):
+        self.rates, self.part = fitted.rates, part
+        self._streamed = fitted.sample("read")["streamed"].mean()
+        self._misfit = self._run_misfit(_measured_log_rate(fitted, part))
+
+    def along(self, name: str, x: Floats) -> Curve:
+        rates, part = self.rates, self.part
+        run_x = rates.runs[name].to_numpy(float)[self._misfit.index]
+        on_curve = (x[0] <= run_x) & (run_x <= x[-1])
+        values, place = np.unique(np.concatenate([x, run_x[on_curve]]), return_inverse=True)
+        settings = {key: np.full(len(values), value) for key, value in typical(rates).items()}
+        settings = terms.with_volumes(settings | {name: values}) | {"streamed": self._streamed}
+
+        load = terms.load(settings["machines"] * settings["slots"], settings["machines"])
+        mean, sd = self._surface(settings)
+        mean += rates.regression(settings, DRAWS)[:, part]
+        mean += np.log1p(rates.p.contention[:DRAWS, part, None] * load)
+        draws = mean + sd * stream(rates.seed, "curve").standard_normal((len(mean), 1))
+        return Curve(
+            x,
+            np.exp(np.quantile(draws[:, place[: len(x)]], BAND, axis=0)),
+            run_x[on_curve],
+            np.exp(mean.mean(axis=0)[place[len(x) :]] + self._misfit.to_numpy()[on_curve]),
+        )
+
+    def _run_misfit(self, measured: "pd.Series[float]") -> "pd.Series[float]":
+        rates = self.rates
+        settings = terms.with_volumes({name: rates.runs[name].to_numpy() for name in SETTINGS})
+        trend = terms.trend_by_part(rates.trend[:DRAWS], rates.knot[:DRAWS], settings, rates.centre)
+        smooth: Floats = (trend[:, self.part] + self._surface(settings)[0]).mean(axis=0)
+        return measured - smooth[measured.index]
+
+    def _surface(self, settings: terms.Settings) -> tuple[Floats, Floats]:
+        """The mean and standard deviation of the GP given its nodes, as draw × row."""
+        inputs, place = np.unique(terms.gp_inputs(self.part, settings), axis=0, return_inverse=True)
+        mean, sd = self.rates.surface_at([self.part], inputs, DRAWS)
+        return mean[:, 0, place], sd[:, 0, place]
+
+
+def _measured_log_rate(fitted: FittedTrace, part: Part) -> "pd.Series[float]":
+    """By run, with the effects of load and of the sampled slopes taken out."""
+    model, events = fitted.model.thinned(10), fitted.events
+    is_read = part <= Part.remote_read
+    weight = 1.0 * (events["part"] == part)
+    if is_read:
+        weight = events["p_local"] if part == Part.local_read else 1 - events["p_local"]
+    events = events.assign(weight=weight)[weight > 0.01]
+    if events.empty:
+        return pd.Series(index=pd.Index([], dtype=int), dtype=float)
+    beyond_run = model.log_mean(events, part) - model.run_rate[:, part, events["run"]]
+    weighted = events["weight"] * events["seconds"] * np.exp(-beyond_run.mean(axis=0))
+    sums = events[["run", "weight"]].assign(rate=weighted).groupby("run").sum()
+    sums = sums[sums["weight"] > FEWEST_READS * is_read]
+    return pd.Series(np.log(sums["rate"] / sums["weight"]))
+
+
+@dataclass(frozen=True)
+class PredictiveHistogram:
+    """The share of times in each bin. `posterior` has a row for each quantile in `BAND`."""
+
+    edges: Floats
+    measured: Floats
+    prior: Floats
+    posterior: Floats
+    measured_mean: float
+    posterior_mean: float
+
+
+@dataclass(frozen=True)
+class ReadHistograms:
+    """The share of reads in each bin of seconds for a byte, as local (row 0) and remote."""
+
+    edges: Floats
+    measured: Floats
+    model: Floats
+
+
+def of_phase(fitted: FittedTrace, phase: str) -> PredictiveHistogram:
+    events, rng = fitted.sample(phase), stream(fitted.seed, "predictive", phase)
+    prior = fitted.prior_seconds(phase)
+    return _predictive(events["seconds"].to_numpy(), prior, fitted.model.replicate(events, rng))
+
+
+def of_tasks(fitted: FittedTrace) -> PredictiveHistogram:
+    """The prior is so wide that the time of an average task shows it as well as every task's."""
+    per_task = fitted.events["phase"].value_counts() / fitted.events["task"].nunique()
+    prior = np.sum([n * fitted.prior_seconds(str(p)).mean(axis=1) for p, n in per_task.items()], 0)
+    measured, posterior = fitted.replicate_tasks()
+    return _predictive(measured, prior, posterior)
+
+
+def of_reads(fitted: FittedTrace) -> ReadHistograms:
+    """Measured reads count towards each locality by their chance of having had it."""
+    reads, model, rng = (
+        fitted.sample("read"),
+        fitted.model.thinned(40),
+        stream(fitted.seed, "mixture"),
+    )
+    volume, p_local = reads["volume"].to_numpy(), reads["p_local"].to_numpy()
+    rate = reads["seconds"].to_numpy() / volume
+    edges, chance = _edges(rate, margin=2), model.local_prior(reads)
+    simulated = []
+    for part, weight in [(Part.local_read, chance), (Part.remote_read, 1 - chance)]:
+        shape = model.p.shape[:, [part]]
+        seconds = np.exp(model.log_mean(reads, part)) * rng.gamma(shape, 1 / shape, weight.shape)
+        simulated.append(_shares(seconds / volume, edges, weight))
+    measured = [_shares(rate, edges, weight) for weight in (p_local, 1 - p_local)]
+    return ReadHistograms(edges, np.array(measured), np.array(simulated))
+
+
+def local_shares(fitted: FittedTrace) -> tuple[float, float]:
+    """The share of local reads among all reads, by count and by time."""
+    reads = fitted.events[fitted.events["phase"] == "read"]
+    return reads["p_local"].mean(), float(np.average(reads["p_local"], weights=reads["seconds"]))
+
+
+def _predictive(measured: Floats, prior: Floats, posterior: Floats) -> PredictiveHistogram:
+    edges = _edges(measured, margin=4)
+    return PredictiveHistogram(
+        edges,
+        _shares(measured, edges),
+        _shares(prior, edges),
+        np.quantile([_shares(draw, edges) for draw in posterior], BAND, axis=0),
+        float(measured.mean()),
+        float(posterior.mean()),
+    )
+
+
+def _edges(values: Floats, margin: float) -> Floats:
+    bins = int(np.clip(2 * np.sqrt(len(values)), FEWEST_BINS, MOST_BINS))
+    return np.geomspace(values.min() / margin, values.max() * margin, bins + 1)
+
+
+def _shares(values: Floats, edges: Floats, weights: Floats | None = None) -> Floats:
+    return np.histogram(values, edges, weights=weights)[0] / values.size
+
+
+def time_by_part(rates: TaskPosterior) -> pd.DataFrame:
+    """The expected seconds of each part (columns) on measured numbers of machines (rows)."""
+    sizes = np.unique(rates.runs["machines"]).astype(int)
+    sizes = sizes[np.unique(np.linspace(len(sizes) - 1, 0, MAX_SIZES).round().astype(int))]
+    quiet, rows = np.zeros((min(DRAWS, rates.size), len(Part))), []
+    for machines in sizes:
+        job = _job(typical(rates) | {"machines": int(machines)}, tasks=1)
+        (times,) = task_times(rates, [(job, job.products())], quiet)
+        rows.append(times.by_part.mean(axis=0)[:, 0])
+    return pd.DataFrame(rows, sizes, list(PARTS))
+
+
+def one_schedule(rates: TaskPosterior) -> pd.DataFrame:
+    """A few waves of typical tasks on the largest measured cluster, under one posterior draw."""
+    settings = typical(rates)
+    slots = settings["machines"] * settings["slots"]
+    job = _job(settings, tasks=int(np.ceil(WAVES * slots)))
+    stage, rng = job.products(), stream(rates.seed, "schedule")
+    (times,) = task_times(rates, [(job, stage)], rng.standard_normal((1, len(Part))))
+    return schedule(times.draw(slice(1), stage, rng)[0], slots, times.speedup)
+
+
+def schedule(seconds: Floats, slots: int, speedup: IdleSlotSpeedup) -> pd.DataFrame:
+    """Each task's `slot`, `wave`, `start` and `end`, as a forecast works them out."""
+    graph, machines = JobGraph.single_stage(len(seconds)), Machines.of_slots(slots)
+    by_task = simulate(graph, machines, Durations(seconds[None]), by_task=True).tasks
+    assert by_task is not None
+    start, end, slot = (values[0] for values in by_task)
+    wave = np.arange(len(seconds)) // slots
+    tasks = pd.DataFrame({"slot": slot, "wave": wave, "start": start, "end": end})
+    last = tasks.drop_duplicates("slot", keep="last")["end"]
+    # Each of the last tasks is sped up by the slots that fell idle before it.
+    ends = speedup.finish(slice(1), np.minimum.outer(last.to_numpy(), last.to_numpy()), slots)
+    tasks.loc[last.index, "end"] = ends
+    return tasks
+
+
+def _job(settings: dict[str, Any], tasks: int) -> Job:
+    rows, inner, cols = (settings[name] for name in BLOCK)
+    others = {name: value for name, value in settings.items() if name not in BLOCK}
+    return Job(rows * tasks, inner, cols, tasks, 1, 1, **others)

@@ -1,1 +1,0 @@
-"""The findings and figures of task fits."""

@@ -12,9 +12,8 @@ from forerun.data.workbench.folder import FIT, SUMMARY, Folder
 from forerun.data.workbench.local import Workbench
 from forerun.data.workbench.production import read_production
 from forerun.fit import Fit, Settings, finish
-from forerun.inference.learning.findings import findings
 from forerun.inference.learning.loop import Limits
-from forerun.inference.learning.study import Study
+from forerun.inference.learning.study import Study, findings
 from forerun.inference.seeds import choose_seed
 
 

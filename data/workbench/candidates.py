@@ -13,7 +13,7 @@ from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import DECIMAL, MEGABYTE, as_bytes
-from forerun.data.runs.table import MAX_SETTINGS
+from forerun.data.runs.reader import MAX_SETTINGS
 from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Source, read_table
 from forerun.data.tables.cells import is_blank, spell

@@ -9,10 +9,9 @@ from forerun.data.errors import InputError
 from forerun.data.files import Location
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import Duration, as_seconds
-from forerun.data.runs.overview import overview
+from forerun.data.runs.reader import Runs, overview, read_runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
-from forerun.data.runs.table import Runs, read_runs
 from forerun.data.tables import Source
 from forerun.draws import attach_finisher
 from forerun.families import Family
@@ -107,7 +106,7 @@ def run_model(
     """The PyMC model of a table of runs. `from_draws` turns its draws into a `Fit`."""
     from forerun.inference.runs.fitting import record_of_draws
     from forerun.models.runs import model
-    from forerun.models.runs.points import collapse
+    from forerun.models.runs.observations import collapse
 
     roles = Roles(time, None if settings is None else _names(settings), volume=volume)
     runs, chosen = _read(table, roles, unit, None), as_priors(RunPriors, priors)
@@ -131,7 +130,7 @@ def _read(table: Source, roles: Roles, unit: str | None, timeout: float | None) 
 def _extended(
     record: "Record", table: Source, roles: Roles, unit: str | None, timeout: float | None
 ) -> Runs:
-    from forerun.inference.runs.stored import stored_runs
+    from forerun.inference.runs.posterior import stored_runs
 
     if record.family != "runs":
         raise InputError(f"extend: found a {record.family} fit, expected a fit of runs.")
@@ -143,8 +142,7 @@ def _extended(
 
 
 def _predictor(record: "Record", seed: int) -> TimePredictor:
-    from forerun.inference.runs.forecaster import RunForecaster
-    from forerun.inference.runs.predictor import RunPredictor
+    from forerun.inference.runs.forecast import RunForecaster, RunPredictor
 
     return RunPredictor(RunForecaster(record, seed), record.settings.get("timeout"))
 
@@ -157,9 +155,8 @@ def _suggest(
     deadline: Duration | None,
     batch: int,
 ) -> "pd.DataFrame":
-    from forerun.inference.runs.forecaster import RunForecaster
-    from forerun.inference.runs.ranked import ranked
-    from forerun.inference.runs.suggest import DRAWS
+    from forerun.inference.runs.forecast import RunForecaster
+    from forerun.inference.runs.suggest import DRAWS, ranked
 
     limit = None if deadline is None else as_seconds("deadline", deadline)
     batch = check_whole("batch", batch, 1, MOST_IN_BATCH)
@@ -169,19 +166,19 @@ def _suggest(
 
 
 def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
-    from forerun.inference.runs.review.checks import run_checks
+    from forerun.inference.runs.checks import run_checks
 
     return run_checks(trace, seed, thorough)
 
 
 def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
-    from forerun.reports.runs.contents import run_contents
+    from forerun.reports.runs import run_contents
 
     return run_contents(record, seed)
 
 
 def _log_likelihood(trace: "xr.DataTree") -> "xr.Dataset":
-    from forerun.inference.runs.groups import log_likelihood
+    from forerun.inference.runs.fitting import log_likelihood
 
     return log_likelihood(trace)
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
+from forerun.data.runs.reader import FEWEST_RUNS, Runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
-from forerun.data.runs.table import FEWEST_RUNS, Runs
 from forerun.inference.learning.strategy import History, Step
 from forerun.inference.runs import suggest
 from forerun.inference.runs.fitting import sample_runs
-from forerun.inference.runs.forecaster import RunForecaster
+from forerun.inference.runs.forecast import RunForecaster
 from forerun.inference.sampling.nuts import Sampler
 from forerun.inference.seeds import stream
 from forerun.models.runs.priors import RunPriors

@@ -1,19 +1,20 @@
 """The strategies, by name."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError, warn
 from forerun.data.tables.names import quoted
-from forerun.inference.learning.choices import one_of
-from forerun.inference.learning.nimo.options import read_options
-from forerun.inference.learning.nimo.passive import Regressions
-from forerun.inference.learning.nimo.replay import Nimo
-from forerun.inference.learning.random_choice import RandomChoice
-from forerun.inference.learning.strategy import Strategy
+from forerun.inference.baselines.nimo.algorithm import Nimo
+from forerun.inference.baselines.nimo.options import read_options
+from forerun.inference.baselines.nimo.regression import Regressions
+from forerun.inference.learning.strategy import History, Step, Strategy, one_of
 from forerun.inference.runs.suggest import GOALS
+from forerun.inference.seeds import stream
 
 NAMES = ("bayesian", "nimo", "random")
 NEEDS_RESOURCES = frozenset({"nimo"})  # those whose `History` should carry the occupancies
@@ -63,3 +64,20 @@ def _model(
     from forerun.inference.learning.bayesian import Bayesian
 
     return Bayesian(candidates, seed, volume=volume)
+
+
+@dataclass(frozen=True)
+class RandomChoice:
+    """Implements `Strategy`. It runs each candidate once, and `model` forecasts from the runs."""
+
+    count: int
+    seed: int
+    model: Strategy
+
+    def next(self, history: History) -> Step:
+        order = stream(self.seed, "random choice").permutation(self.count)
+        left = order[~np.isin(order, history.candidate)]
+        return Step(int(left[0]) if len(left) else None, self.model.next(history).error, "random")
+
+    def forecast(self, history: History) -> Floats | None:
+        return self.model.forecast(history)

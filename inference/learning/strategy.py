@@ -1,11 +1,14 @@
 """What the loop asks of a way to choose runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.errors import InputError
+from forerun.data.tables.names import column_key, nearest_name, quoted
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,13 @@ class Strategy(Protocol):
 
     def forecast(self, history: History) -> Floats | None:
         """Each candidate's seconds by the strategy's own model, or None with too few runs."""
+
+
+def one_of(what: str, word: str, accepted: Sequence[str]) -> str:
+    """The accepted spelling of `word`, whatever its case and separators."""
+    for choice in accepted:
+        if column_key(choice) == column_key(word):
+            return choice
+    near = nearest_name(word, accepted)
+    hint = f" (did you mean {quoted(near)}?)" if near else ""
+    raise InputError(f"{what}: found {quoted(word)}{hint}, expected one of {', '.join(accepted)}")

@@ -3,24 +3,28 @@
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from forerun.data.errors import InputError
+from forerun.data.prices import HOUR
+from forerun.data.runs.reader import FEWEST_RUNS
 from forerun.data.runs.roles import FAILED, TIMED_OUT
 from forerun.data.runs.space import Space
-from forerun.data.runs.table import FEWEST_RUNS
 from forerun.data.tables.names import counted
-from forerun.data.workbench.candidates import in_words
+from forerun.data.workbench.candidates import Candidates, in_words
 from forerun.data.workbench.folder import OUTPUT, RUNS, Folder
 from forerun.data.workbench.local import Workbench, last_errors
 from forerun.data.workbench.log import Log
 from forerun.data.workbench.production import take_in
 from forerun.inference.fits.record import Record
-from forerun.inference.learning.history import runs_of
-from forerun.inference.learning.loop import Limits, Loop, Stop
+from forerun.inference.learning.loop import Limits, Loop, Stop, runs_of, seconds_spent, shares
 from forerun.inference.learning.strategies import NEEDS_RESOURCES, make_strategy
 from forerun.inference.learning.strategy import Strategy
+from forerun.inference.runs import suggest
+from forerun.inference.runs.forecast import RunForecaster
 from forerun.inference.runs.suggest import check_request
 from forerun.inference.sampling import nuts
 from forerun.models.runs.priors import RunPriors
@@ -118,3 +122,41 @@ def _all_failed(loop: Loop) -> str:
         f"with status {last['exit_status']:.0f}"
         + (f" and wrote to {output}.err:\n{errors}" if errors else f". See {output}.out.")
     )
+
+
+def findings(
+    stop: Stop, log: Log, candidates: Candidates, record: Record, goal: str, deadline: float | None
+) -> dict[str, Any]:
+    settings, _, positions = candidates.beside(log.runs)
+    belief = suggest.Belief(RunForecaster(record, record.seed, suggest.DRAWS), settings)
+    facts: dict[str, Any] = {
+        "stopped": stop.reason,
+        "because": stop.words,
+        "runs": len(log.own),
+        "failed": int(log.own[FAILED].sum()),
+        "timed_out": int(log.own[TIMED_OUT].sum()),
+        "production_runs": len(log.runs) - len(log.own),
+        "seconds_spent": round(seconds_spent(log), 3),
+        "expected_error": round(belief.expected_error(positions[log.runs[FAILED].to_numpy()]), 4),
+    }
+    share = shares(log.runs).dropna().rename(lambda name: name.removesuffix("_seconds"))
+    facts["bottleneck"] = str(share.idxmax()) if len(share) else None
+    facts |= {f"{name}_share": round(value, 3) for name, value in share.items()}
+    return facts if goal == "accuracy" else facts | _best(log, candidates, goal, deadline)
+
+
+def _best(log: Log, candidates: Candidates, goal: str, deadline: float | None) -> dict[str, Any]:
+    """The candidate whose measured runs were best on average, of those that always finished."""
+    runs = log.runs.assign(candidate=candidates.beside(log.runs)[2])
+    spoiled = runs["candidate"][runs[FAILED] | runs[TIMED_OUT]]
+    seconds = runs[~runs["candidate"].isin([-1, *spoiled])].groupby("candidate")["seconds"].mean()
+    seconds = seconds[seconds <= (deadline or np.inf)]
+    if seconds.empty:
+        return {"best": None}
+    cost = None if candidates.price is None else seconds * candidates.price[seconds.index] / HOUR
+    best = seconds.index[int((cost if goal == "cost" and cost is not None else seconds).argmin())]
+    facts = {
+        "best": in_words(candidates.written.iloc[best].to_dict()),
+        "best_seconds": round(seconds[best], 3),
+    }
+    return facts if cost is None else facts | {"best_cost": float(f"{cost[best]:.4g}")}

@@ -4,22 +4,35 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 
+from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
-from forerun.data.runs.space import Space
-from forerun.data.runs.table import Runs
-from forerun.data.runs.ties import find_ties
+from forerun.data.runs.reader import Runs
+from forerun.data.runs.space import Space, find_ties
 from forerun.inference.fits.record import Record
-from forerun.inference.runs.forecaster import tie_advice
-from forerun.inference.runs.groups import with_groups
-from forerun.inference.runs.stored import store_runs
+from forerun.inference.fits.trees import by_chain, select
+from forerun.inference.parallel import batches
+from forerun.inference.runs.forecast import tie_advice
+from forerun.inference.runs.posterior import (
+    BATCH_VALUES,
+    parameters,
+    store_runs,
+    stored_constants,
+    stored_points,
+)
+from forerun.inference.runs.validation import log_density
+from forerun.inference.sampling import predictive
 from forerun.inference.sampling.nuts import Sampler, sample, sample_stats
 from forerun.inference.seeds import stream
 from forerun.models.priors import recorded
+from forerun.models.runs import process
+from forerun.models.runs.distribution import from_standard
 from forerun.models.runs.model import run_model
-from forerun.models.runs.points import MAX_BLOCK, MAX_EXACT, Points, collapse
+from forerun.models.runs.observations import MAX_BLOCK, MAX_EXACT, Points, collapse, deal
 from forerun.models.runs.priors import RunPriors
 
 FAMILY = "runs"
@@ -105,3 +118,91 @@ def _record(
         sources=runs.sources,
         notes=(*runs.notes, *notes),
     )
+
+
+MAX_BLOCKS = 5  # a fit keeps the pointwise groups for the points of this many
+OBSERVED = "log_seconds"
+# `excess` is not among these, since its prior is only a device for integrating over it.
+PARAMETERS = (
+    *("noise", "amplitude", "floor_odds", "category_sd", "slope", "level"),
+    *("typical_length", "length_spread", "length_offset"),
+)
+CONDITIONAL = (
+    "Each point is conditioned on the others, as az.loo needs. These terms do not add up to the "
+    "joint log likelihood, which az.psense needs and pm.compute_log_likelihood gives."
+)
+
+
+def with_groups(trace: xr.DataTree, model: pm.Model, rng: np.random.Generator) -> xr.DataTree:
+    """`model` is the graph that the posterior was drawn from."""
+    posterior, points = trace["posterior"].to_dataset(), stored_points(trace)
+    free = [rv.name for rv in model.free_RVs if rv.name in PARAMETERS and rv.name in posterior]
+    derived = [name for name in ["length_scale"] if name in posterior]
+    prior = predictive.prior_draws(model, [*free, *derived], rng)
+
+    kept = np.unique(deal(len(points.y)).members[:MAX_BLOCKS])
+    mean, variance = _left_out(trace, points, MAX_BLOCKS)
+    replicated = rng.normal(mean, np.sqrt(variance))
+    about = {"repeats": points.count.astype(int), "timed_out": points.censored}
+    constants = xr.Dataset({name: ("point", values) for name, values in about.items()})
+    observed = xr.Dataset({OBSERVED: ("point", points.y + points.level)})
+    groups = {
+        "prior": prior,
+        "log_prior": predictive.log_densities(model, free, posterior),
+        "prior_predictive": _prior_predictive(model, prior, rng).isel(point=kept),
+        "observed_data": observed.isel(point=kept).assign_coords(point=kept),
+        "constant_data": predictive.constant_data(model).merge(constants),
+        "log_likelihood": _pointwise(posterior, log_density(points, mean, variance), kept),
+        "posterior_predictive": _pointwise(posterior, replicated, kept),
+    }
+    groups["constant_data"].coords["point"] = np.arange(len(points.y))
+    groups["log_likelihood"][OBSERVED].attrs["note"] = CONDITIONAL
+    return xr.DataTree.from_dict(
+        {name: node.to_dataset() for name, node in trace.children.items()} | groups
+    )
+
+
+def log_likelihood(trace: xr.DataTree) -> xr.Dataset:
+    """Of every point, given the other points of its block."""
+    points = stored_points(trace)
+    density = log_density(points, *_left_out(trace, points, None))
+    return _pointwise(trace["posterior"].to_dataset(), density, np.arange(len(points.y)))
+
+
+def _pointwise(posterior: xr.Dataset, values: Floats, kept: Ints) -> xr.Dataset:
+    return xr.Dataset({OBSERVED: by_chain(posterior, values[:, kept], "point")}, {"point": kept})
+
+
+def _prior_predictive(model: pm.Model, prior: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
+    """PyTensor cannot vectorise the observed variable, but can the function behind its draws."""
+    node, normal = model[OBSERVED].owner, pt.dmatrix("normal")
+    draw = from_standard(normal, *node.op.dist_params(node)[:4])
+    shape = 1, prior.sizes["draw"], len(model.coords["block"]), len(model.coords["member"])
+    draws = prior.assign(normal=(("chain", "draw", "block", "member"), rng.standard_normal(shape)))
+    return predictive.evaluate(model, {OBSERVED: draw}, draws, rng, inputs=[normal])
+
+
+def _left_out(trace: xr.DataTree, points: Points, blocks: int | None) -> tuple[Floats, Floats]:
+    """Each point's mean and variance given the rest of its block, as draw × point.
+
+    With precision Q and residuals r, they are y − (Qr)ᵢ / Qᵢᵢ and 1 / Qᵢᵢ. The level is integrated
+    out, which steadies the importance weights. Points past the first so many blocks get NaN.
+    """
+    constants, is_category = stored_constants(trace), points.space.is_category
+    every = parameters(trace["posterior"].to_dataset(), is_category)
+    y = np.tile(points.y, (len(every.noise), 1))
+    y[:, points.censored] += every.excess
+    mean, variance = np.full((2, *y.shape), np.nan)
+    for block in map(np.unique, deal(len(points.y)).members[:blocks]):
+        x = points.x[block]
+        gaps = process.squared_gaps(x, x, is_category, constants.category_gap)
+        for draws in batches(len(y), BATCH_VALUES // len(block) ** 2):
+            p = select(every, draws)
+            cov = process.covariance(p, gaps, is_category, constants.level_variance)
+            noise = p.noise[:, None] ** 2 / points.count[block] + process.JITTER
+            precision = np.linalg.inv(cov + noise[:, None] * np.eye(len(block)))
+            residual = y[draws, block] - process.mean(p, x, is_category)
+            variance[draws, block] = 1 / precision.diagonal(axis1=1, axis2=2)
+            error = (precision @ residual[..., None])[..., 0] * variance[draws, block]
+            mean[draws, block] = points.level + y[draws, block] - error
+    return mean, variance

@@ -7,10 +7,15 @@ import pandas as pd
 from scipy.special import ndtr, softmax
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, warn
+from forerun.data.prices import CLUSTER_PRICE, read_money
+from forerun.data.tables import Table
+from forerun.data.tables.names import quoted
+from forerun.inference.forecasts.predictor import beside
+from forerun.inference.forecasts.times import summarise
 from forerun.inference.parallel import batches
-from forerun.inference.runs.forecaster import RunForecaster
-from forerun.models.runs.points import log_volume
+from forerun.inference.runs.forecast import RunForecaster
+from forerun.models.runs.observations import log_volume
 
 GOALS = ("accuracy", "time", "cost")
 DRAWS = 60  # of the parameters
@@ -185,3 +190,22 @@ def _improvement(mean: Floats, variance: Floats, target: Floats, limit: float) -
     z = (np.minimum(target, limit) - mean) / sd
     gain: Floats = (target - mean) * ndtr(z) + sd * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
     return gain.mean(axis=0)
+
+
+FORECAST_DRAWS = 1_000
+
+
+def ranked(
+    forecaster: RunForecaster, wanted: Table, goal: str, limit: float | None, batch: int
+) -> pd.DataFrame:
+    table = forecaster.alternatives(wanted, None)
+    settings = forecaster.settings(table)
+    check_request(goal, len(settings))
+    for name in (name for name in forecaster.constants if settings[name].nunique() > 1):
+        warn(f"{quoted(name)} was constant in the runs. Try another value of it first.")
+    priced = goal == "cost" and table.find(CLUSTER_PRICE)
+    price = read_money(table, CLUSTER_PRICE) if priced else None
+    belief = Belief(forecaster, settings)
+    found = suggest(belief, goal, price=price, deadline=limit, batch=batch)
+    results = summarise(forecaster.draws(settings, FORECAST_DRAWS), 0.9).assign(score=found.score)
+    return beside(table.frame, results).iloc[found.order]

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from forerun.models.priors import Tensor, prior
 from forerun.models.runs.distribution import CensoredMvNormal
-from forerun.models.runs.points import Points, deal
+from forerun.models.runs.observations import Points, deal
 from forerun.models.runs.priors import SLOPE_NU, RunPriors
 from forerun.models.runs.process import JITTER, LEVEL_VARIANCE, squared_gaps
 

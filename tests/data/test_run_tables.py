@@ -6,12 +6,11 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import forerun
+from forerun.data.runs.reader import MAX_DISTINCT, read_runs
 from forerun.data.runs.roles import Roles
-from forerun.data.runs.space import Space
-from forerun.data.runs.table import MAX_DISTINCT, read_runs
-from forerun.data.runs.ties import find_ties
+from forerun.data.runs.space import Space, find_ties
 from forerun.data.workbench.log import Log
-from forerun.inference.runs.stored import store_runs, stored_runs
+from forerun.inference.runs.posterior import store_runs, stored_runs
 
 
 def table(**columns):

@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 
 import forerun
 from forerun.inference.forecasts.accuracy import accuracy
-from forerun.inference.runs.stored import stored_runs
+from forerun.inference.runs.posterior import stored_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 SHORT = ("--seed=1", "--chains=2", "--draws=50", "--tune=100")

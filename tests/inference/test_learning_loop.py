@@ -9,8 +9,7 @@ from forerun.data.workbench.command import Command
 from forerun.data.workbench.local import Workbench
 from forerun.data.workbench.log import Log
 from forerun.data.workbench.production import read_production, take_in
-from forerun.inference.learning.history import history_of
-from forerun.inference.learning.loop import FEWEST_TO_TRUST, Limits, Loop
+from forerun.inference.learning.loop import FEWEST_TO_TRUST, Limits, Loop, history_of
 from forerun.inference.learning.strategies import make_strategy
 from forerun.inference.learning.strategy import Step
 

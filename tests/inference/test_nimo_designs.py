@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from forerun.inference.learning.nimo import regression
-from forerun.inference.learning.nimo.designs import (
+from forerun.inference.baselines.nimo import regression
+from forerun.inference.baselines.nimo.designs import (
     binary_search_order,
     plackett_burman,
     with_foldover,

@@ -10,7 +10,7 @@ import pytest
 from forerun.data.errors import ForerunWarning, InputError
 from forerun.data.runs import simulator
 from forerun.data.settings import settings_grid
-from forerun.inference.learning.nimo.options import WORDS
+from forerun.inference.baselines.nimo.options import WORDS
 from forerun.inference.learning.strategies import make_strategy
 from forerun.inference.learning.strategy import History
 

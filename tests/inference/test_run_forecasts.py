@@ -9,8 +9,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 import forerun
 from forerun.data.settings import settings_grid
 from forerun.inference.runs import suggest
-from forerun.inference.runs.forecaster import RunForecaster
-from forerun.inference.runs.surface import Surface
+from forerun.inference.runs.forecast import RunForecaster
+from forerun.inference.runs.posterior import Surface
 from forerun.models.runs import process
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")

@@ -6,10 +6,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from forerun.inference.runs.review.checks import run_checks
-from forerun.inference.runs.review.history import History
-from forerun.inference.runs.review.left_out import runs_left_out
-from forerun.inference.runs.surface import Surface
+from forerun.inference.runs.checks import run_checks
+from forerun.inference.runs.posterior import Surface
+from forerun.inference.runs.validation import History, runs_left_out
 from forerun.models.runs import process
 
 

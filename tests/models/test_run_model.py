@@ -11,15 +11,15 @@ import pytest
 from scipy import integrate, stats
 
 import forerun
+from forerun.data.runs.reader import read_runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
-from forerun.data.runs.table import read_runs
-from forerun.inference.runs.surface import Surface
+from forerun.inference.runs.posterior import Surface
 from forerun.inference.sampling import compiling
 from forerun.models.runs import process
 from forerun.models.runs.distribution import CensoredMvNormal
 from forerun.models.runs.model import run_model
-from forerun.models.runs.points import collapse, deal
+from forerun.models.runs.observations import collapse, deal
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 NUMPY = pytensor.compile.Mode("py", "fast_compile")  # nothing is compiled

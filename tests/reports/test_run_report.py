@@ -11,10 +11,9 @@ import forerun
 from forerun.inference.checks.comparison import compare, obstacle
 from forerun.inference.forecasts.accuracy import accuracy
 from forerun.inference.forecasts.times import TimePredictor
-from forerun.inference.runs.forecaster import RunForecaster
-from forerun.inference.runs.review.effects import Effects
-from forerun.reports.runs.contents import run_contents
-from forerun.reports.runs.scaling import path
+from forerun.inference.runs.effects import Effects
+from forerun.inference.runs.forecast import RunForecaster
+from forerun.reports.runs import path, run_contents
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 

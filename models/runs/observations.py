@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.runs.reader import Runs
 from forerun.data.runs.space import Space
-from forerun.data.runs.table import Runs
 
 MAX_TIMEOUTS = 3  # at one setting: more of them say little more, and each is a parameter
 # Past this many points, they are dealt into blocks that share only the parameters.

@@ -1,6 +1,8 @@
 """Reading a table with one row for each run."""
 
+import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,8 @@ from forerun.data.errors import InputError
 from forerun.data.moments import read_moments
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import read_durations, unit_seconds
-from forerun.data.runs.roles import Roles, logged_settings
-from forerun.data.runs.times import read_times, unit_in_name, without_failures
+from forerun.data.runs.roles import FAILED, TIMED_OUT, Roles, logged_settings
+from forerun.data.runs.space import Space, find_ties
 from forerun.data.tables import Source, Table, read_table
 from forerun.data.tables.names import column_key, counted, quoted
 
@@ -231,3 +233,83 @@ def _checked(runs: Runs) -> Runs:
         )
     notes = [f"{quoted(name)} is constant, so it is not a setting." for name in constant]
     return replace(runs, notes=(*runs.notes, *notes))
+
+
+# A bare "min" is left out, since it may be a minimum.
+_UNITS = {
+    "ms": r"ms|msecs?|millis|milliseconds",
+    "minutes": r"mins|minutes|[(\[]min",
+    "hours": r"hrs|hours|[(\[]h",
+}
+_DAYS_AND_CLOCK = r"^(\d+) days?,? (\d+):(\d\d):([\d.]+)$"  # as pandas and Python write a timedelta
+_STOPPED = r"time[d _-]*out"
+
+
+def unit_in_name(column: str) -> str | None:
+    """The unit that ends a header such as "runtime_ms" or "Time (min)"."""
+    for unit, words in _UNITS.items():
+        if re.search(rf"(^|[_(\[]|(?=[(\[]))({words})[)\]]?$", column_key(column)):
+            return unit
+    return None
+
+
+def without_failures(table: Table) -> tuple[Table, list[str]]:
+    """The runs that have a time to learn from, and a note about any others."""
+    failed = _flagged(table, FAILED) & ~_flagged(table, TIMED_OUT)
+    if failed.all():
+        raise InputError(f"{table.name}: every run failed, so there is no time to learn from.")
+    if not failed.any():
+        return table, []
+    note = f"{counted(int(failed.sum()), 'failed run')} cannot be used."
+    return table.take(np.flatnonzero(~failed), {}), [note]
+
+
+def read_times(table: Table, column: str, unit: str, timeout: float | None) -> tuple[Floats, Bools]:
+    """Each run's seconds, and whether it was stopped, so that they are only a lower bound."""
+    text = pd.Series(table.text(column, blank=True), dtype=object)
+    flagged, marked = _flagged(table, TIMED_OUT), text.str.match("[>≥]").to_numpy(bool)
+    unstated = text.str.fullmatch(_STOPPED, case=False).to_numpy(bool) | (flagged & (text == ""))
+    for row in np.flatnonzero(unstated & (timeout is None))[:1]:
+        raise table.reject(row, column, "when it was stopped, as in >600, or else give --timeout")
+    stated = np.flatnonzero(~unstated)
+    plain = text.str.lstrip(">≥= ").str.replace(_DAYS_AND_CLOCK, r"\1d\2h\3m\4s", regex=True)
+    bare = {} if plain.equals(text) else {column: plain.to_numpy()[stated]}
+    seconds = np.full(len(text), timeout or np.inf, float)
+    if len(stated):
+        seconds[stated] = read_durations(table.take(stated, bare), column, unit=unit_seconds(unit))
+    for row in np.flatnonzero(seconds <= 0)[:1]:
+        raise table.reject(row, column, "a time above 0")
+    return seconds, marked | flagged | (seconds >= (timeout or np.inf))
+
+
+def _flagged(table: Table, column: str) -> Bools:
+    return table.flags(column) == 1 if table.find(column) else np.zeros(len(table.frame), bool)
+
+
+# From the surest sign of a time to the least sure.
+_TIME_NAMES = ("^seconds$", "run_?time|duration|elapsed|wall", "(^|_)(time|seconds|secs|ms)$")
+_MOMENT = "(start|end|finish|submit|date)_?time"
+
+
+def overview(source: Source) -> dict[str, Any]:
+    columns = list(map(str, read_table(source).frame))
+    likely = [c for name in _TIME_NAMES for c in columns if re.search(name, column_key(c))]
+    likely = [name for name in likely if not re.search(_MOMENT, column_key(name))]
+    runs = read_runs(source, Roles([*likely, columns[-1]][0]))
+    space = Space.of(runs.settings)
+    ties = find_ties(space, space.encode(runs.settings))
+    return {
+        "runs": len(runs),
+        "distinct_settings": len(runs.settings.drop_duplicates()) if space.axes else 1,
+        "timed_out": int(runs.results["timed_out"].sum()),
+        "time": runs.roles.time,
+        "numbers": [axis.name for axis in space.axes if not axis.levels],
+        "categories": [axis.name for axis in space.axes if axis.levels],
+        "machines": runs.roles.machines,
+        "date": runs.roles.date,
+        "notes": [
+            f"{quoted(runs.roles.time)} was taken for the time. A fit is told with --time.",
+            *runs.notes,
+            *(f"{tie.words}." for tie in ties),
+        ],
+    }

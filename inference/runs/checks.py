@@ -5,16 +5,23 @@ from datetime import UTC, datetime
 import numpy as np
 import xarray as xr
 
-from forerun.data.runs.table import Runs
+from forerun.data.arrays import Floats
+from forerun.data.runs.reader import Runs
 from forerun.data.tables.names import counted
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.runs.review.history import History, evenly, has_history
-from forerun.inference.runs.review.left_out import Mixture, runs_left_out, settings_left_out
-from forerun.inference.runs.review.thinned import Thinned
-from forerun.inference.runs.surface import Surface
+from forerun.inference.fits.trees import by_chain, thin
+from forerun.inference.runs.posterior import Surface, stored_points
+from forerun.inference.runs.validation import (
+    History,
+    Mixture,
+    evenly,
+    has_history,
+    runs_left_out,
+    settings_left_out,
+)
 from forerun.inference.seeds import stream
-from forerun.models.runs.points import log_volume
+from forerun.models.runs.observations import log_volume
 
 ACCURACY = Rule(
     "left-out error",
@@ -150,3 +157,21 @@ def _sensitivity(trace: xr.DataTree, surface: Surface, rng: np.random.Generator)
     sd = np.sqrt(variance + thinned.surface.p.noise[:, None] ** 2)
     new = rng.normal(mean, sd)
     return shared.prior_sensitivity(trace, thinned.by_chain(new, "point"))
+
+
+MATRIX_VALUES = 6_000_000  # over all the draws, each of which has a matrix over the points
+
+
+class Thinned:
+    """Evenly spaced draws of each chain: as many as the size of the table allows, up to `most`."""
+
+    def __init__(self, trace: xr.DataTree, most: int):
+        affordable = MATRIX_VALUES // len(stored_points(trace).y) ** 2
+        self.posterior = thin(trace["posterior"].to_dataset(), min(most, affordable))[0]
+        groups = {"posterior": self.posterior, "runs": trace["runs"].to_dataset()}
+        size = self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
+        self.surface = Surface(xr.DataTree.from_dict(groups), size)
+
+    def by_chain(self, values: Floats, dim: str) -> xr.DataArray:
+        """From the surface's own order of draws."""
+        return by_chain(self.posterior, values[np.argsort(self.surface.rows)], dim)

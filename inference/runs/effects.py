@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.runs.ties import find_ties
-from forerun.inference.runs.forecaster import RunForecaster
-from forerun.inference.runs.review.history import evenly
-from forerun.inference.runs.surface import Surface
+from forerun.data.runs.space import find_ties
+from forerun.inference.runs.forecast import RunForecaster
+from forerun.inference.runs.posterior import Surface
+from forerun.inference.runs.validation import evenly
 from forerun.inference.seeds import stream
-from forerun.models.runs.points import log_volume
+from forerun.models.runs.observations import log_volume
 
 BASES, NUMBERS, CATEGORIES = 8, 5, 12
 DRAWS = 1_000

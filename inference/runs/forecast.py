@@ -1,22 +1,23 @@
 """A run fit as a source of times."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.errors import InputError
-from forerun.data.runs.table import read_setting
-from forerun.data.runs.ties import Tie, find_ties
+from forerun.data.errors import InputError, warn
+from forerun.data.runs.reader import read_setting, read_times, without_failures
+from forerun.data.runs.space import Tie, find_ties
 from forerun.data.tables import Table
-from forerun.data.tables.names import nearest_name, quoted
+from forerun.data.tables.names import counted, nearest_name, quoted
 from forerun.inference.fits.record import Record
-from forerun.inference.forecasts.times import outside_range
+from forerun.inference.forecasts.times import TimePredictor, outside_range
 from forerun.inference.parallel import batches
-from forerun.inference.runs.surface import MOST_DRAWS, Surface
+from forerun.inference.runs.posterior import MOST_DRAWS, Surface
 from forerun.inference.seeds import stream
-from forerun.models.runs.points import log_volume
+from forerun.models.runs.observations import log_volume
 
 DRAWS = 4_000
 WAVES = 4
@@ -160,3 +161,26 @@ def _unseen(name: str, values: "pd.Series[str]", measured: "pd.Series[str]") -> 
 
     found = {value: "" if value in known else words(value) for value in set(values)}
     return values.map(found).astype(object)
+
+
+@dataclass(frozen=True)
+class RunPredictor(TimePredictor):
+    """Implements `ReadsTimes`: other runs are read as the fit's own were."""
+
+    forecaster: RunForecaster
+    timeout: float | None
+
+    @property
+    def time(self) -> str:
+        return self.forecaster.runs.roles.time
+
+    def measured(self, table: Table, time: str, unit: str | None) -> tuple[Table, Floats]:
+        table, notes = without_failures(table)
+        seconds, stopped = read_times(table, time, unit or self.forecaster.runs.unit, self.timeout)
+        if stopped.all():
+            raise InputError(f"{table.name}: every run timed out, so no error can be measured.")
+        if stopped.any():
+            notes.append(f"{counted(int(stopped.sum()), 'run')} timed out, and cannot be scored.")
+        for note in notes:
+            warn(f"{table.name}: {note}")
+        return table.take(np.flatnonzero(~stopped), {}), seconds[~stopped]

@@ -1,14 +1,14 @@
 """The history as NIMO's samples, revealed one run at a time, and the accuracy that they give."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.inference.learning.nimo import regression
-from forerun.inference.learning.nimo.assignments import Assignments
-from forerun.inference.learning.strategy import History
+from forerun.inference.baselines.nimo.designs import Assignments
+from forerun.inference.learning.strategy import History, Step
 
 type Attributes = tuple[int, ...]
 
@@ -77,9 +77,9 @@ class Samples:
         table = self.assignments.table
         features, total = self.assignments.own_features, np.zeros(len(table))
         for resource, own in enumerate(attributes):
-            at = regression.terms([features[a] for a in own], len(table), pairs=self.pairs)
+            at = terms([features[a] for a in own], len(table), pairs=self.pairs)
             x, y = self._terms(own, self.training), self.occupancy[self.training, resource]
-            total += regression.predict(x, y, at).clip(0)
+            total += predict(x, y, at).clip(0)
         # A straight line may pass below zero, and no run takes no time.
         total[total == 0] = self._whole[self.training].min()
         return total * self._volumes(table)
@@ -109,15 +109,15 @@ class Samples:
         if key not in self._checked:
             x, y = self._terms(attributes, self.training), self.occupancy[self.training, resource]
             self._checked[key] = (
-                regression.predict(x, y, self._terms(attributes, self.testing))
+                predict(x, y, self._terms(attributes, self.testing))
                 if len(self.testing)
-                else regression.leave_one_out(x, y)
+                else leave_one_out(x, y)
             ).clip(0)
         return self._checked[key]
 
     def _terms(self, attributes: Attributes, rows: Ints) -> Floats:
         features = [self.features[attribute][rows] for attribute in attributes]
-        return regression.terms(features, len(rows), pairs=self.pairs)
+        return terms(features, len(rows), pairs=self.pairs)
 
     def _occupancies(self) -> Floats:
         """Run × resource. A run with only its whole time is split as the others were on average."""
@@ -138,3 +138,64 @@ class Samples:
         if self.volume is None:
             return np.ones(len(settings))
         return settings[self.volume].to_numpy(float)
+
+
+TOLERANCE = 1e-8
+
+
+def terms(features: Sequence[Floats], rows: int, *, pairs: bool) -> Floats:
+    """Row × term, with the products of every two attributes if `pairs`."""
+    products = [
+        a * column[:, None] for a, b in combinations(features, 2) if pairs for column in b.T
+    ]
+    return np.hstack([np.empty((rows, 0)), *features, *products])
+
+
+def predict(x: Floats, y: Floats, at: Floats) -> Floats:
+    """Least squares with an intercept. Slopes that the rows leave open are kept smallest."""
+    centre = x.mean(axis=0)
+    basis, inverse = _decompose(x - centre)
+    fitted: Floats = y.mean() + (at - centre) @ inverse @ (basis.T @ y)
+    return fitted
+
+
+def leave_one_out(x: Floats, y: Floats) -> Floats:
+    """Each row's prediction from the others. It needs two rows."""
+    basis, _ = _decompose(x - x.mean(axis=0))
+    slack = 1 - 1 / len(y) - (basis**2).sum(axis=1)
+    residual = y - y.mean() - basis @ (basis.T @ y)
+    predicted: Floats = y - residual / np.maximum(slack, TOLERANCE)
+    # A row that alone fixes a slope has no residual to scale up.
+    for row in np.flatnonzero(slack < TOLERANCE):
+        others = np.arange(len(y)) != row
+        predicted[row] = predict(x[others], y[others], x[[row]])[0]
+    return predicted
+
+
+def _decompose(centred: Floats) -> tuple[Floats, Floats]:
+    """An orthonormal basis of the columns, and the map from its coordinates to the slopes."""
+    left, sizes, right = np.linalg.svd(centred, full_matrices=False)
+    # The terms are of order 1, and a relative cut would keep what is only rounding.
+    kept = sizes > TOLERANCE
+    return left[:, kept], right[kept].T / sizes[kept]
+
+
+class Regressions:
+    """Implements `Strategy`, but only forecasts and gives its leave-one-out error."""
+
+    def __init__(self, candidates: pd.DataFrame, volume: str | None):
+        self.assignments, self.volume = Assignments(candidates), volume
+
+    def next(self, history: History) -> Step:
+        samples, attributes = self._samples(history)
+        enough = len(samples.training) > 2 * len(self.assignments.names)
+        return Step(None, samples.overall_error(attributes) if enough else None, "regression")
+
+    def forecast(self, history: History) -> Floats | None:
+        samples, attributes = self._samples(history)
+        return samples.forecast(attributes)
+
+    def _samples(self, history: History) -> tuple[Samples, list[Attributes]]:
+        samples = Samples(self.assignments, history, self.volume)
+        samples.reveal(len(history))
+        return samples, [tuple(range(len(self.assignments.names)))] * len(samples.resources)

@@ -7,7 +7,7 @@ from typing import Any
 
 from forerun.data.errors import InputError
 from forerun.data.tables.names import column_key, quoted
-from forerun.inference.learning.choices import one_of
+from forerun.inference.learning.strategy import one_of
 
 WORDS = {
     "order": ("given", "screen"),

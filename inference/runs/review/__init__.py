@@ -1,1 +1,0 @@
-"""What the checks and the report work out about a fit of runs."""

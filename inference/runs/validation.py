@@ -1,0 +1,190 @@
+"""Forecasts of the runs that a fit has seen, each as if it had not."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import log_ndtr, ndtr, softmax
+
+from forerun.data.arrays import Floats, Ints
+from forerun.data.runs.reader import FEWEST_RUNS, Runs
+from forerun.inference.fits.trees import select
+from forerun.inference.forecasts.accuracy import LEVEL, scored
+from forerun.inference.forecasts.times import summarise
+from forerun.inference.runs.forecast import RunForecaster
+from forerun.inference.runs.posterior import Surface
+from forerun.inference.seeds import stream
+from forerun.models.runs import process
+from forerun.models.runs.observations import Points, log_volume
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """For each column, a Normal under each draw of the parameters. A column's weights sum to 1."""
+
+    mean: Floats
+    sd: Floats
+    weight: Floats
+
+    @property
+    def centre(self) -> Floats:
+        return np.asarray((self.weight * self.mean).sum(axis=0))
+
+    def cdf(self, y: Floats) -> Floats:
+        return np.asarray((self.weight * ndtr((y - self.mean) / self.sd)).sum(axis=0))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        """Column × draw."""
+        values = rng.standard_normal((self.mean.shape[1], count))
+        for column, weight in enumerate(self.weight.T):
+            own = rng.choice(len(weight), count, p=weight)
+            values[column] = self.mean[own, column] + self.sd[own, column] * values[column]
+        return values
+
+
+def log_density(points: Points, mean: Floats, variance: Floats) -> Floats:
+    """Of each point under these moments. For a timeout, it is the chance of passing the limit."""
+    z = (points.y + points.level - mean) / np.sqrt(variance)
+    return np.where(points.censored, log_ndtr(-z), -(z**2 + np.log(2 * np.pi * variance)) / 2)
+
+
+def settings_left_out(surface: Surface, *, new_run: bool = False) -> Mixture:
+    """Each point's mean log time given the other points, or that of one new run there."""
+    mean, variance = surface.left_out()
+    weight = _forgetting(log_density(surface.points, mean, variance))
+    if new_run:
+        variance = variance + surface.p.noise[:, None] ** 2 * (1 - 1 / surface.points.count)
+    return Mixture(mean, np.sqrt(variance), weight)
+
+
+def runs_left_out(surface: Surface, rows: Ints, y: Floats) -> Mixture:
+    """The log times `y` of these finished runs, each given all others, its repeats included."""
+    points, noise = surface.points, surface.p.noise[:, None] ** 2
+    own = points.of_run[rows]
+    mean, variance = (values[:, own] for values in surface.left_out())
+    count = points.count[own]
+    unknown = np.maximum(variance - noise / count, 1e-12)
+    repeats = count * (points.y[own] + points.level) - y
+    precision = 1 / unknown + (count - 1) / noise
+    mean, sd = (mean / unknown + repeats / noise) / precision, np.sqrt(1 / precision + noise)
+    return Mixture(mean, sd, _forgetting(-(((y - mean) / sd) ** 2) / 2 - np.log(sd)))
+
+
+def _forgetting(log_likelihood: Floats) -> Floats:
+    """Truncated importance weights, which take out what each column taught the parameters."""
+    weight = np.minimum(softmax(-log_likelihood, axis=0), len(log_likelihood) ** -0.5)
+    return np.asarray(weight / weight.sum(axis=0))
+
+
+MOST_RUNS, HISTORY_DRAWS = 300, 40
+MOST_SPLITS = 12
+FALSE_ALARMS = 0.005
+
+
+class Shift(NamedTuple):
+    """A step in log time from a date on. `certain` is the part that chance cannot explain."""
+
+    date: float
+    size: float
+    certain: float
+    later_runs: int
+
+
+def dated_rows(runs: Runs) -> Ints:
+    """The finished runs with a date, in order. Of a long history, an evenly spaced sample."""
+    known = runs.results.dropna(subset="date").query("not timed_out")
+    rows = known.sort_values("date", kind="stable").index.to_numpy()
+    return np.asarray(rows[evenly(len(rows), MOST_RUNS)])
+
+
+def evenly(count: int, most: int) -> Ints:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
+def has_history(runs: Runs) -> bool:
+    """Whether any run has enough others before it to be forecast."""
+    dates = runs.results["date"].to_numpy()[dated_rows(runs)]
+    return len(dates) > FEWEST_RUNS and bool(dates[FEWEST_RUNS - 1] < dates[-1])
+
+
+class History:
+    """In order of time, the runs' Cholesky factor splits each into its past and its news."""
+
+    def __init__(self, surface: Surface):
+        runs, is_category = surface.runs, surface.space.is_category
+        self.rows = dated_rows(runs)
+        self.dates = runs.results["date"].to_numpy()[self.rows]
+        self.earlier = np.searchsorted(self.dates, self.dates)
+        settings, p = runs.settings.iloc[self.rows], select(surface.p, slice(HISTORY_DRAWS))
+        x = surface.space.encode(settings)
+        noise = (p.noise[:, None, None] ** 2 + process.JITTER) * np.eye(len(x))
+        self.lower = np.linalg.cholesky(surface.prior_covariance(p, x, x) + noise)
+        self.trend = surface.points.level + process.mean(p, x, is_category)
+        self.trend += log_volume(runs, settings)
+        residual = np.log(runs.times()[surface.model][self.rows]) - self.trend
+        self.news = np.linalg.solve(self.lower, residual[..., None])
+
+    def backtest(self) -> Mixture:
+        """Each run's log seconds, given the runs of earlier dates."""
+        past = np.arange(len(self.rows)) < self.earlier[:, None]
+        mean = self.trend + ((self.lower * past) @ self.news)[..., 0]
+        sd = np.linalg.norm(self.lower * ~past, axis=2)
+        return Mixture(mean, sd, np.full(mean.shape, 1 / len(mean)))
+
+    def shift(self) -> Shift:
+        """The clearest step that the settings do not explain, by generalised least squares."""
+        count, starts = len(self.rows), np.unique(self.earlier[self.earlier >= FEWEST_RUNS])
+        # One odd run at the end is an outlier, and not yet a change.
+        starts = starts[(starts < count - 1) | (starts == starts[0])]
+        starts = starts[evenly(len(starts), MOST_SPLITS)]
+        steps = np.linalg.solve(self.lower, (np.arange(count)[:, None] >= starts).astype(float))
+        information = (steps**2).sum(axis=1)
+        size = (steps * self.news).sum(axis=1) / information
+        # A real step has inflated the fitted noise, so the scale comes from what the step leaves.
+        left = np.maximum((self.news**2).sum(axis=1) - size**2 * information, 0) / (count - 1)
+        chance = stats.t.isf(FALSE_ALARMS / 2 / len(starts), count - 1)
+        certain = np.median(np.abs(size) - chance * np.sqrt(left / information), axis=0)
+        best = int(certain.argmax())
+        return Shift(
+            date=float(self.dates[starts[best]]),
+            size=float(np.median(size[:, best])),
+            certain=max(0.0, float(certain[best])),
+            later_runs=int(count - starts[best]),
+        )
+
+
+FORECAST_DRAWS = 1_000
+
+
+def left_out_runs(forecaster: RunForecaster) -> pd.DataFrame:
+    """Each finished run, forecast without any finished run of its settings."""
+    runs, surfaces = forecaster.runs, forecaster.surfaces.values()
+    rows = np.flatnonzero(~runs.results["timed_out"])
+    # Finished runs fall into the same points for every resource.
+    points = next(iter(surfaces)).points.of_run[rows]
+    forecasts = _total(forecaster, (settings_left_out(own, new_run=True) for own in surfaces))
+    volume = np.exp(log_volume(runs, runs.settings))[rows]
+    return _beside_times(forecaster, forecasts.iloc[points].mul(volume, axis="index"), rows)
+
+
+def backtest(forecaster: RunForecaster) -> pd.DataFrame:
+    """In order of time, the runs that have enough before them, with their `date`."""
+    histories = [History(surface) for surface in forecaster.surfaces.values()]
+    forecasts = _total(forecaster, (history.backtest() for history in histories))
+    first = histories[0]
+    jobs = _beside_times(forecaster, forecasts, first.rows).assign(date=first.dates)
+    return jobs[first.earlier >= FEWEST_RUNS]
+
+
+def _total(forecaster: RunForecaster, parts: Iterable[Mixture]) -> pd.DataFrame:
+    rng = stream(forecaster.seed, "tested")
+    return summarise(
+        np.sum([np.exp(part.sample(FORECAST_DRAWS, rng)) for part in parts], axis=0), LEVEL
+    )
+
+
+def _beside_times(forecaster: RunForecaster, forecasts: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    return scored(forecasts, forecaster.runs.results["seconds"].to_numpy()[rows])

@@ -15,8 +15,8 @@ from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics import log_loss, roc_auc_score
 
 import forerun
-from forerun.data.credit.encoding import Encoder
 from forerun.inference.evaluation.methods import METHODS
+from forerun.models.credit.observations import Encoder
 
 EFFORT = "full" if "--full" in sys.argv else "short"
 SHORT = {"chains": 2, "draws": 300, "tune": 150}

@@ -8,13 +8,12 @@ from common import fastest, figure, show, survey_draws
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
-from forerun.data.credit.encoding import Encoder
-from forerun.inference.credit.classify import draw_posterior
-from forerun.inference.credit.latent import probabilities
-from forerun.inference.credit.posterior import as_latent
+from forerun.inference.credit.fitting import draw_posterior
+from forerun.inference.credit.posterior import as_latent, probabilities
 from forerun.inference.sampling.nuts import Sampler
 from forerun.models.credit.basis import CONTRASTS, JITTER, RANK, Basis
 from forerun.models.credit.model import credit_graph
+from forerun.models.credit.observations import Encoder
 from forerun.models.credit.priors import CreditPriors
 
 SAMPLER = Sampler(draws=400, tune=150, chains=2)

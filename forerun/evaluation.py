@@ -5,18 +5,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from forerun.data.credit.survey import read_survey
+from forerun.data.credit.reader import read_survey
 from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location, check_writable, write_atomically
 from forerun.data.tables import Source
-from forerun.inference.credit.labels import check_rule
-from forerun.inference.evaluation.checkpoint import Checkpoint, saved_seed
+from forerun.inference.credit.forecast import check_rule
 from forerun.inference.evaluation.mixture import check_goal
 from forerun.inference.evaluation.protocol import choose_methods, plan_protocol
-from forerun.inference.evaluation.results import Results
-from forerun.inference.evaluation.running import cross_validate
-from forerun.inference.evaluation.scores import Scored
+from forerun.inference.evaluation.running import Checkpoint, cross_validate, saved_seed
+from forerun.inference.evaluation.scores import Results, Scored
 from forerun.inference.seeds import check_whole, choose_seed
 
 SCORES, MIXTURE, REPORT = "scores.csv", "mixture.csv", "report.html"
@@ -51,7 +49,7 @@ class Evaluation:
 
     def report(self, path: Location) -> None:
         """Write one HTML file with the findings, figures and tables."""
-        from forerun.reports.evaluation.contents import evaluation_page
+        from forerun.reports.evaluation import evaluation_page
         from forerun.reports.render import write_page
 
         check_writable(path, inputs=[self._results.survey.name])

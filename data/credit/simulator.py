@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.survey import MAX_PEOPLE
+from forerun.data.credit.reader import MAX_PEOPLE
 from forerun.data.errors import InputError
 
 # Each trait's loadings on three broad factors: negative emotion, constraint and positive emotion.

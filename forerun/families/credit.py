@@ -8,21 +8,21 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from forerun.data.arrays import Ints
-from forerun.data.credit.encoding import Encoder
-from forerun.data.credit.survey import Survey, describe, read_answers, read_survey
+from forerun.data.credit.reader import Survey, describe, read_answers, read_survey
 from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
 from forerun.draws import attach_finisher
 from forerun.families import Family
 from forerun.fit import Fit, finish
 from forerun.inference.checks.check import Check
-from forerun.inference.credit.classify import check_method, draw_posterior
-from forerun.inference.credit.fitted import FittedCredit
-from forerun.inference.credit.fitting import credit_record, whole_log_likelihood
+from forerun.inference.credit.fitting import check_method, credit_record, draw_posterior
+from forerun.inference.credit.forecast import FittedCredit
+from forerun.inference.credit.posterior import whole_log_likelihood
 from forerun.inference.fits.record import Record
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler
 from forerun.inference.seeds import choose_seed
 from forerun.models.credit.basis import Basis
+from forerun.models.credit.observations import Encoder
 from forerun.models.credit.priors import CreditPriors
 from forerun.models.priors import as_priors
 
@@ -129,7 +129,7 @@ def _inspect(source: Source) -> dict[str, Any]:
 
 
 def _checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
-    from forerun.inference.credit.review.checks import credit_checks
+    from forerun.inference.credit.checks import credit_checks
 
     return credit_checks(trace, thorough)
 

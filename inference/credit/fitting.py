@@ -1,4 +1,4 @@
-"""From draws of the credit GP to the record of a fit."""
+"""The two ways to fit the credit GP, on plain arrays."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -7,14 +7,20 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.survey import Survey
+from forerun.data.credit.reader import Survey
 from forerun.data.errors import InputError
-from forerun.inference.credit.latent import Latent, log_likelihoods, probability_draws
-from forerun.inference.credit.posterior import as_latent
-from forerun.inference.credit.stored import store_basis, store_survey, stored_answers, stored_basis
+from forerun.inference.credit.posterior import (
+    LatentDraws,
+    as_latent,
+    log_likelihoods,
+    probabilities,
+    probability_draws,
+    store_basis,
+    store_survey,
+)
 from forerun.inference.fits.record import Record
 from forerun.inference.fits.trees import by_chain
-from forerun.inference.sampling.nuts import sample_stats
+from forerun.inference.sampling.nuts import Sampler, sample, sample_stats
 from forerun.inference.sampling.predictive import (
     constant_data,
     evaluate,
@@ -30,12 +36,99 @@ from forerun.models.priors import recorded
 if TYPE_CHECKING:
     import pymc as pm
 
+METHODS = ("nuts", "variational")
+TARGET_ACCEPT = 0.85
+
+DIMS = {"intercept": ("contrast",), "weights": ("direction", "contrast")}
+
 FAMILY = "credit"
 HELD_OUT_DRAWS = 1_000
 PRIOR_DRAWS = 4_000  # the report takes the priors' densities and quantiles from them
 STORED_ROWS = 500
 HYPERPARAMETERS = ("log_length_scale", "amplitude", "second_scale", "correlation", "intercept")
 SIMULATED = "These data are simulated. Nothing here describes real people."
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise InputError(f"method: found {method!r}, expected {' or '.join(METHODS)}.")
+
+
+def draw_posterior(
+    model: "pm.Model",
+    basis: Basis,
+    band: Ints,
+    priors: CreditPriors,
+    method: str,
+    sampler: Sampler,
+    seed: int,
+    *,
+    progress: bool = False,
+) -> xr.DataTree:
+    """Draws of `model`, which is the graph of this basis, these bands and these priors."""
+    if method == "nuts":
+        return sample(model, sampler, seed, progress=progress, target_accept=TARGET_ACCEPT)
+
+    from forerun.inference.credit.variational import fit_variational
+
+    return as_tree(
+        model, *fit_variational(basis, band, priors, stream(seed, method), sampler.draws)
+    )
+
+
+def classify(x_train: Floats, band: Ints, x_test: Floats, *, method: str, seed: int) -> Floats:
+    """Band probabilities for the test rows. Means need fewer draws than a fit's intervals do."""
+    from forerun.inference.credit.variational import fit_variational
+    from forerun.models.credit.model import credit_graph
+
+    check_method(method)
+    basis, priors = Basis.build(x_train), CreditPriors()
+    sampler = Sampler(draws=300, tune=200, chains=2)
+    if method == "nuts":
+        draws = sample(
+            credit_graph(basis, band, priors), sampler, seed, target_accept=TARGET_ACCEPT
+        )
+        latent = as_latent(draws["posterior"].to_dataset())
+    else:
+        latent, _ = fit_variational(basis, band, priors, stream(seed, method), sampler.draws)
+    return probabilities(basis, latent, x_test)
+
+
+def as_tree(model: "pm.Model", latent: LatentDraws, bound: Floats) -> xr.DataTree:
+    """A variational fit's draws as one chain of the model's, with the history of its bound."""
+    posterior = xr.Dataset(
+        {
+            name: (("chain", "draw", *DIMS.get(name, ())), values[None])
+            for name, values in latent._asdict().items()
+        },
+        coords={
+            "chain": [0],
+            "draw": np.arange(len(latent.amplitude)),
+            **{dim: list(model.coords[dim]) for dim in DIMS["weights"]},
+        },
+    ).transpose(..., "contrast", "direction")
+    return xr.DataTree.from_dict(
+        {
+            "posterior": _with_free_variables(model, posterior),
+            "variational": xr.Dataset({"bound": ("step", bound)}),
+        }
+    )
+
+
+def _with_free_variables(model: "pm.Model", posterior: xr.Dataset) -> xr.Dataset:
+    """Adds the free variables from which the model derives these draws."""
+    low, high = LOG_LENGTH_RANGE
+    inverses = {
+        "length_share": (posterior["log_length_scale"] - low) / (high - low),
+        "length_scale": np.exp(posterior["log_length_scale"]),
+        "correlation_share": (posterior["correlation"] + 1) / 2,
+    }
+    posterior = posterior.assign({k: v for k, v in inverses.items() if k in model.named_vars})
+    # weights = stretched / stretch, and the stretch is the same in every draw.
+    first = posterior.isel(draw=[0])
+    first["stretched"] = xr.ones_like(first["weights"])
+    shrinkage = evaluate(model, {"weights": model["weights"]}, first)["weights"]
+    return posterior.assign(stretched=posterior["weights"] / shrinkage.isel(draw=0, drop=True))
 
 
 def credit_record(
@@ -86,15 +179,6 @@ def credit_record(
     )
 
 
-def whole_log_likelihood(trace: xr.DataTree) -> xr.Dataset:
-    """Of every training row of a fit."""
-    _, basis = stored_basis(trace, stored_answers(trace))
-    posterior, band = trace["posterior"].to_dataset(), trace["survey"]["band"].to_numpy()
-    batches = log_likelihoods(basis, as_latent(posterior), band)
-    values = np.concatenate([batch.astype(np.float32) for batch in batches])
-    return xr.Dataset({"band": by_chain(posterior, values.T, "row")}, {"row": np.arange(len(band))})
-
-
 def _check_length_scale(draws: xr.DataArray) -> None:
     """An intervention can set it beyond the nodes, where the basis is not the kernel's."""
     low, high = LOG_LENGTH_RANGE
@@ -113,7 +197,7 @@ def _prior(model: "pm.Model", rng: np.random.Generator) -> xr.Dataset:
 
 
 def _stored_log_likelihood(
-    basis: Basis, posterior: xr.Dataset, latent: Latent, band: Ints, rows: Ints
+    basis: Basis, posterior: xr.Dataset, latent: LatentDraws, band: Ints, rows: Ints
 ) -> xr.Dataset:
     kept, total, start = [], np.zeros(len(latent.amplitude)), 0
     for batch in log_likelihoods(basis, latent, band):
@@ -143,7 +227,7 @@ def _posterior_predictive(
     return xr.DataArray(bands, coords).to_dataset(name="band")
 
 
-def _held_out(basis: Basis, latent: Latent, band: Ints) -> Floats:
+def _held_out(basis: Basis, latent: LatentDraws, band: Ints) -> Floats:
     """Each row's probabilities had it been left out, by truncated importance sampling."""
     results: list[Floats] = []
     for draws in probability_draws(basis, latent, None):

@@ -1,59 +1,144 @@
-"""Between the plain draws of the credit GP and ArviZ's named dimensions."""
+"""Draws of the credit GP, and the band probabilities that follow from them."""
 
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from forerun.data.arrays import Floats
-from forerun.inference.credit.latent import Latent
-from forerun.inference.fits.trees import flatten
-from forerun.inference.sampling.predictive import evaluate
-from forerun.models.credit.basis import LOG_LENGTH_RANGE
+from forerun.data.arrays import Floats, Ints
+from forerun.data.credit.reader import BANDS, Survey
+from forerun.inference.fits.trees import by_chain, flatten
+from forerun.inference.parallel import batches
+from forerun.inference.seeds import stream
+from forerun.models.credit.basis import CONTRAST_NAMES, Basis
+from forerun.models.credit.observations import Encoder
+from forerun.models.credit.priors import mixing
 
-if TYPE_CHECKING:
-    import pymc as pm
+BATCH_VALUES = 500_000
 
-DIMS = {"intercept": ("contrast",), "weights": ("direction", "contrast")}
+BASIS_DIMS = {
+    "directions": ("person", "direction"),
+    "log_lengths": ("node",),
+    "whitening": ("node", "direction", "other_direction"),
+    "offset": ("node", "direction"),
+    "kernel_mean": ("node",),
+    "left_out": ("node",),
+    "components": ("node", "component"),
+    "contrasts": ("contrast", "level"),
+}
 
 
-def as_latent(posterior: xr.Dataset) -> Latent:
+class LatentDraws(NamedTuple):
+    """The contrasts are intercept + B(log_length_scale) · weights · Lᵀ. The first axis is draws."""
+
+    log_length_scale: Floats
+    amplitude: Floats
+    second_scale: Floats
+    correlation: Floats
+    intercept: Floats  # draw × contrast
+    weights: Floats  # draw × direction × contrast
+
+    def thinned(self, most: int) -> "LatentDraws":
+        return LatentDraws(*(values[:: -(-len(self.amplitude) // most)] for values in self))
+
+
+def as_latent(posterior: xr.Dataset) -> LatentDraws:
     ordered = posterior.transpose(..., "direction", "contrast")
-    return Latent(*(flatten(ordered[name]) for name in Latent._fields))
+    return LatentDraws(*(flatten(ordered[name]) for name in LatentDraws._fields))
 
 
-def as_tree(model: "pm.Model", latent: Latent, bound: Floats) -> xr.DataTree:
-    """A variational fit's draws as one chain of the model's, with the history of its bound."""
-    posterior = xr.Dataset(
-        {
-            name: (("chain", "draw", *DIMS.get(name, ())), values[None])
-            for name, values in latent._asdict().items()
-        },
-        coords={
-            "chain": [0],
-            "draw": np.arange(len(latent.amplitude)),
-            **{dim: list(model.coords[dim]) for dim in DIMS["weights"]},
-        },
-    ).transpose(..., "contrast", "direction")
-    return xr.DataTree.from_dict(
-        {
-            "posterior": _with_free_variables(model, posterior),
-            "variational": xr.Dataset({"bound": ("step", bound)}),
-        }
+def probability_draws(
+    basis: Basis, latent: LatentDraws, x: Floats | None, seed: int = 0
+) -> Iterator[Floats]:
+    """Band probabilities as row × draw × band, a batch of rows at a time.
+
+    They are for new people with inputs `x`, or for the training rows if that is None.
+    """
+    lower = mixing(latent.amplitude, latent.second_scale, latent.correlation)
+    at_nodes, draws = basis.node_weights(latent.log_length_scale), len(lower)
+    mixed = (latent.weights @ lower.mT).astype(np.float32)
+    component_weights = basis.component_weights(latent.log_length_scale).astype(np.float32)
+    coefficients = np.einsum("sj,src->jrsc", component_weights, mixed, order="C")
+    # All rows share this noise, so that no row's result depends on which others were asked for.
+    noise = (lower @ stream(seed, "people").standard_normal((draws, 2, 1)))[..., 0]
+    for batch in batches(len(basis.x if x is None else x), BATCH_VALUES // draws):
+        rows, left = (basis.training[:, batch], None) if x is None else basis.new_rows(x[batch])
+        design = basis.design(rows).reshape(rows.shape[1], -1)
+        contrasts = (design @ coefficients.reshape(design.shape[1], -1)).reshape(
+            -1, draws, 2
+        ) + latent.intercept
+        if left is not None:
+            contrasts += np.sqrt(np.maximum(left.T @ at_nodes.T, 0))[..., None] * noise
+        odds = np.exp(np.clip(contrasts @ basis.contrasts, -200, 200))
+        yield odds / (odds @ np.ones(odds.shape[-1]))[..., None]
+
+
+def log_likelihoods(basis: Basis, latent: LatentDraws, band: Ints) -> Iterator[Floats]:
+    """Of the training rows' bands, as row × draw, a batch of rows at a time."""
+    start = 0
+    for draws in probability_draws(basis, latent, None):
+        rows = np.arange(len(draws))
+        yield np.log(draws[rows, :, band[start + rows]])
+        start += len(draws)
+
+
+def probabilities(basis: Basis, latent: LatentDraws, x: Floats) -> Floats:
+    """The posterior mean of each band's probability, as row × band."""
+    return np.concatenate([batch.mean(axis=1) for batch in probability_draws(basis, latent, x)])
+
+
+def whole_log_likelihood(trace: xr.DataTree) -> xr.Dataset:
+    """Of every training row of a fit."""
+    _, basis = stored_basis(trace, stored_answers(trace))
+    posterior, band = trace["posterior"].to_dataset(), trace["survey"]["band"].to_numpy()
+    batches = log_likelihoods(basis, as_latent(posterior), band)
+    values = np.concatenate([batch.astype(np.float32) for batch in batches])
+    return xr.Dataset({"band": by_chain(posterior, values.T, "row")}, {"row": np.arange(len(band))})
+
+
+def store_basis(basis: Basis) -> xr.Dataset:
+    return xr.Dataset(
+        {name: (dims, getattr(basis, name)) for name, dims in BASIS_DIMS.items()},
+        coords={"contrast": list(CONTRAST_NAMES), "level": list(BANDS)},
     )
 
 
-def _with_free_variables(model: "pm.Model", posterior: xr.Dataset) -> xr.Dataset:
-    """Adds the free variables from which the model derives these draws."""
-    low, high = LOG_LENGTH_RANGE
-    inverses = {
-        "length_share": (posterior["log_length_scale"] - low) / (high - low),
-        "length_scale": np.exp(posterior["log_length_scale"]),
-        "correlation_share": (posterior["correlation"] + 1) / 2,
-    }
-    posterior = posterior.assign({k: v for k, v in inverses.items() if k in model.named_vars})
-    # weights = stretched / stretch, and the stretch is the same in every draw.
-    first = posterior.isel(draw=[0])
-    first["stretched"] = xr.ones_like(first["weights"])
-    shrinkage = evaluate(model, {"weights": model["weights"]}, first)["weights"]
-    return posterior.assign(stretched=posterior["weights"] / shrinkage.isel(draw=0, drop=True))
+def stored_basis(trace: xr.DataTree, answers: pd.DataFrame) -> tuple[Encoder, Basis]:
+    """`answers` are the stored ones. The encoder is learned from them again."""
+    encoder = Encoder.learn(answers)
+    arrays = (trace["basis"][field.name].to_numpy() for field in fields(Basis)[1:])
+    return encoder, Basis(encoder.encode(answers), *arrays)
+
+
+def store_survey(survey: Survey) -> xr.Dataset:
+    """Categories are kept as codes, beside a JSON list for each question (null for numbers)."""
+    codes, categories = [], []
+    for _, column in survey.answers.items():
+        values, words = (column, None) if column.dtype.kind == "f" else pd.factorize(column)
+        codes.append(values)
+        categories.append(json.dumps(None if words is None else list(words)))
+    given = {"band": survey.band, "score": survey.score, "group": survey.group}
+    return xr.Dataset(
+        {
+            "answers": (("person", "question"), np.column_stack(codes).astype(float)),
+            "categories": ("question", categories),
+            **{name: ("person", values) for name, values in given.items() if values is not None},
+        },
+        coords={"question": list(survey.answers)},
+    )
+
+
+def stored_answers(trace: xr.DataTree) -> pd.DataFrame:
+    survey = trace["survey"]
+    lists = map(json.loads, survey["categories"].to_numpy())
+    columns = zip(survey["question"].to_numpy(), survey["answers"].to_numpy().T, lists, strict=True)
+    return pd.DataFrame(
+        {
+            str(name): codes if words is None else np.array(words, object)[codes.astype(int)]
+            for name, codes, words in columns
+        }
+    )

@@ -18,7 +18,7 @@ from forerun.data.errors import InputError
 
 
 @dataclass(frozen=True)
-class Goal:
+class MixtureGoal:
     """A miss is a low person who is not labelled low. A false alarm is the reverse."""
 
     miss_cost: float = 1.0
@@ -45,7 +45,7 @@ class Goal:
         return costs
 
 
-def check_goal(costs: Sequence[float], max_fnr: float | None, max_fpr: float | None) -> Goal:
+def check_goal(costs: Sequence[float], max_fnr: float | None, max_fpr: float | None) -> MixtureGoal:
     try:
         miss, false_alarm = map(float, costs)
     except (TypeError, ValueError):
@@ -60,10 +60,10 @@ def check_goal(costs: Sequence[float], max_fnr: float | None, max_fpr: float | N
     for name, cap in [("max_fnr", max_fnr), ("max_fpr", max_fpr)]:
         if cap is not None and not (isinstance(cap, Real) and 0 <= float(cap) <= 1):
             raise InputError(f"{name}: found {cap!r}, expected a rate from 0 to 1, such as 0.1.")
-    return Goal(miss, false_alarm, max_fnr, max_fpr)
+    return MixtureGoal(miss, false_alarm, max_fnr, max_fpr)
 
 
-def least_cost_weights(tpr: Floats, fpr: Floats, low_share: float, goal: Goal) -> Floats:
+def least_cost_weights(tpr: Floats, fpr: Floats, low_share: float, goal: MixtureGoal) -> Floats:
     """A weight for each classifier, at most two of them above 0. One must meet the cap."""
     cost, excess, alone = goal.cost(tpr, fpr, low_share), goal.excess(tpr, fpr), np.eye(len(tpr))
     candidates = list(alone[excess <= 0])

@@ -1,4 +1,4 @@
-"""Repeated cross-validation at each cut, on folds that all methods share."""
+"""The cuts at which the methods are compared."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,18 +9,36 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from forerun.data.arrays import Bools, Floats
-from forerun.data.credit.encoding import Encoder
-from forerun.data.credit.survey import Survey
+from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.credit.reader import BANDS, Survey, check_cuts, to_bands
 from forerun.data.errors import InputError
-from forerun.inference.evaluation.folds import held_out
-from forerun.inference.evaluation.methods import METHODS
-from forerun.inference.evaluation.sweep import Cut, given_cut, sweep_cuts
+from forerun.data.tables.names import counted
+from forerun.inference.evaluation.methods import METHODS, stratified_folds
 from forerun.inference.seeds import check_whole, stream
+from forerun.models.credit.observations import Encoder
 
 STEPS = {"short": 5, "full": 9}
 REPEATS = {"short": 3, "full": 50}
 SHORT_REPEATS_OF_ONE_CUT = 15  # as many fits as the short sweep
+
+END_QUANTILES = ((0.1, 0.55), (0.7, 0.9))
+FEWEST_ROWS = 4  # of a band: it leaves two for tuning, even with two folds
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One division of the people into bands. `at` is None if the bands came as a column."""
+
+    at: tuple[float, float] | None
+    band: Ints
+
+    @property
+    def name(self) -> str:
+        return "the given bands" if self.at is None else f"cuts {self.at[0]:g} and {self.at[1]:g}"
+
+    @property
+    def low(self) -> Bools:
+        return np.equal(self.band, 0)
 
 
 class Split(NamedTuple):
@@ -47,7 +65,7 @@ class Protocol:
 
     def test_rows(self, split: Split) -> Bools:
         rng = stream(self.seed, "folds", split.repeat)
-        return held_out(self.cuts[split.cut].band, self.folds, rng)[split.fold]
+        return stratified_folds(self.cuts[split.cut].band, self.folds, rng)[split.fold]
 
     def predict(self, split: Split) -> Floats:
         """Methods × test rows × bands. Nothing is learnt from the test rows, not even a scale."""
@@ -113,3 +131,56 @@ def _duplicates(survey: Survey) -> list[str]:
         f"Rows that repeat an earlier row: {copies:,}. They count as separate people. If they are "
         "copies, remove them: a method that has seen one copy looks too good on the other."
     ]
+
+
+def given_cut(survey: Survey, band: Ints, folds: int) -> Cut:
+    cut = Cut(survey.outcome["cuts"], band)
+    if problem := _too_few(cut, folds):
+        raise InputError(f"{survey.name}: with {cut.name}, {problem}.")
+    return cut
+
+
+def sweep_cuts(
+    score: Floats, ends: Sequence[Sequence[float]] | None, steps: int, folds: int
+) -> tuple[list[Cut], list[str]]:
+    """The usable cuts among `steps` from one end to the other, and a note on each of the rest."""
+    cuts: list[Cut] = []
+    notes = []
+    for low, high in np.linspace(*_ends(score, ends), steps).tolist():
+        cut = Cut((low, high), to_bands(score, (low, high)))
+        problem = _too_few(cut, folds)
+        if cuts and np.array_equal(cut.band, cuts[-1].band):
+            problem = f"they give the same bands as {cuts[-1].name}"
+        if problem:
+            notes.append(f"Skipped {cut.name}: {problem}.")
+        else:
+            cuts.append(cut)
+    if not cuts:
+        raise InputError(
+            f"sweep: no cut can be used. The scores run from {score.min():g} to {score.max():g}. "
+            f"{notes[len(notes) // 2]}"
+        )
+    return cuts, list(dict.fromkeys(notes))
+
+
+def _ends(score: Floats, ends: Sequence[Sequence[float]] | None) -> tuple[Floats, Floats]:
+    if ends is None:
+        first, last = np.quantile(score, END_QUANTILES, method="lower")
+        return first, last
+    try:
+        start, end = ends
+    except (TypeError, ValueError):
+        raise InputError(
+            f"sweep: found {ends!r}, expected two pairs of cuts, such as ((420, 750), (820, 850))."
+        ) from None
+    return np.array(check_cuts(start)), np.array(check_cuts(end))
+
+
+def _too_few(cut: Cut, folds: int) -> str:
+    counts = np.bincount(cut.band, minlength=len(BANDS))
+    name, count, needed = BANDS[counts.argmin()], int(counts.min()), max(folds, FEWEST_ROWS)
+    if count == 0:
+        return f"the {name} band is empty"
+    if count < needed:
+        return f"the {name} band has {counted(count, 'row')}, and {folds} folds need {needed}"
+    return ""

@@ -1,26 +1,43 @@
 """Carrying out a protocol: take up what was saved, fit the rest, and say how far it is."""
 
+import hashlib
+import io
+import json
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from joblib import Parallel, cpu_count, delayed, parallel_config
 
 from forerun.data.arrays import Floats
-from forerun.data.credit.survey import BANDS
-from forerun.inference.evaluation.checkpoint import Checkpoint
-from forerun.inference.evaluation.protocol import Protocol
-from forerun.inference.evaluation.workers import on_cluster, on_cores
+from forerun.data.credit.reader import BANDS
+from forerun.data.dask_client import connect
+from forerun.data.errors import InputError
+from forerun.data.files import write_atomically
+from forerun.inference.evaluation.protocol import Protocol, Split
 from forerun.inference.progress import progress_bar
 
 SECONDS_BETWEEN_LINES = 30
 
+PROGRESS, SETTINGS = "progress", "settings.json"
+_WAY_OUT = "Name another folder, or discard that run with --restart."
+
+FIRST_WORKER_SECONDS = 30
+
 
 def cross_validate(
     protocol: Protocol,
-    checkpoint: Checkpoint | None = None,
+    checkpoint: "Checkpoint | None" = None,
     *,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -66,3 +83,142 @@ def _tracked[T](results: Iterable[T], done: int, total: int) -> Iterator[T]:
                 left = timedelta(seconds=round((now - start) / new * (total - done - new)))
                 print(f"{done + new:,} of {total:,} folds done, {left} left.", file=sys.stderr)
                 last_line = now
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """File names carry `key`, a digest of the settings, so two runs can never be mixed."""
+
+    folder: Path
+    protocol: Protocol
+    key: str
+
+    @classmethod
+    def open(cls, output: Path, protocol: Protocol, *, restart: bool) -> "Checkpoint":
+        folder, settings = output / PROGRESS, _settings(protocol)
+        if restart:
+            _discard(folder)
+        elif (saved := _read_settings(output)) and saved != settings:
+            raise InputError(
+                f"{output} holds an evaluation with {_differences(saved, settings)}. {_WAY_OUT}"
+            )
+        text = json.dumps(settings, indent=2).encode()
+        write_atomically(folder / SETTINGS, text)
+        return cls(folder, protocol, _digest(text))
+
+    def load(self, split: Split) -> Floats | None:
+        """None if the split is not done, or its file is damaged."""
+        try:
+            with self._path(split).open("rb") as file:
+                saved = np.lib.format.read_array(file)
+        except (OSError, ValueError):
+            return None
+        shape = len(self.protocol.methods), self.protocol.test_rows(split).sum(), len(BANDS)
+        return saved if saved.shape == shape and np.allclose(saved.sum(axis=-1), 1) else None
+
+    def save(self, split: Split, probabilities: Floats) -> None:
+        content = io.BytesIO()
+        np.save(content, probabilities)
+        write_atomically(self._path(split), content.getvalue())
+
+    def _path(self, split: Split) -> Path:
+        return self.folder / f"split-{self.key}-{split.cut}-{split.repeat}-{split.fold}.npy"
+
+
+def saved_seed(output: Path) -> int | None:
+    """The seed of the run in this folder, if there is one."""
+    return _read_settings(output).get("seed")
+
+
+def _settings(protocol: Protocol) -> dict[str, Any]:
+    """All that a split's result depends on. The number of repeats is no part of that."""
+    return {
+        "answers": _digest(protocol.answers.to_csv(index=False).encode(errors="backslashreplace")),
+        "bands": _digest(b"".join(cut.band.tobytes() for cut in protocol.cuts)),
+        "methods": ",".join(protocol.methods),
+        "folds": protocol.folds,
+        "tuning": protocol.effort,
+        "seed": protocol.seed,
+        "forerun": version("forerun"),
+        "scikit-learn": version("scikit-learn"),
+    }
+
+
+def _read_settings(output: Path) -> dict[str, Any]:
+    path = output / PROGRESS / SETTINGS
+    try:
+        settings = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError):
+        settings = None
+    if not isinstance(settings, dict) or not isinstance(settings.get("seed"), int):
+        raise InputError(f"{path} cannot be read as the settings of an evaluation. {_WAY_OUT}")
+    return settings
+
+
+def _differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str:
+    in_words = {"answers": "other answers", "bands": "other cuts or outcomes"}
+    differences = [
+        in_words.get(name, f"{name} {saved.get(name)} (now {value})")
+        for name, value in wanted.items()
+        if saved.get(name) != value
+    ]
+    return " and ".join(differences) or "other settings"
+
+
+def _discard(folder: Path) -> None:
+    try:
+        for path in folder.glob("split-*-*-*-*.npy"):
+            path.unlink()
+    except OSError as error:
+        raise InputError(f"{folder} could not be cleared: {error.strerror}.") from error
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def on_cores[T, R](
+    work: Callable[[T], R], items: Sequence[T], workers: int | None
+) -> Generator[tuple[T, R]]:
+    count = min(workers or cpu_count(), len(items))
+    with parallel_config("loky", inner_max_num_threads=1):
+        parallel = Parallel(count, return_as="generator_unordered")
+    try:
+        yield from parallel(delayed(_paired)(work, item) for item in items)
+    except BrokenExecutor as error:
+        raise InputError(
+            "A worker was stopped, most likely for lack of memory. Try fewer with --workers."
+        ) from error
+
+
+def on_cluster[T, R](
+    work: Callable[[T], R], items: Sequence[T], address: str
+) -> Generator[tuple[T, R]]:
+    with connect(address) as client:
+        from distributed import KilledWorker, as_completed
+        from distributed.client import FutureCancelledError
+
+        try:
+            _check_workers(client, address)
+            futures = client.map(partial(_paired, work), items, key="forerun", pure=False)
+            for future in as_completed(futures, loop=client.loop):
+                yield future.result()
+        except (FutureCancelledError, KilledWorker, OSError) as error:
+            raise InputError(f"The Dask cluster at {address} stopped working: {error}") from error
+
+
+def _paired[T, R](work: Callable[[T], R], item: T) -> tuple[T, R]:
+    return item, work(item)
+
+
+def _check_workers(client: Any, address: str) -> None:
+    try:
+        client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
+    except TimeoutError:
+        raise InputError(f"The Dask cluster at {address} has no workers.") from None
+    # A lambda travels by value, so it runs where this module cannot be imported.
+    installed = client.run(lambda: find_spec("forerun") is not None)
+    if lacking := [worker for worker, found in installed.items() if not found]:
+        raise InputError(f"forerun is not installed on the Dask worker {lacking[0]}.")

@@ -1,5 +1,6 @@
 """How well each method did at one cut. The low band is the positive class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +8,11 @@ import pandas as pd
 from scipy import stats
 
 from forerun.data.arrays import Bools, Floats
-from forerun.inference.credit.labels import RULES, label
-from forerun.inference.credit.review.performance import auc, log_losses
-from forerun.inference.evaluation.mixture import Goal, least_cost_weights
-from forerun.inference.evaluation.protocol import Protocol, Split
-from forerun.inference.evaluation.sweep import Cut
+from forerun.data.credit.reader import Survey
+from forerun.inference.credit.forecast import RULES, label
+from forerun.inference.credit.metrics import auc, log_losses
+from forerun.inference.evaluation.mixture import MixtureGoal, least_cost_weights
+from forerun.inference.evaluation.protocol import Cut, Protocol, Split
 from forerun.inference.seeds import stream
 
 LEVEL = 0.95
@@ -85,7 +86,7 @@ class Scored:
             table[f"{name}_lower"], table[f"{name}_upper"] = repeat_band(by_repeat)
         return table
 
-    def mixture(self, goal: Goal) -> pd.DataFrame:
+    def mixture(self, goal: MixtureGoal) -> pd.DataFrame:
         """Every method under every rule, with its rates, cost and weight in the best mixture."""
         p_low, low = self.probabilities[..., 0], self.cut.low
         rules = self.called_low | {f"p_low>{least}": p_low > least for least in THRESHOLDS}
@@ -125,3 +126,43 @@ def repeat_band(rates: Floats) -> tuple[Floats, Floats]:
     factor = stats.t.ppf((1 + LEVEL) / 2, repeats - 1) * np.sqrt(1 + 1 / repeats)
     half = factor * rates.std(axis=-1, ddof=1)
     return (mean - half).clip(0, 1), (mean + half).clip(0, 1)
+
+
+@dataclass(frozen=True)
+class Results:
+    """`labels` is the rule behind the rates in `scores`."""
+
+    survey: Survey
+    protocol: Protocol
+    by_cut: tuple[Scored, ...]
+    goal: MixtureGoal
+    labels: str
+    notes: tuple[str, ...]
+
+    @property
+    def middle(self) -> Scored:
+        return self.by_cut[(len(self.by_cut) - 1) // 2]
+
+    def scores(self) -> pd.DataFrame:
+        return self._stacked(lambda at: at.quality().merge(at.rates(self.labels), on="method"))
+
+    def rates(self, rule: str) -> pd.DataFrame:
+        return self._stacked(lambda at: at.rates(rule))
+
+    def mixture(self) -> pd.DataFrame:
+        """The one or two members of each cut's mixture, with the rates and cost of the whole."""
+
+        def members(at: Scored) -> pd.DataFrame:
+            chosen = at.mixture(self.goal).query("weight > 0")
+            return chosen[["method", "labels", "weight"]].assign(**mixed(chosen))
+
+        return self._stacked(members)
+
+    def _stacked(self, table_at: Callable[[Scored], pd.DataFrame]) -> pd.DataFrame:
+        tables = []
+        for at in self.by_cut:
+            cuts = dict(zip(("cut_low", "cut_high"), at.cut.at or (), strict=False))
+            first, table = {**cuts, "low_share": at.low_share}, table_at(at)
+            tables.append(table.assign(**first)[[*first, *table.columns]])
+        stacked = pd.concat(tables, ignore_index=True)
+        return stacked.assign(source="simulated") if self.survey.simulated else stacked

@@ -6,7 +6,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from forerun.data.arrays import Ints
-from forerun.data.credit.survey import BANDS
+from forerun.data.credit.reader import BANDS
 from forerun.models.credit.basis import CONTRAST_NAMES, LOG_LENGTH_RANGE, Basis, to_unit
 from forerun.models.credit.priors import CreditPriors
 from forerun.models.priors import Beta, Tensor, prior

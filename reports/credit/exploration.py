@@ -11,11 +11,10 @@ from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.ticker import MaxNLocator
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.survey import BANDS
-from forerun.inference.credit.review.telling import explained, levels
+from forerun.data.credit.reader import BANDS
 from forerun.inference.seeds import stream
 from forerun.reports import style
-from forerun.reports.credit.marks import HEIGHT
+from forerun.reports.credit.figures import HEIGHT
 from forerun.reports.page import Chart, Section
 from forerun.reports.words import number, shortened
 
@@ -23,6 +22,8 @@ PANELS = 4
 HEXAGONS = (12, 7)
 SHADES = LinearSegmentedColormap.from_list("people", ["#e6f1f8", style.SKY, "#004a75"])
 MOST_STEPS = 30  # an answer with more distinct values than this counts as continuous
+
+MOST_LEVELS = 7
 
 
 def exploration(
@@ -132,3 +133,27 @@ def _spread(values: Floats, rng: np.random.Generator) -> Floats:
     if not 0 < len(steps) < MOST_STEPS:
         return values
     return values + float(steps.min()) * rng.uniform(-0.5, 0.5, len(values))
+
+
+def levels(answers: "pd.Series[Any]") -> "pd.Series[Any]":
+    """A few levels: the commonest categories, or bins of numbers. The rest are missing."""
+    if answers.dtype.kind != "f":
+        return answers.where(answers.isin(answers.value_counts().index[:MOST_LEVELS]))
+    if answers.nunique() <= MOST_LEVELS:
+        return answers
+    return np.ceil(MOST_LEVELS * answers.rank(pct=True))  # type: ignore[return-value]
+
+
+def explained(answers: pd.DataFrame, outcome: Floats) -> "pd.Series[float]":
+    """The share of the variance in the outcome's rank that each answer explains, largest first.
+
+    It is adjusted for the number of levels, and sees a U shape as well as a trend. Answers that
+    do not vary are left out.
+    """
+    ranks, shares = pd.Series(outcome, answers.index).rank(), {}
+    for name, column in answers.items():
+        groups = ranks.groupby(levels(column))
+        if groups.ngroups > 1:
+            between = (groups.size() * (groups.mean() - ranks.mean()) ** 2).sum()
+            shares[name] = (between / (ranks.var() or 1) - (groups.ngroups - 1)) / len(ranks)
+    return pd.Series(shares, dtype=float).sort_values(ascending=False, kind="stable")

@@ -7,11 +7,10 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.inference.credit.labels import match_population
-from forerun.inference.credit.review.performance import Rate, auc, rate
+from forerun.inference.credit.forecast import match_population
+from forerun.inference.credit.metrics import Rate, auc, rate
 from forerun.reports import style
-from forerun.reports.credit.calibration import READING, reliability_figure
-from forerun.reports.credit.marks import HEIGHT, looks
+from forerun.reports.credit.figures import HEIGHT, READING, looks, reliability_figure
 from forerun.reports.page import Chart, Section, Table
 from forerun.reports.words import fixed, shortened
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import forerun
-from forerun.data.credit.survey import read_survey
+from forerun.data.credit.reader import read_survey
 
 
 @pytest.fixture(scope="module", params=range(3))

@@ -13,8 +13,8 @@ from scipy.special import softmax
 
 import forerun
 from forerun.inference.checks.check import Diagnosis
-from forerun.inference.credit.fitted import FittedCredit
-from forerun.inference.credit.review.checks import calibration, credit_checks
+from forerun.inference.credit.checks import calibration, credit_checks
+from forerun.inference.credit.forecast import FittedCredit
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.models.credit.basis import CONTRASTS
 from forerun.models.credit.priors import mixing

@@ -9,19 +9,25 @@ from scipy.special import log_softmax, logsumexp, softmax
 from threadpoolctl import threadpool_limits
 
 import forerun
-from forerun.data.credit.encoding import Encoder
-from forerun.data.credit.survey import read_survey
-from forerun.inference.credit.classify import classify
-from forerun.inference.credit.variational import fit_variational
-from forerun.inference.credit.variational.approximation import approximate
-from forerun.inference.credit.variational.bound import CORNERS, Terms, tighten
-from forerun.inference.credit.variational.fitting import choose_settings, pose
-from forerun.inference.credit.variational.hyperprior import Settings, hyperprior
+from forerun.data.credit.reader import read_survey
+from forerun.inference.credit.fitting import classify
+from forerun.inference.credit.variational import (
+    CORNERS,
+    BoundTerms,
+    KernelSettings,
+    approximate,
+    choose_settings,
+    fit_variational,
+    hyperprior,
+    linear_model,
+    tighten,
+)
 from forerun.models.credit.basis import CONTRASTS, Basis
+from forerun.models.credit.observations import Encoder
 from forerun.models.credit.priors import CreditPriors
 
 PRIORS = CreditPriors()
-SETTINGS = Settings(0.2, 1.3, 0.6, -0.4)
+SETTINGS = KernelSettings(0.2, 1.3, 0.6, -0.4)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -92,7 +98,7 @@ def dense_chai(K, band, steps=150):
 def test_it_matches_the_dense_updates_on_three_logits(seed):
     basis, band = tiny(8, seed)
     bound, m, V = dense_chai(logit_covariance(basis, SETTINGS), band)
-    q, _ = approximate(pose(basis, band, PRIORS, SETTINGS), tolerance=1e-11)
+    q, _ = approximate(linear_model(basis, band, PRIORS, SETTINGS), tolerance=1e-11)
     blocks = np.einsum("iaib->iab", V.reshape(8, 3, 8, 3))
     assert q.bound == pytest.approx(bound, abs=1e-6)
     np.testing.assert_allclose(q.terms.m, m @ CONTRASTS.T, atol=1e-3)
@@ -107,7 +113,7 @@ def test_the_bound_lies_a_little_below_the_log_evidence(seed):
     )
     fits = log_softmax(prior.reshape(-1, 5, 3), axis=-1)[:, range(5), band].sum(axis=1)
     evidence = logsumexp(fits) - np.log(len(fits))
-    q, _ = approximate(pose(basis, band, PRIORS, SETTINGS))
+    q, _ = approximate(linear_model(basis, band, PRIORS, SETTINGS))
     assert evidence - 1 < q.bound < evidence
 
 
@@ -117,12 +123,12 @@ def test_the_bound_never_falls_and_settles(amplitude, bands):
     basis, mixed = tiny(40, 0)
     separable = np.digitize(basis.x[:, 0], [-0.5, 0.5])
     band = {"mixed": mixed, "separable": separable, "all alike": 0 * mixed}[bands]
-    problem = pose(basis, band, PRIORS, SETTINGS._replace(amplitude=amplitude))
-    q, history = approximate(problem)
+    linear = linear_model(basis, band, PRIORS, SETTINGS._replace(amplitude=amplitude))
+    q, history = approximate(linear)
     assert np.diff(history).min() >= 0
     # Where it stopped, the slope in the mean vanishes.
-    pull = np.einsum("jab,bj->aj", problem.prior_precision, q.mean)
-    slope = (q.terms.residual.T @ problem.design - pull).ravel()
+    pull = np.einsum("jab,bj->aj", linear.prior_precision, q.mean)
+    slope = (q.terms.residual.T @ linear.design - pull).ravel()
     assert slope @ q.covariance.reshape(len(slope), -1) @ slope < 0.01
 
 
@@ -131,7 +137,7 @@ def test_tightening_lowers_no_term_and_passes_no_expectation(scale):
     rng = np.random.default_rng(0)
     root, m = scale * rng.standard_normal((30, 2, 2)), 2 * rng.standard_normal((30, 2))
     band = rng.integers(3, size=30)
-    terms = Terms(CORNERS[band], m, root @ root.mT, b=0 * m, W=0 * root)
+    terms = BoundTerms(CORNERS[band], m, root @ root.mT, b=0 * m, W=0 * root)
     for _ in range(30):
         before, terms = terms, tighten(terms)
         assert (terms.h >= before.h - 1e-9).all()
@@ -150,7 +156,7 @@ def test_no_nearby_settings_score_higher():
     chosen = choose_settings(basis, band, PRIORS)
 
     def score(settings):
-        q, _ = approximate(pose(basis, band, PRIORS, settings))
+        q, _ = approximate(linear_model(basis, band, PRIORS, settings))
         return q.bound + log_prior(*settings)
 
     for name, value in chosen._asdict().items():
@@ -181,7 +187,7 @@ def test_tight_distributions_fix_the_quantities_that_they_name():
     basis, band = tiny(30, 0)
     chosen = choose_settings(basis, band, priors)
     assert chosen == pytest.approx((np.log(2), 3, 0.5, -0.6), abs=0.01)
-    precision = pose(basis, band, priors, chosen).prior_precision[0]
+    precision = linear_model(basis, band, priors, chosen).prior_precision[0]
     np.testing.assert_allclose(precision, np.diag([1, 1 / 16]))
 
 
@@ -194,8 +200,8 @@ def test_an_intercept_that_q_cannot_take_is_refused(intercept):
 def test_the_draws_come_from_q():
     basis, band = tiny(12, 0)
     latent, history = fit_variational(basis, band, PRIORS, np.random.default_rng(0), 20_000)
-    settings = Settings(*(values[0] for values in latent[:4]))
-    q, _ = approximate(pose(basis, band, PRIORS, settings))
+    settings = KernelSettings(*(values[0] for values in latent[:4]))
+    q, _ = approximate(linear_model(basis, band, PRIORS, settings))
     varying = basis.at(settings.log_length_scale) @ latent.weights @ settings.mixing.T
     gaps = latent.intercept[:, None] + varying - q.terms.m
     assert history[-1] == pytest.approx(q.bound)

@@ -9,12 +9,17 @@ import pandas as pd
 import pytest
 
 import forerun
-from forerun.data.credit.survey import read_survey
-from forerun.inference.evaluation.checkpoint import Checkpoint
+from forerun.data.credit.reader import read_survey
 from forerun.inference.evaluation.methods import METHODS, Method
-from forerun.inference.evaluation.protocol import Protocol, Split, choose_methods, plan_protocol
-from forerun.inference.evaluation.running import cross_validate
-from forerun.inference.evaluation.sweep import Cut, sweep_cuts
+from forerun.inference.evaluation.protocol import (
+    Cut,
+    Protocol,
+    Split,
+    choose_methods,
+    plan_protocol,
+    sweep_cuts,
+)
+from forerun.inference.evaluation.running import Checkpoint, cross_validate
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from forerun.inference.evaluation.methods import METHODS
-from forerun.inference.evaluation.rivals import elastic_net, svm
-from forerun.inference.evaluation.rivals.effort import EFFORTS
+from forerun.inference.evaluation import methods
+from forerun.inference.evaluation.methods import EFFORTS, METHODS
 
 RIVALS = [name for name in METHODS if not name.startswith("gp")]
 
@@ -52,7 +51,7 @@ def test_constant_answers_give_the_shares():
 def test_the_elastic_net_solves_its_stated_problem():
     x, band, _ = linear_truth(300, seed=0)
     mix, penalty = 0.5, 0.05
-    (model,) = elastic_net.fit_path(x, band, mix, np.array([penalty]), tolerance=1e-8)
+    (model,) = methods.fit_path(x, band, mix, np.array([penalty]), tolerance=1e-8)
     beta = model.coef_
     pull = (np.eye(3)[band] - model.predict_proba(x)).T @ x / len(x) - penalty * (1 - mix) * beta
     np.testing.assert_allclose(pull[beta != 0], penalty * mix * np.sign(beta[beta != 0]), atol=1e-5)
@@ -61,18 +60,20 @@ def test_the_elastic_net_solves_its_stated_problem():
 
 def test_the_path_starts_where_the_first_coefficient_enters():
     x, band, _ = linear_truth(300, seed=0)
-    start = elastic_net.penalty_path(x, band, 0.5, 5)[0]
-    models = elastic_net.fit_path(x, band, 0.5, start * np.array([1.02, 0.98]), tolerance=1e-8)
+    start = methods.penalty_path(x, band, 0.5, 5)[0]
+    models = methods.fit_path(x, band, 0.5, start * np.array([1.02, 0.98]), tolerance=1e-8)
     assert [model.coef_.any() for model in models] == [False, True]
 
 
 def test_the_one_standard_error_rule():
     losses = np.array([[1.3, 1.3], [1.09, 1.09], [0.9, 1.1], [1.05, 1.05]])  # best: 1 ± 0.1
-    assert elastic_net.within_one_error(losses) == 1
+    assert methods.within_one_error(losses) == 1
 
 
 @pytest.mark.parametrize(("effort", "reach"), [("short", 0.5), ("full", 1 / 6)])
 def test_refining_closes_in_on_the_best_point(effort, reach):
-    for target in np.random.default_rng(0).uniform(svm.LOWEST, svm.HIGHEST, (20, 2)):
-        _, found = svm.refined_search(lambda at, to=target: ((at - to) ** 2).sum(), EFFORTS[effort])
+    for target in np.random.default_rng(0).uniform(methods.LOWEST, methods.HIGHEST, (20, 2)):
+        _, found = methods.refined_search(
+            lambda at, to=target: ((at - to) ** 2).sum(), EFFORTS[effort]
+        )
         assert np.abs(found - target).max() <= reach + 1e-9

@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 from sklearn import metrics
 
-from forerun.inference.evaluation.folds import held_out
-from forerun.inference.evaluation.mixture import Goal, least_cost_weights
-from forerun.inference.evaluation.protocol import Protocol
+from forerun.inference.evaluation.methods import stratified_folds
+from forerun.inference.evaluation.mixture import MixtureGoal, least_cost_weights
+from forerun.inference.evaluation.protocol import Cut, Protocol
 from forerun.inference.evaluation.scores import Scored, calibration_error, repeat_band
-from forerun.inference.evaluation.sweep import Cut
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 shares = st.integers(0, 20).map(lambda twentieths: twentieths / 20)
@@ -28,7 +27,7 @@ def scored(band, probabilities):
 @given(st.lists(st.integers(0, 2), min_size=10, max_size=60), st.integers(2, 10))
 def test_folds_share_out_every_band_evenly(bands, folds):
     band = np.array(bands)
-    tests = np.array(held_out(band, folds, np.random.default_rng(0)))
+    tests = np.array(stratified_folds(band, folds, np.random.default_rng(0)))
     assert (tests.sum(axis=0) == 1).all()
     for people in [band >= 0, band == 0, band == 1, band == 2]:
         assert np.ptp(tests[:, people].sum(axis=1)) <= 1
@@ -43,7 +42,7 @@ def test_folds_share_out_every_band_evenly(bands, folds):
 )
 def test_the_mixture_matches_a_linear_programme(points, costs, low_share, cap):
     tpr, fpr = np.array([(0, 0), (1, 1), *points], float).T
-    weights = least_cost_weights(tpr, fpr, low_share, Goal(*costs, **cap))
+    weights = least_cost_weights(tpr, fpr, low_share, MixtureGoal(*costs, **cap))
     cost = costs[0] * low_share * (1 - tpr) + costs[1] * (1 - low_share) * fpr
     errors, caps = (
         np.array([1 - tpr, fpr]),

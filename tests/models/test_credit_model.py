@@ -13,14 +13,14 @@ from scipy import stats
 from scipy.special import log_softmax
 
 import forerun
-from forerun.data.credit.encoding import Encoder
-from forerun.data.credit.survey import read_survey
+from forerun.data.credit.reader import read_survey
 from forerun.inference.credit import fitting
 from forerun.inference.sampling import compiling
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.sampling.predictive import log_densities
 from forerun.models.credit.basis import Basis
 from forerun.models.credit.model import credit_graph
+from forerun.models.credit.observations import Encoder
 from forerun.models.priors import as_priors
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")

@@ -10,10 +10,9 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import forerun
-from forerun.inference.credit.review import performance
-from forerun.inference.credit.review.telling import explained
+from forerun.inference.credit import metrics as credit_metrics
 from forerun.reporting import page
-from forerun.reports.credit.exploration import exploration
+from forerun.reports.credit.exploration import explained, exploration
 from forerun.reports.credit.groups import by_group
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
@@ -42,20 +41,20 @@ def test_the_scores_match_other_libraries():
     probabilities, band = rng.dirichlet([2, 2, 2], 200), rng.integers(3, size=200)
     tied, low = probabilities[:, 0].round(1), band == 0
     expected = metrics.roc_curve(low, tied, drop_intermediate=False)[:2]
-    np.testing.assert_allclose(performance.roc(tied, low), expected)
-    assert performance.auc(tied, low) == pytest.approx(metrics.roc_auc_score(low, tied))
-    assert performance.log_losses(probabilities, band).mean() == pytest.approx(
+    np.testing.assert_allclose(credit_metrics.roc(tied, low), expected)
+    assert credit_metrics.auc(tied, low) == pytest.approx(metrics.roc_auc_score(low, tied))
+    assert credit_metrics.log_losses(probabilities, band).mean() == pytest.approx(
         metrics.log_loss(band, probabilities)
     )
     wilson = binomtest(int(low.sum()), 200).proportion_ci(method="wilson")
-    assert performance.rate(low) == pytest.approx((low.mean(), *wilson), abs=1e-4)
+    assert credit_metrics.rate(low) == pytest.approx((low.mean(), *wilson), abs=1e-4)
 
 
 def test_reliability_tells_honest_forecasts_from_inflated_ones():
     rng = np.random.default_rng(0)
     truth = rng.uniform(0, 0.5, 50_000)
     for factor in (1, 2):
-        bins = performance.reliability(factor * truth, rng.random(50_000) < truth)
+        bins = credit_metrics.reliability(factor * truth, rng.random(50_000) < truth)
         np.testing.assert_allclose(factor * bins.observed[:, 0], bins.forecast, atol=0.05)
 
 

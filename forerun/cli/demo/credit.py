@@ -9,8 +9,8 @@ from forerun.cli.predict import PROBABILITIES
 from forerun.data.csv_text import to_csv
 from forerun.data.errors import ForerunWarning
 from forerun.data.files import write_atomically
-from forerun.inference.credit.fitted import FittedCredit
-from forerun.inference.credit.review.trial import trial
+from forerun.inference.credit.forecast import FittedCredit
+from forerun.inference.credit.metrics import held_out_forecasts
 from forerun.reports.credit.contents import finding
 
 CUTS = (620, 800)
@@ -38,4 +38,4 @@ def run(output: Path, seed: int | None, form: Format) -> None:
         return
     show_text(f"Simulated people whom the fit has not seen. A score up to {CUTS[0]} is low.\n")
     show_table(people.head(SHOWN_PEOPLE), form, rounded=PROBABILITIES)
-    show_text("\n" + "\n".join(finding(trial(FittedCredit(fit._record), held_out))))
+    show_text("\n" + "\n".join(finding(held_out_forecasts(FittedCredit(fit._record), held_out))))

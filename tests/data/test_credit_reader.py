@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forerun import InputError
-from forerun.data.credit.encoding import Encoder
-from forerun.data.credit.survey import read_survey
-from forerun.inference.credit.labels import label
+from forerun.data.credit.reader import read_survey
+from forerun.inference.credit.forecast import label
+from forerun.models.credit.observations import Encoder
 
 
 @pytest.fixture

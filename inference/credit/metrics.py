@@ -1,11 +1,16 @@
 """How well probabilities matched what happened. The low band is always the positive class."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.credit.reader import BANDS
+from forerun.data.tables import Source
+from forerun.inference.credit.forecast import FittedCredit, match_population
 
 Z_95 = 1.96
 PEOPLE_IN_BIN = 40
@@ -65,4 +70,50 @@ def reliability(forecast: Floats, happened: Bools, most_bins: int = MOST_BINS) -
     return Reliability(
         np.array([forecast[own].mean() for own in bins]),
         np.array([rate(happened[own]) for own in bins]),
+    )
+
+
+@dataclass(frozen=True)
+class HeldOutForecasts:
+    band: Ints
+    probabilities: Floats
+    group: Any
+    shares: Floats  # of the bands, in training
+    source: str  # "" for the training rows
+    simulated: bool
+
+    @property
+    def p_low(self) -> Floats:
+        return self.probabilities[:, 0]
+
+    @property
+    def labelled_low(self) -> Bools:
+        return match_population(self.p_low, self.shares[0])
+
+    @property
+    def auc(self) -> float:
+        return auc(self.p_low, self.band == 0)
+
+    @property
+    def log_loss(self) -> float:
+        return float(log_losses(self.probabilities, self.band).mean())
+
+    @property
+    def blind_log_loss(self) -> float:
+        """Of forecasting the bands' shares for everyone."""
+        return float(-np.log(self.shares[self.band]).mean())
+
+
+def held_out_forecasts(fitted: FittedCredit, against: Source | None) -> HeldOutForecasts:
+    """On the table `against`, or else on each training row left out in turn."""
+    shares = np.bincount(fitted.band, minlength=len(BANDS)) / len(fitted.band)
+    if against is None:
+        return HeldOutForecasts(
+            fitted.band, fitted.held_out, fitted.group, shares, "", fitted.simulated
+        )
+    survey, probabilities = fitted.score_table(against)
+    assert survey.band is not None  # a fit's score always has its cuts
+    name = PurePath(survey.name).name
+    return HeldOutForecasts(
+        survey.band, probabilities, survey.group, shares, name, survey.simulated
     )

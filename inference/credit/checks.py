@@ -4,12 +4,15 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.survey import BANDS
+from forerun.data.credit.reader import BANDS
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.credit.latent import probability_draws
-from forerun.inference.credit.posterior import as_latent
-from forerun.inference.credit.stored import stored_answers, stored_basis
+from forerun.inference.credit.posterior import (
+    as_latent,
+    probability_draws,
+    stored_answers,
+    stored_basis,
+)
 from forerun.inference.fits.trees import by_chain
 
 BAND_SIZE = Rule(

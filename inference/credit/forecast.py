@@ -8,19 +8,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.survey import Survey, is_simulated, read_either, read_outcome
+from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.credit.reader import Survey, is_simulated, read_either, read_outcome
 from forerun.data.errors import InputError, warn
 from forerun.data.tables import Source, Table, read_table
 from forerun.data.tables.names import counted, quoted
-from forerun.inference.credit.labels import label
-from forerun.inference.credit.latent import probability_draws
-from forerun.inference.credit.posterior import as_latent
-from forerun.inference.credit.stored import stored_answers, stored_basis
+from forerun.inference.credit.posterior import (
+    as_latent,
+    probability_draws,
+    stored_answers,
+    stored_basis,
+)
 from forerun.inference.fits.record import Record
 from forerun.inference.forecasts.predictor import beside, by_row, check_level
 
 PREDICTION_DRAWS = 1_000
+
+RULES = ("largest", "population")
 
 
 class FittedCredit:
@@ -108,3 +112,25 @@ class FittedCredit:
         if missing:
             warn(f"{table.name}: {counted(missing, 'answer')} missing. Those rows are kept.")
         return pd.DataFrame(answers, index=pd.RangeIndex(len(table.frame)))
+
+
+def match_population(p_low: Floats, low_share: float) -> Bools:
+    """Low for this share of people, those with the highest `p_low`."""
+    # Ties go by a fixed shuffle, or a table sorted by outcome would flatter a constant forecast.
+    order = np.lexsort([np.random.default_rng(0).permutation(len(p_low)), -p_low])
+    low = np.zeros(len(p_low), bool)
+    low[order[: round(low_share * len(p_low))]] = True
+    return low
+
+
+def check_rule(rule: str) -> None:
+    if rule not in RULES:
+        raise InputError(f"labels: found {rule!r}, expected {' or '.join(RULES)}.")
+
+
+def label(probabilities: Floats, rule: str, low_share: float) -> Ints:
+    check_rule(rule)
+    if rule == "largest":
+        return np.argmax(probabilities, axis=1).astype(np.int64)
+    low = match_population(probabilities[:, 0], low_share)
+    return np.where(low, 0, 1 + np.argmax(probabilities[:, 1:], axis=1))

@@ -1,1 +1,0 @@
-"""How well a credit fit does, for its checks and its report."""

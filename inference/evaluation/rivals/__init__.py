@@ -1,1 +1,0 @@
-"""The classifiers that the credit GP is compared with. Each tunes itself on its training rows."""

@@ -1,0 +1,110 @@
+"""What the credit figures have in common."""
+
+from collections.abc import Iterator, Mapping
+from itertools import cycle
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.credit.reader import BANDS
+from forerun.inference.credit.metrics import MOST_BINS, auc, reliability, roc
+from forerun.reports import style
+from forerun.reports.page import Chart
+from forerun.reports.words import fixed, shortened
+
+COLOURS = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.RED, style.INK)
+MARKERS = "os^Dv<>"
+HEIGHT = 4.0
+
+DASHES = ("-", "--", "-.", ":")
+
+READING = (
+    "Each mark is a bin of people with similar forecasts, with a 95% interval. Marks on the "
+    "diagonal mean that the probabilities can be taken at face value."
+)
+
+
+def looks() -> Iterator[dict[str, Any]]:
+    """A colour and a marker for each series, so that colour is never the only difference."""
+    return cycle({"color": c, "marker": m} for c, m in zip(COLOURS, MARKERS, strict=True))
+
+
+def shares_canvas(x: str, y: str) -> tuple[Figure, Axes]:
+    """A share against a share, with the diagonal dashed."""
+    figure, axes = style.canvas(x, y, HEIGHT)
+    axes.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, linestyle="--")
+    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return figure, axes
+
+
+def roc_canvas() -> tuple[Figure, Axes]:
+    return shares_canvas(
+        "Others labelled low (false positive rate)", "Low band labelled low\n(true positive rate)"
+    )
+
+
+def roc_chart(band: Ints, p_low: Mapping[str, Floats]) -> Chart:
+    """`p_low` holds each method's probabilities, made without the person's own outcome."""
+    figure, axes = roc_canvas()
+    low, labels = band == 0, []
+    for (method, own), colour, dashes in zip(p_low.items(), cycle(COLOURS), cycle(DASHES)):
+        labels.append(f"{method}, AUC {fixed(auc(own, low), '.3f')}")
+        axes.plot(*roc(own, low), color=colour, linestyle=dashes, label=labels[-1])
+    style.legend(axes, columns=2 if max(map(len, labels)) <= 27 else 1)
+    return Chart(
+        "roc",
+        "ROC curve: low against the rest",
+        figure,
+        caption="“Low” is the positive class. A curve shows both rates as the threshold on the "
+        "probability of low falls. Nearer the top left is better, and the diagonal is guessing. "
+        "AUC is the area under the curve.",
+        alt=f"True against false positive rate for the low band. {'; '.join(labels)}.",
+    )
+
+
+def calibration_chart(band: Ints, p_low: Mapping[str, Floats]) -> Chart:
+    """The probability of the low band, for each method."""
+    series = {method: (own, band == 0) for method, own in p_low.items()}
+    return Chart(
+        "calibration",
+        "Calibration of the probability of low",
+        reliability_figure(series, "the low band"),
+        caption=READING,
+        alt=f"The share of people in the low band against its forecast, for {', '.join(p_low)}.",
+    )
+
+
+def calibration_by_band(band: Ints, probabilities: Floats) -> Chart:
+    """All three probabilities of one method."""
+    series = {name: (probabilities[:, k], band == k) for k, name in enumerate(BANDS)}
+    return Chart(
+        "calibration",
+        "Calibration of each band's probability",
+        reliability_figure(series, "the band"),
+        caption=READING,
+        alt="The share of people in each band against the probability forecast for it.",
+    )
+
+
+def reliability_figure(
+    series: Mapping[str, tuple[Floats, Bools]], event: str, most_bins: int = MOST_BINS
+) -> Figure:
+    """Each series is forecasts of being in `event`, and whether each person was."""
+    figure, axes = shares_canvas(f"Forecast probability of {event}", f"Share who were in {event}")
+    highest = 0.1
+    for (name, (forecast, happened)), look in zip(series.items(), looks(), strict=False):
+        bins = reliability(forecast, happened, most_bins)
+        share, lower, upper = bins.observed.T
+        axes.vlines(bins.forecast, lower, upper, color=look["color"], linewidth=1, alpha=0.5)
+        axes.plot(bins.forecast, share, linewidth=1, label=shortened(name), **look)
+        highest = max(highest, upper.max(), bins.forecast.max())
+    view = (-0.01 * highest, min(1.01, 1.1 * highest))
+    axes.set(xlim=view, ylim=view)
+    style.legend(axes, columns=3 if max(map(len, series)) <= 14 else 2)
+    return figure

@@ -1,0 +1,373 @@
+"""The page of an evaluation."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
+from scipy.spatial import ConvexHull
+
+from forerun.inference.credit.fitting import SIMULATED
+from forerun.inference.evaluation.methods import METHODS
+from forerun.inference.evaluation.mixture import MixtureGoal
+from forerun.inference.evaluation.scores import Results, Scored, mixed
+from forerun.reports import style
+from forerun.reports.credit.contents import caution, marked_simulated
+from forerun.reports.credit.exploration import exploration
+from forerun.reports.credit.figures import calibration_chart, looks, roc_canvas, roc_chart
+from forerun.reports.credit.groups import by_group
+from forerun.reports.page import Chart, Page, Section, Summary, Table
+from forerun.reports.style import house_style
+from forerun.reports.words import counted, fixed, number
+
+RULE_NAMES = {"population": "population matching", "largest": "largest probability"}
+_CONSTANTS = {"nobody-low": "labelling nobody low", "everybody-low": "labelling everybody low"}
+
+CLEAR = 2  # standard errors
+SCORES_HEADER = ("Method", "AUC", "Log loss", "Log loss above the best", "Calibration error")
+SCORES_NOTE = (
+    "AUC is for low against the rest: 0.5 is guessing and 1 is perfect. Log loss is over all three "
+    "bands, and less is better; ± is the standard error of the paired difference, over people. "
+    "Calibration error is the mean gap between the probability of low and the share who are low."
+)
+
+FEW_REPEATS = 10
+RULES_TEXT = (
+    "Two rules turn probabilities into labels. Population matching labels as low those with the "
+    "highest probability of low, as many as make up that band's share of the training rows. "
+    "Largest probability gives each person their likeliest band, and so seldom picks a small one."
+)
+
+MIXTURE_TEXT = (
+    "A mixture draws one classifier at random for each person, and so can reach any point between "
+    "theirs. A miss is a person in the low band who is not labelled low, and a false alarm is "
+    "anyone else who is. Without a cap on either rate, a single classifier is always best.",
+    "The mixture is chosen on the same folds that score it, so its cost is a little optimistic, "
+    "and among new people it meets a cap only roughly. Set the goal with --costs, and with "
+    "--max-fnr or --max-fpr.",
+)
+
+
+def evaluation_page(results: Results) -> Page:
+    survey, at = results.survey, results.middle
+    with house_style():
+        sections = [
+            _scores_section(results),
+            *averaged_roc(results),
+            _mixture_section(results),
+            _groups(results),
+            exploration(survey.answers, at.cut.band, survey.score, at.cut.at),
+            caution(),
+            _provenance(results),
+        ]
+        if survey.simulated:
+            sections = marked_simulated(sections)
+    findings = [
+        *[SIMULATED] * survey.simulated,
+        _scope(results),
+        *_score_findings(results),
+        _mixture_finding(at, results.goal),
+        *results.notes,
+    ]
+    name = PurePath(survey.name).name + " (simulated)" * survey.simulated
+    return Page(f"Credit classifiers compared on {name}", [Summary(findings)], sections)
+
+
+def _scope(results: Results) -> str:
+    protocol = results.protocol
+    cuts = f" at each of {len(protocol.cuts)} cuts" if len(protocol.cuts) > 1 else ""
+    return (
+        f"{counted(len(protocol.methods), 'method')} on {len(protocol.answers):,} people, by "
+        f"{counted(protocol.repeats, 'repeat')} of {protocol.folds}-fold cross-validation{cuts}. "
+        "Throughout, the low band is the positive class."
+    )
+
+
+def _groups(results: Results) -> Section:
+    at = results.middle
+    best = best_method(at)
+    p_low = at.probabilities[at.methods.index(best), 0, :, 0]
+    section = by_group(at.cut.band, p_low, results.survey.group)
+    if results.survey.group is None:
+        return section
+    which = f"For {title(best)} with {at.cut.name}, in the first repeat."
+    return replace(section, text=[which, *section.text])
+
+
+def _provenance(results: Results) -> Section:
+    protocol = results.protocol
+    facts = {
+        "data": results.survey.name,
+        "questions": f"{protocol.answers.shape[1]:,}",
+        "cuts": "; ".join(map(cut_cell, results.by_cut)),
+        "methods": ", ".join(protocol.methods),
+        "fits of each method": f"{len(protocol.splits()):,}",
+        "tuning": protocol.effort,
+        "seed": str(protocol.seed),
+        "versions": ", ".join(f"{name} {version(name)}" for name in ("forerun", "scikit-learn")),
+    }
+    text = (
+        "All methods share the same folds, which are stratified by band. Scaling, tuning and "
+        "calibration use only the training rows of each fold. “GP” is the multinomial logit "
+        "Gaussian process, fitted by its variational approximation unless it is called sampled."
+    )
+    table = Table("Data and settings", ("Item", "Value"), list(facts.items()), (0, 1))
+    return Section("How this was run", [text], tables=[table])
+
+
+def title(method: str, rule: str = "") -> str:
+    name = _CONSTANTS.get(method) or METHODS[method].title
+    if rule in RULE_NAMES:
+        return f"{name} by {RULE_NAMES[rule]}"
+    return rule.replace("p_low>", f"{name} at a probability of low above ") or name
+
+
+def cut_cell(at: Scored) -> str:
+    return "as given" if at.cut.at is None else f"{at.cut.at[0]:g}, {at.cut.at[1]:g}"
+
+
+def method_looks(methods: Sequence[str]) -> dict[str, dict[str, Any]]:
+    return dict(zip(methods, looks(), strict=False))
+
+
+def _scores_section(results: Results) -> Section:
+    at, repeats = results.middle, results.protocol.repeats
+    p_low = dict(zip(map(title, at.methods), at.probabilities[:, 0, :, 0], strict=True))
+    text = f"With {at.cut.name}, {at.low_share:.0%} of people are in the low band."
+    if repeats > 1:
+        text += f" The figures show the first repeat, and the tables the mean of all {repeats}."
+    tables = [Table(f"Scores with {at.cut.name}", SCORES_HEADER, _score_rows(at), note=SCORES_NOTE)]
+    if len(results.by_cut) > 1:
+        rows = [[cut_cell(own), *row] for own in results.by_cut for row in _score_rows(own)]
+        tables.append(
+            Table("Scores at every cut", ("Cuts", *SCORES_HEADER), rows, (0, 1), folded=True)
+        )
+    charts = [roc_chart(at.cut.band, p_low), calibration_chart(at.cut.band, p_low)]
+    return Section("Ranking and calibration", [text], charts, tables=tables)
+
+
+def best_method(at: Scored) -> str:
+    return at.methods[at.quality()["log_loss"].argmin()]
+
+
+def _score_findings(results: Results) -> list[str]:
+    at = results.middle
+    ranked = at.quality().sort_values("log_loss", kind="stable")
+    best, rest = ranked.iloc[0], ranked.iloc[1:]
+    close = [title(method) for method in rest["method"][rest["gap"] <= CLEAR * rest["gap_se"]]]
+    has = "a log loss of" if rest.empty else "the least log loss:"
+    text = (
+        f"With {at.cut.name}, {title(best['method'])} has {has} "
+        f"{best['log_loss']:.3f}, against {at.log_loss_of_shares:.3f} from the bands' shares "
+        f"alone. Its AUC is {best['auc']:.3f}."
+    )
+    if close:
+        text += f" Within two standard errors of it, and so perhaps as good: {', '.join(close)}."
+    elif len(rest):
+        text += " It leads every other method by more than two standard errors."
+    if len(results.by_cut) == 1 or rest.empty:
+        return [text]
+    wins = Counter(title(best_method(own)) for own in results.by_cut).most_common()
+    listed = ", ".join(f"{name} at {count}" for name, count in wins)
+    return [text, f"Of the {len(results.by_cut)} cuts, the least log loss goes to {listed}."]
+
+
+def _score_rows(at: Scored) -> list[list[str]]:
+    return [
+        [
+            title(row["method"]),
+            fixed(row["auc"], ".3f"),
+            fixed(row["log_loss"], ".3f"),
+            f"{row['gap']:.3f} ± {row['gap_se']:.3f}" if row["gap"] else "–",
+            f"{row['calibration_error']:.1%}",
+        ]
+        for _, row in at.quality().sort_values("log_loss", kind="stable").iterrows()
+    ]
+
+
+def averaged_roc(results: Results) -> list[Section]:
+    rates = {rule: results.rates(rule) for rule in RULE_NAMES}
+    swept, methods = len(results.by_cut) > 1, results.protocol.methods
+    text = [RULES_TEXT, _reading(swept, results.protocol.repeats)]
+    overlays = [_overlay(table, rule, methods, swept) for rule, table in rates.items()]
+    tables = [_rates_table(results, rule) for rule in RULE_NAMES]
+    if not swept:
+        return [Section("True and false positive rates", text, overlays, tables=tables)]
+    return [
+        Section("Threshold-averaged ROC curves", text, overlays, tables=tables),
+        Section(
+            "Each method's curve",
+            ["Numbers beside the marks are the lower cut: the highest score in the low band."],
+            [_single(rates, *look) for look in method_looks(methods).items()],
+        ),
+    ]
+
+
+def _reading(swept: bool, repeats: int) -> str:
+    marks = f"Each mark is the mean over {counted(repeats, 'repeat')}"
+    if swept:
+        marks += (
+            " at one cut. Along a curve the cuts rise, so the low band grows: unlike on an "
+            "ordinary ROC curve, it is the question that changes and not the threshold"
+        )
+    if repeats == 1:
+        return f"{marks}. One repeat gives no 95% band."
+    advice = " So few repeats make the bands wide: raise --repeats." * (repeats < FEW_REPEATS)
+    return (
+        f"{marks}. Bars and shading are the bands in which 95% of repeats fall. They show the luck "
+        f"of the folds, and not how rates would differ among other people.{advice}"
+    )
+
+
+def _overlay(rates: pd.DataFrame, rule: str, methods: tuple[str, ...], swept: bool) -> Chart:
+    figure, axes = roc_canvas()
+    for method, look in method_looks(methods).items():
+        own, bar = rates[rates["method"] == method], {"color": look["color"], "alpha": 0.45}
+        axes.vlines(own["fpr"], own["tpr_lower"], own["tpr_upper"], linewidth=0.8, **bar)
+        axes.hlines(own["tpr"], own["fpr_lower"], own["fpr_upper"], linewidth=0.8, **bar)
+        axes.plot(own["fpr"], own["tpr"], linewidth=1.2, label=title(method), **look)
+    caption = "“Low” is the positive class. Nearer the top left is better."
+    if swept:
+        caption += " The diagonal is guessing."
+    else:
+        _zoom(axes, rates)
+        caption += " The axes show only the part that the methods reach."
+    style.legend(axes)
+    return Chart(
+        f"averaged_roc_{rule}",
+        f"All methods, by {RULE_NAMES[rule]}",
+        figure,
+        caption,
+        alt="Mean true against false positive rates of every method. A table has the numbers.",
+    )
+
+
+def _single(rates: dict[str, pd.DataFrame], method: str, look: dict[str, Any]) -> Chart:
+    figure, axes = roc_canvas()
+    matched, largest = (rates[rule][rates[rule]["method"] == method] for rule in RULE_NAMES)
+    grey = {"color": style.GREY, "markerfacecolor": "white", "linestyle": ":"}
+    _curve(axes, matched, 0.25, label=RULE_NAMES["population"], **look)
+    _curve(axes, largest, 0.15, label=RULE_NAMES["largest"], **look | grey)
+    for cut, fpr, tpr in matched[["cut_low", "fpr", "tpr"]].to_numpy():
+        axes.annotate(f"{cut:g}", (fpr, tpr), (6, -8), textcoords="offset points", size=8)
+    style.legend(axes)
+    lowest, highest = matched["tpr"].min(), matched["tpr"].max()
+    found = f"By population matching it finds {lowest:.0%} to {highest:.0%} of the low band."
+    alt = f"{title(method)}: true against false positive rate across the cuts. {found}"
+    return Chart(f"averaged_roc_{method}", title(method), figure, found, alt)
+
+
+def _curve(axes: Axes, rates: pd.DataFrame, shade: float, **line: Any) -> None:
+    """The band is the area that each cut's box of intervals sweeps on its way to the next."""
+    axes.plot(rates["fpr"], rates["tpr"], linewidth=1.2, **line)
+    ends = rates[["fpr_lower", "fpr_upper", "tpr_lower", "tpr_upper"]].to_numpy()
+    if np.isnan(ends).any():
+        return
+    boxes = ends[:, [[0, 2], [1, 2], [1, 3], [0, 3]]]
+    pairs = [boxes[start : start + 2].reshape(-1, 2) for start in range(len(boxes))]
+    # "QJ" lets a box have no area. Hulls all run anticlockwise, so one path fills their union.
+    hulls = [pair[ConvexHull(pair, qhull_options="QJ").vertices] for pair in pairs]
+    union = Path.make_compound_path(*(Path([*hull, hull[0]], closed=True) for hull in hulls))
+    axes.add_patch(PathPatch(union, color=line["color"], alpha=shade, linewidth=0))
+
+
+def _zoom(axes: Axes, rates: pd.DataFrame) -> None:
+    for name, limits, axis in [("fpr", "xlim", axes.xaxis), ("tpr", "ylim", axes.yaxis)]:
+        reached = rates.filter(like=name).to_numpy()
+        ends = np.clip([np.nanmin(reached) - 0.03, np.nanmax(reached) + 0.03], -0.004, 1.004)
+        axes.set(**{limits: ends})
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+
+
+def _rates_table(results: Results, rule: str) -> Table:
+    rows = [
+        [cut_cell(at), title(row["method"]), _with_band(row, "tpr"), _with_band(row, "fpr")]
+        for at in results.by_cut
+        for _, row in at.rates(rule).iterrows()
+    ]
+    header = ["Cuts", "Method", "True positive rate", "False positive rate"]
+    note = "Brackets hold the 95% band." if results.protocol.repeats > 1 else ""
+    return Table(f"Rates by {RULE_NAMES[rule]}", header, rows, (0, 1), note, folded=True)
+
+
+def _with_band(row: "pd.Series[Any]", name: str) -> str:
+    mean, lower, upper = row[[name, f"{name}_lower", f"{name}_upper"]]
+    return f"{mean:.1%}" if np.isnan(lower) else f"{mean:.1%} ({lower:.1%} to {upper:.1%})"
+
+
+def _mixture_section(results: Results) -> Section:
+    chart = _mixture_chart(results.middle, results.goal)
+    return Section(
+        "The least-cost mixture", MIXTURE_TEXT, [chart], tables=[_mixture_table(results)]
+    )
+
+
+def _mixture_finding(at: Scored, goal: MixtureGoal) -> str:
+    offered = at.mixture(goal)
+    tpr, fpr, _ = mixed(offered).values()
+    return (
+        f"When {goal}, the cheapest choice is {_members(offered)}. It finds {tpr:.0%} of the low "
+        f"band and wrongly labels {fpr:.0%} of the others."
+    )
+
+
+def _members(offered: pd.DataFrame) -> str:
+    chosen = offered.query("weight > 0")[["method", "labels", "weight"]].to_numpy()
+    return " and ".join(
+        title(method, rule) + (f" (for {weight:.1%} of people)" if len(chosen) > 1 else "")
+        for method, rule, weight in chosen
+    )
+
+
+def _mixture_chart(at: Scored, goal: MixtureGoal) -> Chart:
+    figure, axes = roc_canvas()
+    offered = at.mixture(goal)
+    points = offered[["fpr", "tpr"]].to_numpy()
+    hull = points[ConvexHull(points, qhull_options="QJ").vertices]
+    axes.fill(*hull.T, facecolor=(style.PALE, 0.45), edgecolor=style.GREY, linewidth=0.8)
+    for method, look in method_looks(at.methods).items():
+        own = points[offered["method"] == method]
+        axes.plot(*own.T, linestyle="", markersize=3.5, label=title(method), **look)
+    tpr, fpr, _ = mixed(offered).values()
+    ring = {"markersize": 13, "markerfacecolor": "none", "color": style.INK, "clip_on": False}
+    axes.plot(fpr, tpr, "o", label="least cost", **ring)  # type: ignore[arg-type]
+    _draw_goal(axes, goal, at.low_share, (fpr, tpr))
+    style.legend(axes)
+    return Chart(
+        "mixture",
+        f"What mixtures can reach, with {at.cut.name}",
+        figure,
+        caption="Each method has a mark for each labelling rule and for each of several thresholds "
+        "on its probability of low. Mixtures reach the shaded area, "
+        "whose far corners label nobody and everybody low. All points on the dotted line cost as "
+        "much as the ringed one, and those above it cost less.",
+        alt=f"The classifiers' ROC points and their convex hull. {_mixture_finding(at, goal)}",
+    )
+
+
+def _draw_goal(axes: Axes, goal: MixtureGoal, low_share: float, best: tuple[float, float]) -> None:
+    along = np.array([goal.miss_cost * low_share, goal.false_alarm_cost * (1 - low_share)])
+    ends = best + np.outer([-1, 1], along / along.max())
+    axes.plot(*ends.T, color=style.INK, linewidth=1, linestyle=":", label="equal cost")
+    if goal.max_fnr is not None:
+        axes.axhline(1 - goal.max_fnr, color=style.INK, linewidth=1, label="cap")
+    if goal.max_fpr is not None:
+        axes.axvline(goal.max_fpr, color=style.INK, linewidth=1, label="cap")
+
+
+def _mixture_table(results: Results) -> Table:
+    rows = []
+    for at in results.by_cut:
+        offered = at.mixture(results.goal)
+        tpr, fpr, cost = mixed(offered).values()
+        rows.append([cut_cell(at), _members(offered), f"{tpr:.1%}", f"{fpr:.1%}", number(cost)])
+    header = ["Cuts", "Mixture", "True positive rate", "False positive rate", "Cost a person"]
+    return Table("The cheapest choice", header, rows, (0, 1), f"When {results.goal}.")

@@ -1,1 +1,0 @@
-"""The report of an evaluation of the credit GP against its rivals."""

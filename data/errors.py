@@ -1,6 +1,7 @@
 """How forerun tells its user that something is wrong."""
 
 import warnings
+from collections.abc import Sequence
 
 
 class InputError(ValueError):
@@ -14,3 +15,18 @@ class ForerunWarning(UserWarning):
 def warn(message: str) -> None:
     """Tell the user something without stopping. The command line prints it to standard error."""
     warnings.warn(message, ForerunWarning, stacklevel=3)
+
+
+def quoted(value: object) -> str:
+    """A name or a cell as messages show it: on one line, and cut short if it is long."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:59] + "…")
+
+
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + ", …" * (len(names) > most)
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun: "1 row", "2 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

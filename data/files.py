@@ -1,14 +1,136 @@
 """Writing files so that a failure never damages what was there."""
 
+import codecs
+import gzip
+import io
 import os
+import re
 import secrets
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from forerun.data.errors import InputError
 
 type Location = str | os.PathLike[str]
+
+
+MAX_BYTES = 256 * 2**20
+ACCEPTED = "expected CSV or TSV (plain or gzipped), Parquet or xlsx"
+
+# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "UTF-32",
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
+_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
+_SAMPLE = 8192
+_PIECE = 2**20
+
+
+def load(path: str | os.PathLike[str], name: str) -> bytes:
+    """The content of a file, decompressed if it is gzipped."""
+    try:
+        with open(path, "rb", opener=_open_without_waiting) as file:
+            check_size(name, os.fstat(file.fileno()).st_size)
+            content = _read_within_limit(file, name)
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{name}: no such file") from None
+    except IsADirectoryError:
+        raise InputError(f"{name}: this is a directory; {ACCEPTED}") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name}: cannot be read ({getattr(error, 'strerror', error)})") from None
+    return _gunzip(content, name) if content.startswith(b"\x1f\x8b") else content
+
+
+def _read_within_limit(file: BinaryIO, name: str) -> bytes:
+    """In pieces, since one `read` up to the limit reserves that much memory for any file."""
+    content = io.BytesIO()
+    while piece := file.read(_PIECE):
+        check_size(name, content.tell() + len(piece))
+        content.write(piece)
+    return content.getvalue()
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    """Opening a named pipe that nobody writes to would otherwise block for ever."""
+    if not hasattr(os, "O_NONBLOCK"):
+        return os.open(path, flags)
+    descriptor = os.open(path, flags | os.O_NONBLOCK)
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def _gunzip(packed: bytes, name: str) -> bytes:
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as file:
+            size = file.seek(MAX_BYTES + 1)  # This measures it, and keeps none of it.
+            check_size(name, size)
+            file.seek(0)
+            return file.read(size)
+    except (OSError, EOFError, zlib.error) as error:
+        raise damaged(name, "gzip", error) from None
+
+
+def damaged(name: str, kind: str, cause: BaseException) -> InputError:
+    """The error for a file that starts as `kind` does, but that its library cannot read."""
+    detail = " ".join(str(cause).split())[:200]
+    return InputError(f"{name}: damaged {kind} file ({detail}); save or copy it again")
+
+
+def decode(content: bytes, name: str) -> tuple[str, list[str]]:
+    """The text of a file with every line ending in LF, and notes on what was assumed."""
+    encoding = _unicode_encoding(content)
+    notes = []
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        if encoding != "UTF-8":
+            raise InputError(
+                f"{name}, byte {error.start}: not valid {encoding} text; {ACCEPTED}"
+            ) from None
+        text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+        notes.append("read as Windows-1252, because it is not UTF-8")
+
+    # Concatenated files have byte order marks in the middle, and DOS files end in Ctrl-Z.
+    text = text.replace("\ufeff", "").removesuffix("\x1a")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+    control = _CONTROL.search(text, 0, _SAMPLE)
+    junk = control.start() if control else text.find("\0")
+    if junk >= 0:
+        line = text.count("\n", 0, junk) + 1
+        raise InputError(f"{name}, line {line}: found binary data, {ACCEPTED}")
+    return text, notes
+
+
+def _unicode_encoding(content: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if content.startswith(mark):
+            return encoding
+    # In UTF-16, every digit, separator and line end has a zero byte on the same side.
+    sample = content[:_SAMPLE]
+    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    if abs(even - odd) > len(sample) / 10:
+        return "UTF-16LE" if odd > even else "UTF-16BE"
+    return "UTF-8"
+
+
+def check_size(name: str, size: int) -> None:
+    """Refuse a file of more than `MAX_BYTES`, once decompressed."""
+    if size > MAX_BYTES:
+        raise too_large(name, f"{MAX_BYTES // 2**20} MiB uncompressed")
+
+
+def too_large(name: str, limit: str) -> InputError:
+    return InputError(f"{name}: larger than the limit of {limit}; keep only the part that you need")
 
 
 def check_writable(path: Location, *, inputs: Iterable[Location] = ()) -> None:

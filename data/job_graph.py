@@ -7,8 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from forerun.data.arrays import Bools, Ints
-from forerun.data.errors import InputError
-from forerun.data.tables.names import first_few
+from forerun.data.errors import InputError, first_few
 
 
 @dataclass(frozen=True)

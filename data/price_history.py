@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.moments import read_moments
+from forerun.data.errors import quoted
 from forerun.data.prices import PRICE_NAMES, TYPE_NAMES, first_found, read_money, type_positions
+from forerun.data.quantities import read_timestamps
 from forerun.data.tables import Source, Table, column_key, read_table
-from forerun.data.tables.names import quoted
 
 _TIME_NAMES = ("time", "timestamp", "datetime", "date_time", "date", "seconds")
 _ZONE_NAMES = ("zone", "availability_zone", "availabilityzone", "region")
@@ -41,7 +41,7 @@ class PriceHistory:
         table = read_table(source, expect=(*_TIME_NAMES, *_PRICE_NAMES, *TYPE_NAMES))
         time, price = first_found(table, _TIME_NAMES), first_found(table, _PRICE_NAMES)
         table.require(time, price)
-        seconds, prices = read_moments(table, time), read_money(table, price)
+        seconds, prices = read_timestamps(table, time), read_money(table, price)
         _check_one_zone(table)
         types = _machine_types(table)
         rows = pd.DataFrame({"type": types, "seconds": seconds, "price": prices}).drop_duplicates()

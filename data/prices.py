@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import InputError, quoted, warn
 from forerun.data.quantities import Duration, as_amount, as_seconds, read_durations
-from forerun.data.tables import Source, Table, read_table
-from forerun.data.tables.names import column_key, nearest_name, quoted
+from forerun.data.tables import Source, Table, column_key, nearest_name, read_table
 
 CLUSTER_PRICE = "price_per_hour"
 HOUR = 3600

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from forerun.data.errors import InputError
-from forerun.data.quantities import DECIMAL
-from forerun.data.tables import Table, limits, read_table
-from forerun.data.tables.names import column_key, nearest_name, quoted
+from forerun.data.errors import InputError, quoted
+from forerun.data.tables import Table, column_key, nearest_name, read_table
+from forerun.data.tables.grid import check_shape
+from forerun.data.tables.numerals import DECIMAL
 
 type Value = int | float | str
 
@@ -92,7 +92,7 @@ def settings_grid(settings: Mapping[str, Sequence[object]]) -> pd.DataFrame:
             f"{count:,} combinations ({sizes}) is over the limit of {MAX_COMBINATIONS:,}; "
             "give fewer values"
         )
-    limits.check_shape("the settings", count, len(settings))
+    check_shape("the settings", count, len(settings))
     columns, stride = {}, count
     for name, values in settings.items():
         stride //= len(values)

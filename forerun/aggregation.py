@@ -11,9 +11,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted, first_few
 from forerun.data.job_graph import JobGraph
-from forerun.data.tables.names import counted, first_few
 from forerun.inference.simulate import Durations, Machines, simulate
 
 TASK = "task"

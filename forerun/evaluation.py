@@ -6,10 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from forerun.data.credit.reader import read_survey
-from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location, check_writable, write_atomically
-from forerun.data.tables import Source
+from forerun.data.tables import Source, to_csv
 from forerun.inference.credit.forecast import check_rule
 from forerun.inference.evaluation.mixture import check_goal
 from forerun.inference.evaluation.protocol import choose_methods, plan_protocol
@@ -50,7 +49,7 @@ class Evaluation:
     def report(self, path: Location) -> None:
         """Write one HTML file with the findings, figures and tables."""
         from forerun.reports.evaluation import evaluation_page
-        from forerun.reports.render import write_page
+        from forerun.reports.page import write_page
 
         check_writable(path, inputs=[self._results.survey.name])
         write_page(evaluation_page(self._results), path)

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from forerun.data.files import Location
 from forerun.data.quantities import Duration, as_seconds
-from forerun.data.tables import Source
-from forerun.data.tables.names import column_key
+from forerun.data.tables import Source, column_key
 from forerun.data.workbench.candidates import Candidates
 from forerun.data.workbench.command import Command
 from forerun.data.workbench.folder import FIT, SUMMARY, Folder

@@ -13,7 +13,7 @@ import numpy as np
 
 from forerun.data.errors import InputError
 from forerun.data.settings import check_names
-from forerun.data.tables.names import column_key
+from forerun.data.tables import column_key
 
 type Tensor = Any
 

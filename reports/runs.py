@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from forerun.data.arrays import Floats
+from forerun.data.errors import first_few
 from forerun.data.runs.reader import Runs
-from forerun.data.tables.names import first_few
 from forerun.inference.checks.check import Status
 from forerun.inference.checks.comparison import fingerprint
 from forerun.inference.fits.record import Record
@@ -27,9 +27,9 @@ from forerun.inference.runs.validation import (
     left_out_runs,
 )
 from forerun.reports import style
-from forerun.reports.page import Chart, Contents, Section, Table, about
-from forerun.reports.sections.forecasts import INTERVAL, MARKS, MOST_SHOWN
-from forerun.reports.words import aligned, counted, duration, number, shortened, span
+from forerun.reports.accuracy import INTERVAL, MARKERS, MAX_JOBS_SHOWN
+from forerun.reports.page import Chart, Contents, ReportTable, Section, about
+from forerun.reports.style import aligned, counted, duration, number, shortened, span
 
 WATCHED = ("noise", "amplitude")
 MOST_LISTED = 12
@@ -127,7 +127,7 @@ def resources(effects: Effects, along: Sequence[str]) -> list[Part]:
         columns["Occupancy"] = list(map(number, occupancy))
         note += f" An occupancy is the median seconds for one unit of {volume}."
     rows = list(zip(*columns.values(), strict=True))
-    table = Table("Each resource's share", list(columns), rows, note=note)
+    table = ReportTable("Each resource's share", list(columns), rows, note=note)
     charts = [_stack(effects, name, finding) for name in along[:1]]
     return [(finding, Section("Where the time goes", [finding], charts, tables=[table]))]
 
@@ -185,7 +185,7 @@ def importance(effects: Effects, swings: pd.DataFrame) -> list[Part]:
         for name, own in swings.iterrows()
     ]
     header = ["Setting", "Factor", "90% interval", "Moves with it"]
-    table = Table("Each setting's factor", header, rows, words=(0, 3))
+    table = ReportTable("Each setting's factor", header, rows, words=(0, 3))
     charts = [_importance_chart(swings, finding)] if len(swings) > 1 else []
     return [(finding, Section("Which settings matter", text, charts, tables=[table]))]
 
@@ -369,9 +369,9 @@ def left_out(forecaster: RunForecaster) -> list[Part]:
         text += f" With only {distinct} distinct settings, take this as a rough guide."
     if len(finished) < len(runs):
         text += " Runs that timed out are not scored."
-    if len(jobs) > MOST_SHOWN:
-        text += f" The figure shows {MOST_SHOWN} evenly spaced runs."
-    chart = _left_out(jobs.iloc[evenly(len(jobs), MOST_SHOWN)], finding)
+    if len(jobs) > MAX_JOBS_SHOWN:
+        text += f" The figure shows {MAX_JOBS_SHOWN} evenly spaced runs."
+    chart = _left_out(jobs.iloc[evenly(len(jobs), MAX_JOBS_SHOWN)], finding)
     return [(finding, Section("Forecasts of left-out runs", [text], [chart]))]
 
 
@@ -407,7 +407,7 @@ def _left_out(jobs: pd.DataFrame, finding: str) -> Chart:
     ends = (jobs["measured"].min() / 1.08, jobs["measured"].max() * 1.08)
     axes.plot(ends, ends, color=style.GREY, linewidth=0.8, linestyle="--", label="exact forecast")
     for held, own in jobs.groupby("held"):
-        marks = MARKS[bool(held)]
+        marks = MARKERS[bool(held)]
         axes.vlines(own["measured"], own["lower"], own["upper"], color=marks["color"], alpha=0.3)
         axes.plot(own["measured"], own["median"], linestyle="", **marks)
     style.log_scale(axes, "x")
@@ -433,7 +433,7 @@ def _backtest(jobs: pd.DataFrame, finding: str) -> Chart:
     axes.axhline(1, color=style.GREY, linewidth=0.8, linestyle="--")
     for held in np.unique(jobs["held"])[::-1]:
         own = jobs["held"] == held
-        axes.plot(places[own], ratio["measured"][own], linestyle="", **MARKS[held])
+        axes.plot(places[own], ratio["measured"][own], linestyle="", **MARKERS[held])
     dates = jobs["date"].to_numpy()
     form = "%Y-%m-%d" if np.ptp(dates) > 3 * 86_400 else "%m-%d %H:%M"
 

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted, quoted
 from forerun.data.tables import Source, Table, column_key, read_table
-from forerun.data.tables.names import counted, quoted
 
 BANDS = ("low", "medium", "high")
 MAX_PEOPLE = 20_000

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 
 import pandas as pd
 
-from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError, warn
+from forerun.data.tables import to_csv
 from forerun.data.tasks.reader import SETTINGS
 
 # `tasks` is the run's count of them, which shows whether it is whole.

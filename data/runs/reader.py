@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats
-from forerun.data.errors import InputError
-from forerun.data.moments import read_moments
+from forerun.data.errors import InputError, counted, quoted
 from forerun.data.prices import CLUSTER_PRICE, read_money
-from forerun.data.quantities import read_durations, unit_seconds
+from forerun.data.quantities import read_durations, read_timestamps, unit_seconds
 from forerun.data.runs.roles import FAILED, TIMED_OUT, Roles, logged_settings
 from forerun.data.runs.space import Space, find_ties
-from forerun.data.tables import Source, Table, read_table
-from forerun.data.tables.names import column_key, counted, quoted
+from forerun.data.tables import Source, Table, column_key, read_table
 
 FEWEST_RUNS = 3
 MAX_SETTINGS = 32
@@ -88,7 +86,7 @@ def read_runs(
     seconds, timed_out = read_times(table, roles.time, unit, timeout)
     results = pd.DataFrame({"seconds": seconds, "timed_out": timed_out, "price": _prices(table)})
     try:
-        results["date"] = read_moments(table, roles.date) if roles.date else np.nan
+        results["date"] = read_timestamps(table, roles.date) if roles.date else np.nan
     except InputError as error:
         if named_date:
             raise

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, quoted
 from forerun.data.prices import CLUSTER_PRICE
-from forerun.data.tables import Table
-from forerun.data.tables.names import column_key, quoted
+from forerun.data.tables import Table, column_key
 
 TIMED_OUT, FAILED = "timed_out", "failed"
 # What a learning log measures beside the time. None of it is known before a run.

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forerun.data.arrays import Bools, Floats
-from forerun.data.tables.names import quoted
+from forerun.data.errors import quoted
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted
 from forerun.data.files import Location
 from forerun.data.spark.logs.log import read_log
 from forerun.data.spark.matching import match
 from forerun.data.spark.run import MAX_TASKS, Run, as_run
-from forerun.data.tables.names import counted
 
 type Logs = Location | Iterable[Location]
 

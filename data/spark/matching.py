@@ -6,9 +6,8 @@ from collections import defaultdict
 import numpy as np
 
 from forerun.data.arrays import Bools, Ints
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted, quoted
 from forerun.data.spark.run import Run
-from forerun.data.tables.names import counted, quoted
 
 _CHANGEABLE = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9]+")  # run IDs and line numbers
 

@@ -5,16 +5,15 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted
+from forerun.data.files import ACCEPTED, load
 from forerun.data.tables.cells import empty_rows, is_numeric
-from forerun.data.tables.formats.delimited import read_delimited
-from forerun.data.tables.formats.files import ACCEPTED, load
-from forerun.data.tables.formats.grid import tidy
-from forerun.data.tables.formats.parquet import read_parquet
-from forerun.data.tables.formats.workbook import read_workbook
-from forerun.data.tables.names import counted
+from forerun.data.tables.delimited import read_delimited
+from forerun.data.tables.grid import tidy
 from forerun.data.tables.numerals import Convention, Numerals
+from forerun.data.tables.parquet import read_parquet
 from forerun.data.tables.table import Table, check_distinct
+from forerun.data.tables.workbook import read_workbook
 
 type Source = str | os.PathLike[str] | pd.DataFrame
 

@@ -1,5 +1,8 @@
 """A table that has been read, and checked access to its columns."""
 
+import difflib
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,11 +12,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, quoted
 from forerun.data.tables.cells import as_text, is_blank, is_numeric, spell, stored_numbers
-from forerun.data.tables.names import column_key, nearest_name, quoted
 from forerun.data.tables.numerals import UNAMBIGUOUS, Convention, Numerals
 
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+_WORD_BREAKS = re.compile(r"[\s_.\-\u2010-\u2015\u2212]+")
 _FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _COLUMNS_LISTED = 40
 
@@ -171,6 +175,19 @@ class Table:
         else:
             values, ambiguous = Numerals.of(cells).read(self._convention)
         return np.where(np.isfinite(values), values, np.nan), ambiguous
+
+
+def column_key(name: object) -> str:
+    """The form in which names are compared: "Machine Type " gives "machine_type"."""
+    visible = _INVISIBLE.sub("", unicodedata.normalize("NFKC", str(name)))
+    return _WORD_BREAKS.sub("_", visible.casefold()).strip("_")
+
+
+def nearest_name(name: str, known: Iterable[object]) -> str | None:
+    """The known name that `name` most likely misspells, if any is close."""
+    by_key = {column_key(candidate): str(candidate) for candidate in known}
+    matches = difflib.get_close_matches(column_key(name), by_key, n=1, cutoff=0.7)
+    return by_key[matches[0]] if matches else None
 
 
 def check_distinct(labels: Iterable[object], place: str) -> None:

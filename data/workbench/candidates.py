@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, quoted
 from forerun.data.prices import CLUSTER_PRICE, read_money
-from forerun.data.quantities import DECIMAL, MEGABYTE, as_bytes
+from forerun.data.quantities import MEGABYTE, as_bytes
 from forerun.data.runs.reader import MAX_SETTINGS
 from forerun.data.settings import check_names, grid_table, settings_grid
-from forerun.data.tables import Source, read_table
+from forerun.data.tables import Source, column_key, read_table
 from forerun.data.tables.cells import is_blank, spell
-from forerun.data.tables.names import column_key, quoted
+from forerun.data.tables.numerals import DECIMAL
 from forerun.data.tables.table import check_distinct
 from forerun.data.workbench.log import RESULTS
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from forerun.data.errors import InputError
-from forerun.data.tables.names import column_key, nearest_name, quoted
+from forerun.data.errors import InputError, quoted
+from forerun.data.tables import column_key, nearest_name
 
 _BRACES = re.compile(r"\{\{|\}\}|\{([^\W\d][\w.\-]*)\}|[{}]")
 _LITERAL = "For a brace itself, write {{ or }}."

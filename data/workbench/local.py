@@ -13,12 +13,11 @@ from typing import Any
 
 import psutil
 
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import InputError, quoted, warn
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import MEGABYTE, as_amount
 from forerun.data.runs.roles import FAILED, RESOURCES, TIMED_OUT
 from forerun.data.settings import check_names
-from forerun.data.tables.names import quoted
 from forerun.data.workbench import keeper
 from forerun.data.workbench.candidates import Candidates
 from forerun.data.workbench.command import Command, check_program

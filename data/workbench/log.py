@@ -10,12 +10,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from forerun.data.csv_text import to_csv
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import InputError, quoted, warn
 from forerun.data.files import write_atomically
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.runs.roles import FAILED, LOGGED, TIMED_OUT
-from forerun.data.tables.names import quoted
+from forerun.data.tables import to_csv
 
 type Row = Mapping[str, object]
 

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.moments import read_moments
 from forerun.data.prices import CLUSTER_PRICE, read_money
-from forerun.data.quantities import read_durations
+from forerun.data.quantities import read_durations, read_timestamps
 from forerun.data.runs.roles import FAILED, RESOURCES, TIMED_OUT
 from forerun.data.tables import Source, Table, read_table
 from forerun.data.tables.cells import spell
@@ -36,7 +35,7 @@ def read_production(source: Source, candidates: Candidates, volume: str | None) 
         runs[CLUSTER_PRICE] = (
             read_money(table, CLUSTER_PRICE) if stated else candidates.price[position]
         )
-    dates = read_moments(table, "date") if table.find("date") else [time.time()] * len(runs)
+    dates = read_timestamps(table, "date") if table.find("date") else [time.time()] * len(runs)
     return runs.assign(date=list(map(date_text, dates)), chosen_by=PRODUCTION, timed_fraction=1)
 
 

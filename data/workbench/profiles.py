@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError
 from forerun.data.files import check_writable, write_atomically
+from forerun.data.tables import column_key, to_csv
 from forerun.data.tables.cells import trim
-from forerun.data.tables.names import column_key
 
 NAME = "machine_type"  # which prices and workflows also go by
 

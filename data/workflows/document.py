@@ -6,7 +6,7 @@ import unicodedata
 from typing import Any
 
 from forerun.data.errors import InputError
-from forerun.data.tables.formats.files import ACCEPTED, decode, load
+from forerun.data.files import ACCEPTED, decode, load
 from forerun.data.workflows.values import BACKSLASHES
 
 MAX_CHARACTERS = 1_000_000

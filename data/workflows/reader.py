@@ -7,7 +7,7 @@ from typing import Any
 
 from forerun.data.errors import InputError
 from forerun.data.files import Location
-from forerun.data.tables.names import column_key
+from forerun.data.tables import column_key
 from forerun.data.workflows import values
 from forerun.data.workflows.document import read_document
 from forerun.data.workflows.order import in_order

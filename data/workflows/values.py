@@ -6,10 +6,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, quoted
 from forerun.data.quantities import as_amount, as_bytes, as_seconds
 from forerun.data.settings import MAX_VALUES, Value, parse_settings
-from forerun.data.tables.names import column_key, nearest_name, quoted
+from forerun.data.tables import column_key, nearest_name
 from forerun.data.workflows.workflow import Repeats, Switch, Values
 
 MAX_REPEATS = 1_000_000

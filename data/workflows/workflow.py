@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, quoted
 from forerun.data.settings import Value
-from forerun.data.tables.names import quoted
 
 type Values = Mapping[str, list[Value]]
 

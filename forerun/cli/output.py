@@ -39,7 +39,7 @@ def show_table(
     right: Collection[str] = (),
 ) -> None:
     """In the form for people, `rounded` columns lose digits and `right` ones line up as numbers."""
-    from forerun.data.csv_text import to_csv
+    from forerun.data.tables import to_csv
 
     if form is Format.csv:
         sys.stdout.write(to_csv(frame))

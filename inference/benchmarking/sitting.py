@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location, write_atomically
 from forerun.data.matmul.bench import Workbench, attempt, warm_up
@@ -17,6 +16,7 @@ from forerun.data.matmul.engine import count_workers, open_engine
 from forerun.data.matmul.jobs import Timesheet
 from forerun.data.matmul.log import TraceLog, open_log
 from forerun.data.matmul.runs import as_jobs
+from forerun.data.tables import to_csv
 from forerun.inference.benchmarking.design import cluster_sizes
 from forerun.inference.benchmarking.loop import Belief, measure_all, spend
 from forerun.inference.progress import progress_bar

@@ -10,9 +10,8 @@ import xarray as xr
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.credit.reader import Survey, is_simulated, read_either, read_outcome
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import InputError, counted, quoted, warn
 from forerun.data.tables import Source, Table, read_table
-from forerun.data.tables.names import counted, quoted
 from forerun.inference.credit.posterior import (
     as_latent,
     probability_draws,

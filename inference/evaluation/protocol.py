@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.credit.reader import BANDS, Survey, check_cuts, to_bands
-from forerun.data.errors import InputError
-from forerun.data.tables.names import counted
+from forerun.data.errors import InputError, counted
 from forerun.inference.evaluation.methods import METHODS, stratified_folds
 from forerun.inference.seeds import check_whole, stream
 from forerun.models.credit.observations import Encoder

@@ -9,14 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from forerun.data.errors import InputError
-from forerun.data.moments import read_moments
+from forerun.data.errors import InputError, counted
 from forerun.data.prices import CLUSTER_PRICE
-from forerun.data.quantities import Duration, as_amount, as_seconds
+from forerun.data.quantities import Duration, as_amount, as_seconds, read_timestamps
 from forerun.data.runs.reader import FEWEST_RUNS, MAX_DISTINCT, Runs
 from forerun.data.runs.roles import FAILED, RESOURCES, TIMED_OUT, Roles
 from forerun.data.tables import read_table
-from forerun.data.tables.names import counted
 from forerun.data.workbench.candidates import Candidates, in_words
 from forerun.data.workbench.local import Workbench
 from forerun.data.workbench.log import PRODUCTION, Log
@@ -170,7 +168,7 @@ def runs_of(log: Log, candidates: Candidates, volume: str | None, by_resource: b
         "seconds": history.seconds,
         "timed_out": history.timed_out,
         "price": log.runs.get(CLUSTER_PRICE, np.nan),
-        "date": read_moments(table, "date"),
+        "date": read_timestamps(table, "date"),
     }
     notes = []
     if failed := int(history.failed.sum()):

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.errors import InputError, warn
-from forerun.data.tables.names import quoted
+from forerun.data.errors import InputError, quoted, warn
 from forerun.inference.baselines.nimo.algorithm import Nimo
 from forerun.inference.baselines.nimo.options import read_options
 from forerun.inference.baselines.nimo.regression import Regressions

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.data.errors import InputError
-from forerun.data.tables.names import column_key, nearest_name, quoted
+from forerun.data.errors import InputError, quoted
+from forerun.data.tables import column_key, nearest_name
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted
 from forerun.data.prices import HOUR
 from forerun.data.runs.reader import FEWEST_RUNS
 from forerun.data.runs.roles import FAILED, TIMED_OUT
 from forerun.data.runs.space import Space
-from forerun.data.tables.names import counted
 from forerun.data.workbench.candidates import Candidates, in_words
 from forerun.data.workbench.folder import OUTPUT, RUNS, Folder
 from forerun.data.workbench.local import Workbench, last_errors

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats
+from forerun.data.errors import counted
 from forerun.data.runs.reader import Runs
-from forerun.data.tables.names import counted
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.fits.trees import by_chain, thin

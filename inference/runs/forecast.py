@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import InputError, counted, quoted, warn
 from forerun.data.runs.reader import read_setting, read_times, without_failures
 from forerun.data.runs.space import Tie, find_ties
-from forerun.data.tables import Table
-from forerun.data.tables.names import counted, nearest_name, quoted
+from forerun.data.tables import Table, nearest_name
 from forerun.inference.fits.record import Record
 from forerun.inference.forecasts.times import TimePredictor, outside_range
 from forerun.inference.parallel import batches

@@ -7,10 +7,9 @@ import pandas as pd
 from scipy.special import ndtr, softmax
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import InputError, quoted, warn
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.tables import Table
-from forerun.data.tables.names import quoted
 from forerun.inference.forecasts.predictor import beside
 from forerun.inference.forecasts.times import summarise
 from forerun.inference.parallel import batches

@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats
+from forerun.data.errors import counted
 from forerun.data.spark.application import busy_seconds
-from forerun.data.tables.names import counted
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.fits.trees import flatten

@@ -9,7 +9,7 @@ import pandas as pd
 from forerun.data.arrays import Ints
 from forerun.data.errors import warn
 from forerun.data.prices import CLUSTER_PRICE
-from forerun.data.tables.names import column_key
+from forerun.data.tables import column_key
 from forerun.data.workflows.workflow import Workflow
 from forerun.inference.planning.goal import Goal, Outcomes
 from forerun.inference.workflows.choices import Choices, cluster_names

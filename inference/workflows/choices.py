@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Ints
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, quoted
 from forerun.data.prices import CLUSTER_PRICE, Prices
 from forerun.data.settings import check_names, grid_table, settings_grid
-from forerun.data.tables import Table, read_table
-from forerun.data.tables.names import column_key, quoted
+from forerun.data.tables import Table, column_key, read_table
 from forerun.data.workflows.workflow import Step, Workflow, within
 from forerun.inference.forecasts.times import Forecaster
 from forerun.inference.planning.candidates import FitCandidates, check_count

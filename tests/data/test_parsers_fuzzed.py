@@ -10,13 +10,17 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError
-from forerun.data.moments import read_moments
 from forerun.data.prices import read_money
-from forerun.data.quantities import as_amount, as_bytes, parse_duration, read_durations
+from forerun.data.quantities import (
+    as_amount,
+    as_bytes,
+    parse_duration,
+    read_durations,
+    read_timestamps,
+)
 from forerun.data.settings import parse_settings, settings_grid
-from forerun.data.tables import read_table
+from forerun.data.tables import read_table, to_csv
 from forerun.data.workflows.reader import read_workflow
 
 quick = settings(derandomize=True, max_examples=15, deadline=None, database=None)
@@ -78,7 +82,7 @@ def test_amounts(text):
 @example(["0001-01-01"])
 def test_dates(cells):
     with suppress(InputError):
-        assert np.isfinite(read_moments(column(*cells), "x")).all()
+        assert np.isfinite(read_timestamps(column(*cells), "x")).all()
 
 
 @settings(quick, max_examples=60)
@@ -96,7 +100,7 @@ def test_what_is_not_an_amount(given):
 
 def test_a_date_is_never_taken_from_the_clock():
     with pytest.raises(InputError, match="found 'today'"):
-        read_moments(column("2025-03-31", "today"), "x")
+        read_timestamps(column("2025-03-31", "today"), "x")
 
 
 def test_a_time_that_overflows_in_its_unit_is_refused():
@@ -107,7 +111,7 @@ def test_a_time_that_overflows_in_its_unit_is_refused():
 @pytest.mark.parametrize("piece", ["1", " ", "1h", "1:"])
 def test_long_texts_take_no_time(piece):
     text, start = f"-2025{piece * 50_000}x", time.process_time()
-    for read in (read_money, read_durations, read_moments):
+    for read in (read_money, read_durations, read_timestamps):
         with pytest.raises(InputError):
             read(column(text), "x")
     with pytest.raises(InputError):

@@ -12,8 +12,9 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+from forerun.data import files
 from forerun.data.errors import InputError
-from forerun.data.tables import column_key, limits, read_table
+from forerun.data.tables import column_key, read_table
 
 CLEAN = "size,kind,seconds\n4608,café,12.546\n512,b,-17.8\n"
 FRAME = pd.DataFrame({"size": [4608, 512], "kind": ["café", "b"], "seconds": [12.546, -17.8]})
@@ -192,7 +193,7 @@ def test_pipe_without_a_writer_does_not_hang():
 
 
 def test_size_limits(read, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(files, "MAX_BYTES", 2**20)
     content = b"1\n" * 2**20
     for form in (content, gzip.compress(content, compresslevel=1)):
         with pytest.raises(InputError, match="limit of 1 MiB"):

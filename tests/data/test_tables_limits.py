@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from forerun.data import files
 from forerun.data.errors import InputError
-from forerun.data.tables import limits, read_table
+from forerun.data.tables import grid, read_table
 
 
 @pytest.fixture
@@ -21,8 +22,8 @@ def path(tmp_path):
 
 @pytest.fixture
 def low_limits(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 2**20)
-    monkeypatch.setattr(limits, "MAX_CELLS", 1_000)
+    monkeypatch.setattr(files, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(grid, "MAX_CELLS", 1_000)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
@@ -31,7 +32,7 @@ def test_a_small_file_takes_little_memory(path, pack):
     tracemalloc.start()
     try:
         read_table(path)
-        assert tracemalloc.get_traced_memory()[1] < limits.MAX_BYTES / 4
+        assert tracemalloc.get_traced_memory()[1] < files.MAX_BYTES / 4
     finally:
         tracemalloc.stop()
 

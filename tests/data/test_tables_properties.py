@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 
 from forerun.data.errors import InputError
 from forerun.data.tables import read_table
-from forerun.data.tables.formats.delimited import split_carefully, split_quickly
+from forerun.data.tables.delimited import split_carefully, split_quickly
 
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 

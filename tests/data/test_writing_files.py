@@ -14,11 +14,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError
 from forerun.data.files import check_writable, write_atomically
 from forerun.data.matmul.log import COLUMNS, open_log
-from forerun.data.tables import read_table
+from forerun.data.tables import read_table, to_csv
 from forerun.data.workbench.log import Log
 
 

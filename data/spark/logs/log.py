@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted, first_few
 from forerun.data.files import Location
 from forerun.data.spark.logs import limits
 from forerun.data.spark.logs.archives import Walk
 from forerun.data.spark.logs.part import METADATA, TASK_COLUMNS, Ending, Part
 from forerun.data.spark.logs.rolling import whole_log
 from forerun.data.spark.logs.schema import Event
-from forerun.data.tables.names import counted, first_few
 
 type Events = Mapping[str, Sequence[Event]]
 

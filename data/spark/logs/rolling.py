@@ -6,9 +6,8 @@ Events carry their own times, so the parts need no order. It only matters that n
 import re
 from itertools import pairwise
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, first_few
 from forerun.data.spark.logs.part import METADATA, Part
-from forerun.data.tables.names import first_few
 
 _NUMBERED = re.compile(r"events_([0-9]{1,9})_")  # Spark's own layout, which counts from 1
 

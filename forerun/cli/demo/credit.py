@@ -6,9 +6,9 @@ from pathlib import Path
 import forerun
 from forerun.cli.output import Format, show_table, show_text, tell
 from forerun.cli.predict import PROBABILITIES
-from forerun.data.csv_text import to_csv
 from forerun.data.errors import ForerunWarning
 from forerun.data.files import write_atomically
+from forerun.data.tables import to_csv
 from forerun.inference.credit.forecast import FittedCredit
 from forerun.inference.credit.metrics import held_out_forecasts
 from forerun.reports.credit.contents import finding

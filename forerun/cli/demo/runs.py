@@ -11,9 +11,9 @@ import forerun
 from forerun.cli.demo.shown import show_forecasts
 from forerun.cli.output import Format, show_text, tell
 from forerun.data import example
-from forerun.data.csv_text import to_csv
 from forerun.data.errors import InputError
 from forerun.data.files import write_atomically
+from forerun.data.tables import to_csv
 from forerun.data.workbench import folder
 from forerun.data.workbench.candidates import Candidates
 from forerun.data.workbench.command import Command

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from forerun.data.errors import InputError
-from forerun.data.tables.names import column_key, quoted
+from forerun.data.errors import InputError, quoted
+from forerun.data.tables import column_key
 from forerun.inference.learning.strategy import one_of
 
 WORDS = {

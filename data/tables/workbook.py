@@ -10,13 +10,17 @@ from itertools import islice
 
 import pandas as pd
 
-from forerun.data.errors import InputError
-from forerun.data.tables import limits
+from forerun.data.errors import InputError, counted, quoted
+from forerun.data.files import ACCEPTED, check_size, damaged
 from forerun.data.tables.cells import spell, trim
-from forerun.data.tables.formats.files import ACCEPTED, damaged
-from forerun.data.tables.formats.grid import Grid
-from forerun.data.tables.formats.header import SAMPLE_ROWS, count_expected, find_header
-from forerun.data.tables.names import counted, quoted
+from forerun.data.tables.grid import (
+    SAMPLE_ROWS,
+    Grid,
+    check_cells,
+    check_shape,
+    count_expected,
+    find_header,
+)
 
 type Rows = dict[int, list[object]]  # those that are not empty, by their number
 
@@ -120,7 +124,7 @@ def _check_archive(content: bytes, name: str) -> None:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             raise InputError(f"{name}: found a zip archive that is not a workbook, {ACCEPTED}")
-        limits.check_size(name, sum(part.file_size for part in archive.infolist()))
+        check_size(name, sum(part.file_size for part in archive.infolist()))
         cells, lengths = 0, {}
         uses: Counter[int] = Counter()
         for part in archive.namelist():
@@ -128,10 +132,10 @@ def _check_archive(content: bytes, name: str) -> None:
             if part.lower().endswith("sharedstrings.xml"):
                 lengths = dict(enumerate(map(len, _SHARED_TEXT.split(xml)[1:])))
             rows, columns = _extent(xml)
-            limits.check_shape(name, rows, columns)
-            limits.check_cells(name, cells := cells + rows * columns)
+            check_shape(name, rows, columns)
+            check_cells(name, cells := cells + rows * columns)
             uses.update(int(found[1]) for found in _REFERENCE.finditer(xml))
-    limits.check_size(name, sum(lengths.get(text, 0) * count for text, count in uses.items()))
+    check_size(name, sum(lengths.get(text, 0) * count for text, count in uses.items()))
 
 
 def _extent(xml: bytes) -> tuple[int, int]:

@@ -6,25 +6,27 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from forerun.data.errors import InputError
-from forerun.data.tables import limits
-from forerun.data.tables.cells import TEXT, trim
-from forerun.data.tables.formats.files import decode
-from forerun.data.tables.formats.grid import Grid
-from forerun.data.tables.formats.header import (
+from forerun.data.errors import InputError, counted
+from forerun.data.files import decode
+from forerun.data.tables.cells import NEEDS_TEXT_MARK, TEXT, trim
+from forerun.data.tables.grid import (
     SAMPLE_ROWS,
+    Grid,
+    check_cells,
+    check_shape,
     count_expected,
     extent,
     find_header,
     has_names,
     uncommented,
 )
-from forerun.data.tables.names import counted
+from forerun.data.tables.numerals import DECIMAL
 
 # The comma loses a tie, because it also turns up inside numbers and names.
 _SEPARATORS = "\t;|,"
@@ -33,6 +35,8 @@ _DECLARATION = re.compile(r'"?sep=(?P<separator>[^\w"\n])"?[,;\t ]*\n', re.IGNOR
 _SAMPLE_CHARACTERS = 2**20
 # No text holds this character, so it can show whether a quotation ran to the end of the file.
 _END = "\0"
+_RISKY = re.compile(rf"\s*{NEEDS_TEXT_MARK}|[\t\r]")
+_NUMBER = re.compile(f"[+-]?{DECIMAL}")
 
 
 @dataclass(frozen=True)
@@ -66,12 +70,12 @@ class Layout:
 
 def read_delimited(content: bytes, name: str, expect: Collection[str]) -> Grid:
     """The header and cells of a text file."""
-    limits.check_shape(name, content.count(b"\n"), 1)  # before decoding makes its copies
+    check_shape(name, content.count(b"\n"), 1)  # before decoding makes its copies
     text, notes = decode(content, name)
     text = text.rstrip("\n") + "\n"
     if text.startswith("```") and text.endswith("\n```\n"):  # Copied with its Markdown fence.
         text = text[text.index("\n") : -len("```\n")]
-    limits.check_shape(name, text.count("\n"), 1)
+    check_shape(name, text.count("\n"), 1)
     separators, declaration = _SEPARATORS, ""
     if declared := _DECLARATION.match(text):
         separators, declaration = declared["separator"], declared[0].rstrip("\n")
@@ -85,8 +89,8 @@ def read_delimited(content: bytes, name: str, expect: Collection[str]) -> Grid:
     header = uncommented(layout.header.cells)
     if _has_row_names(layout, body):
         header.insert(0, "")
-    limits.check_shape(name, body.count("\n"), len(header))
-    limits.check_cells(name, body.count(layout.separator))
+    check_shape(name, body.count("\n"), len(header))
+    check_cells(name, body.count(layout.separator))
 
     first_line = len(above) + 1
     cells = split_quickly(body, layout.separator, len(header), first_line)
@@ -220,3 +224,23 @@ def split_carefully(
         rows.append(tuple(cells))  # Unlike lists, these do not burden the garbage collector.
         lines.append(record.first_line)
     return pd.DataFrame(rows, index=lines, columns=range(width), dtype=TEXT), comments
+
+
+def to_csv(frame: pd.DataFrame, *, header: bool = True) -> str:
+    """The table as CSV. Text that starts like a formula or a comment gets a leading apostrophe."""
+    safe = frame.rename(columns=_defused)
+    for position, (_, column) in enumerate(frame.items()):
+        if not pd.api.types.is_numeric_dtype(column):
+            safe.isetitem(position, column.astype(object).map(_defused).to_numpy())
+
+    def write(quoting: Any) -> str:
+        return safe.to_csv(index=False, header=header, lineterminator="\n", quoting=quoting)
+
+    text = write(csv.QUOTE_MINIMAL)
+    # Some versions of Python leave a carriage return unquoted, and it would start a new row.
+    return write(csv.QUOTE_NONNUMERIC) if "\r" in text else text
+
+
+def _defused(cell: object) -> object:
+    risky = isinstance(cell, str) and _RISKY.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell

@@ -1,13 +1,16 @@
 """From the cells of a file, in any format, to a table of named and typed columns."""
 
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted, quoted
+from forerun.data.files import too_large
 from forerun.data.tables.cells import (
     as_text,
     distinct_text,
@@ -17,11 +20,18 @@ from forerun.data.tables.cells import (
     spell,
     trim,
 )
-from forerun.data.tables.formats.dtypes import assign_types
-from forerun.data.tables.formats.header import has_names
-from forerun.data.tables.names import column_key, counted, quoted
-from forerun.data.tables.table import Table, check_distinct
+from forerun.data.tables.numerals import assign_types
+from forerun.data.tables.table import Table, check_distinct, column_key
 
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 2_000
+MAX_CELLS = 50_000_000
+#: How many rows that are not empty are searched.
+SAMPLE_ROWS = 200
+
+type Row = Sequence[str]
+
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,\s']*(?:[eE][-+]?[0-9]+)?")
 MOST_KEPT_CELLS = 200_000
 # What pandas and R's readr call a column that had no name when they read it.
 _PLACEHOLDER = re.compile(r"(?:unnamed: ?[0-9]+(?:\.[0-9]+)?|\.\.\.[0-9]+)?", re.IGNORECASE)
@@ -42,6 +52,93 @@ class Grid:
     header_place: str
     usual_decimal: str | None = "."
     notes: tuple[str, ...] = ()
+
+
+def check_cells(name: str, cells: int) -> None:
+    """Refuse more than `MAX_CELLS`, for cells that need not form one rectangle."""
+    if cells > MAX_CELLS:
+        raise too_large(name, f"{MAX_CELLS:,} cells")
+
+
+def check_shape(name: str, rows: int, columns: int) -> None:
+    """Refuse a table with too many rows, columns or cells, counting empty ones."""
+    for count, limit, noun in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns")):
+        if count > limit:
+            raise too_large(name, f"{limit:,} {noun}")
+    check_cells(name, rows * columns)
+
+
+def find_header(rows: Sequence[Row], expect: Collection[str]) -> int:
+    """The position of the header among trimmed rows, none of them empty."""
+    by_shape = _first_full_row(rows)
+    others = [position for position, row in enumerate(rows) if expect and not _numbers(row)]
+    return max([by_shape, *others], key=lambda position: count_expected(rows[position], expect))
+
+
+def count_expected(row: Row, expect: Collection[str]) -> int:
+    """How many of the expected names the row holds."""
+    return len(set(map(column_key, expect)) & set(map(column_key, uncommented(row))))
+
+
+def has_names(row: Row) -> bool:
+    """Whether the row could be a header at all: not every cell is a number."""
+    return _numbers(row) < _filled(row)
+
+
+def extent(row: Row) -> int:
+    """The row's length without the empty cells at its end."""
+    return next((length for length in range(len(row), 0, -1) if row[length - 1]), 0)
+
+
+def uncommented(row: Row) -> list[str]:
+    """A header without the "# " that NumPy puts before it. "# of machines" is a name."""
+    return [re.sub(r"^# +(?!of\b)", "", row[0]), *row[1:]]
+
+
+def _first_full_row(rows: Sequence[Row]) -> int:
+    """Titles and comments are narrower or emptier than the data, for which the last rows stand."""
+    data = rows[-9:] if len(rows) > 20 else rows[-3:]
+    width = median_low(map(extent, data))
+    filled = median_low(map(_filled, data))
+    for position, row in enumerate(rows):
+        below = rows[position + 1] if position + 1 < len(rows) else None
+        if below and (_is_comment(row, below, width) or _is_padded_title(row, below)):
+            continue
+        if extent(row) >= width and 2 * _filled(row) >= filled:
+            return _names_above(rows, position, width) if _numbers(row) else position
+    return 0
+
+
+def _names_above(rows: Sequence[Row], position: int, width: int) -> int:
+    """The first full row is data if the header is short, as it is when R writes row names."""
+    for above in reversed(range(position)):
+        if 2 * extent(rows[above]) <= width:
+            break
+        if not _numbers(rows[above]):
+            return above
+    return position
+
+
+def _is_comment(row: Row, below: Row, width: int) -> bool:
+    """A header can start with "#" too, but then it is as wide as the data that follows it."""
+    if not row[0].startswith("#"):
+        return False
+    if extent(row) != width or below[0].startswith("# "):
+        return True
+    return row[0] != "#" and not _numbers(below)
+
+
+def _is_padded_title(row: Row, below: Row) -> bool:
+    """A lone first cell above a row of names is a title, however sparse the data may be."""
+    return extent(row) == 1 < _filled(below) <= len(row) and not _numbers(below)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _numbers(row: Row) -> int:
+    return sum(_NUMBER.fullmatch(cell) is not None for cell in row)
 
 
 def tidy(grid: Grid) -> Table:

@@ -5,10 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forerun.data.errors import InputError
-from forerun.data.tables import limits
+from forerun.data.files import check_size, damaged
 from forerun.data.tables.cells import spell, trim
-from forerun.data.tables.formats.files import damaged
-from forerun.data.tables.formats.grid import Grid
+from forerun.data.tables.grid import Grid, check_cells, check_shape
 
 
 def read_parquet(content: bytes, name: str) -> Grid:
@@ -36,11 +35,11 @@ def _check_limits(content: bytes, name: str) -> None:
     from pyarrow.parquet import ParquetFile
 
     about = ParquetFile(pa.BufferReader(content)).metadata
-    limits.check_shape(name, about.num_rows, about.num_columns)
+    check_shape(name, about.num_rows, about.num_columns)
     groups = list(map(about.row_group, range(about.num_row_groups)))
-    limits.check_size(name, sum(group.total_byte_size for group in groups))
+    check_size(name, sum(group.total_byte_size for group in groups))
     chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
-    limits.check_cells(name, sum(chunk.num_values for chunk in chunks))  # A cell may be a list.
+    check_cells(name, sum(chunk.num_values for chunk in chunks))  # A cell may be a list.
 
     # A text that many rows share is stored once, and the sizes above count it once.
     shared = {
@@ -50,7 +49,7 @@ def _check_limits(content: bytes, name: str) -> None:
     }
     file = ParquetFile(pa.BufferReader(content), read_dictionary=list(shared))
     columns = file.read(list(shared), use_threads=False).columns
-    limits.check_size(name, sum(_text_bytes(part) for own in columns for part in own.chunks))
+    check_size(name, sum(_text_bytes(part) for own in columns for part in own.chunks))
 
 
 def _text_bytes(values: pa.Array) -> int:

@@ -1,1 +1,0 @@
-"""From the bytes of a file, in any format, to a table."""

@@ -18,8 +18,8 @@ import pandas as pd
 from common import fastest, figure, show, timed
 
 import forerun
-from forerun.data.matmul.engine import open_engine
-from forerun.data.matmul.remote.task import Task
+from forerun.data.collect.matmul.engine import open_engine
+from forerun.data.collect.matmul.worker import Task
 from forerun.data.tasks.jobs import Job
 
 HOSTS, MEGABITS, TILE, SEED = 7, 25, 128, 1

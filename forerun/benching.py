@@ -11,15 +11,14 @@ from typing import Any
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.dask_client import require_dask
+from forerun.data.collect.dask_cluster import require_dask
+from forerun.data.collect.matmul.runs import JOB_SETTINGS, JobTimes, as_jobs
 from forerun.data.errors import ForerunWarning, InputError
 from forerun.data.files import Location, check_writable
-from forerun.data.matmul.jobs import JOB_SETTINGS, Timesheet
-from forerun.data.matmul.runs import as_jobs
 from forerun.data.quantities import Duration, as_seconds
 from forerun.fit import Settings, as_table
-from forerun.inference.benchmarking.agenda import job_to_plan, runs_to_make
-from forerun.inference.benchmarking.loop import Belief
+from forerun.inference.benchmarking.budget import InterimFit
+from forerun.inference.benchmarking.run_plan import job_to_plan, runs_to_make
 from forerun.inference.seeds import choose_seed
 
 
@@ -45,7 +44,7 @@ def bench_matmul(
     (settings as for `plan`), to the plans for it that are still in contention.
     """
     require_dask()
-    from forerun.inference.benchmarking.sitting import make_trace, usual_sizes
+    from forerun.inference.benchmarking.bench_session import default_machines, make_trace
 
     seed = choose_seed(seed)
     limit = math.inf if time_budget is None else as_seconds("time_budget", time_budget)
@@ -54,7 +53,7 @@ def bench_matmul(
             "job: it guides how a time budget is spent. Give a time budget, and no table of runs."
         )
     check_writable(output, inputs=_files(settings))
-    sizes = partial(usual_sizes, scheduler)
+    sizes = partial(default_machines, scheduler)
     runs, candidates = runs_to_make(settings, sizes, time_budget is not None, seed)
     wanted = None if job is None else job_to_plan(job, candidates)
     return make_trace(
@@ -63,7 +62,7 @@ def bench_matmul(
         output,
         scheduler=scheduler,
         limit=limit,
-        believe=partial(_believe, job=wanted, seed=seed),
+        refit=partial(_interim_fit, job=wanted, seed=seed),
         seed=seed,
         progress=progress,
     )
@@ -85,9 +84,9 @@ def time_matmul(
     Without a `scheduler` address, workers are started on this machine.
     """
     require_dask()
-    from forerun.inference.benchmarking.sitting import time_jobs
+    from forerun.inference.benchmarking.bench_session import time_jobs
 
-    seed, sheet = choose_seed(seed), Timesheet(as_table(jobs, JOB_SETTINGS))
+    seed, sheet = choose_seed(seed), JobTimes(as_table(jobs, JOB_SETTINGS))
     if output is not None:
         check_writable(output, inputs=_files(jobs))
     return time_jobs(
@@ -99,7 +98,7 @@ def _files(settings: Settings) -> list[Location]:
     return [settings] if isinstance(settings, str | os.PathLike) else []
 
 
-def _believe(trace: pd.DataFrame, job: Mapping[str, Any] | None, seed: int) -> Belief:
+def _interim_fit(trace: pd.DataFrame, job: Mapping[str, Any] | None, seed: int) -> InterimFit:
     """A short fit only steers, so its warnings are not for the user."""
     from forerun.families.tasks import fit_tasks
 
@@ -112,4 +111,4 @@ def _believe(trace: pd.DataFrame, job: Mapping[str, Any] | None, seed: int) -> B
         with quiet():
             return fit.predict_draws(pd.DataFrame(map(asdict, as_jobs(runs)))).to_numpy()
 
-    return Belief(forecast, plans)
+    return InterimFit(forecast, plans)

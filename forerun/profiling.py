@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from forerun.data.collect.machine import NAME, measure_machine, read_profiles, save_profile
 from forerun.data.errors import InputError
 from forerun.data.files import Location
-from forerun.data.workbench.machine import measure_machine
-from forerun.data.workbench.profiles import NAME, read_profiles, save_profile
 
 
 def profile(

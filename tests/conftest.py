@@ -18,7 +18,7 @@ from forerun.inference.sampling.nuts import Sampler, sample
 
 # Files with these words in their names run in one process, and the rest in another. Each process
 # then compiles and fits only its own model families.
-SECOND_PROCESS = re.compile("credit|evaluat|run_|learn|nimo|profile|workbench|tables")
+SECOND_PROCESS = re.compile("credit|evaluat|run_|learn|nimo|profile|local_commands|tables")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,10 +6,14 @@ import pandas as pd
 import pytest
 
 from forerun import ForerunWarning, InputError
-from forerun.data.workbench.candidates import Candidates
-from forerun.data.workbench.folder import FIXED, Folder
-from forerun.data.workbench.log import Log
-from forerun.data.workbench.production import read_production, take_in
+from forerun.data.collect.candidates import CandidateRuns
+from forerun.data.collect.study_folder import (
+    FIXED,
+    StudyFolder,
+    StudyLog,
+    add_production_runs,
+    read_production,
+)
 
 AWKWARD = ["=1+1", "007", "'=1+1", "it's", '"a", b', " padded ", "-x", "3.10", "é"]
 # As the first release wrote it. Every later one must read it.
@@ -23,14 +27,14 @@ SAME = dict.fromkeys(FIXED) | {"command": ["job", "{x}"], "settings": ["x"], "pr
 
 
 def opened(folder, priced=False):
-    return Log(folder / "runs.csv", ["x"], priced=priced)
+    return StudyLog(folder / "runs.csv", ["x"], priced=priced)
 
 
 def test_awkward_values_come_back_as_their_own_candidates(tmp_path):
     opened(tmp_path).add([{"x": x, "seconds": 1, "timed_out": 0, "failed": 0} for x in AWKWARD])
     runs = opened(tmp_path).runs
     assert list(runs["x"]) == AWKWARD
-    assert list(Candidates.read({"x": AWKWARD[::-1]}).beside(runs)[2]) == list(range(9))[::-1]
+    assert list(CandidateRuns.read({"x": AWKWARD[::-1]}).align(runs)[2]) == list(range(9))[::-1]
     assert "\n=" not in (tmp_path / "runs.csv").read_text()
 
 
@@ -38,8 +42,8 @@ def test_awkward_values_come_back_as_their_own_candidates(tmp_path):
     ("values", "kind"), [(["0.10", "1e3"], "f"), (["007", "8"], "O"), (["3.1", "3.10"], "O")]
 )
 def test_which_settings_are_numbers(values, kind):
-    candidates = Candidates.read({"x": values})
-    assert candidates.beside(candidates.logged)[0]["x"].dtype.kind == kind
+    candidates = CandidateRuns.read({"x": values})
+    assert candidates.align(candidates.logged)[0]["x"].dtype.kind == kind
 
 
 @pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
@@ -75,17 +79,19 @@ def test_other_damage_is_named_and_left_alone(tmp_path, old, new, message):
 
 
 def test_production_runs_are_taken_in_once(tmp_path):
-    candidates = Candidates.read(pd.DataFrame({"x": [1, 2], "price_per_hour": [0.4, 0.8]}))
+    candidates = CandidateRuns.read(pd.DataFrame({"x": [1, 2], "price_per_hour": [0.4, 0.8]}))
     table = pd.DataFrame({"X": [2, 2, 1], "seconds": ["1m30s", "90", "0.1"], "note": "slow"})
     for rows in (1, 3, 3):
-        take_in(read_production(table[:rows], candidates, None), opened(tmp_path, priced=True))
+        add_production_runs(
+            read_production(table[:rows], candidates, None), opened(tmp_path, priced=True)
+        )
     log = opened(tmp_path, priced=True)
     assert log.runs[["seconds", "price_per_hour"]].to_numpy().tolist() == [
         [90, 0.8],
         [90, 0.8],
         [0.1, 0.4],
     ]
-    assert log.own.empty
+    assert log.local_runs.empty
     with pytest.raises(InputError, match="missing column 'price_per_hour'"):
         read_production(table.assign(X=3), candidates, None)
 
@@ -94,14 +100,14 @@ def test_production_runs_are_taken_in_once(tmp_path):
 def study(tmp_path):
     (tmp_path / "study.json").write_text(json.dumps(SAME | {"format_version": 1, "seed": 5}))
     (tmp_path / "runs.csv").write_text(VERSION_1)
-    return Folder(tmp_path)
+    return StudyFolder(tmp_path)
 
 
 def test_one_learner_at_a_time(study):
-    with study.held(SAME), pytest.raises(InputError, match="Another forerun learn"):
-        Folder(study.path).held(SAME).__enter__()
-    with study.held(SAME):
-        assert study.about["seed"] == 5
+    with study.locked(SAME), pytest.raises(InputError, match="Another forerun learn"):
+        StudyFolder(study.path).locked(SAME).__enter__()
+    with study.locked(SAME):
+        assert study.description["seed"] == 5
 
 
 @pytest.mark.parametrize(
@@ -109,7 +115,7 @@ def test_one_learner_at_a_time(study):
 )
 def test_runs_of_another_kind_are_kept_out(study, change):
     with pytest.raises(InputError, match=f"differs in {FIXED[next(iter(change))]}"):
-        study.held(SAME | change).__enter__()
+        study.locked(SAME | change).__enter__()
     assert (study.path / "runs.csv").read_text() == VERSION_1
 
 
@@ -121,11 +127,11 @@ def test_a_folder_that_is_not_ours_is_refused(study, text, message):
     path = study.path / "study.json"
     path.unlink() if text is None else path.write_text(text)
     with pytest.raises(InputError, match=message):
-        study.held(SAME).__enter__()
+        study.locked(SAME).__enter__()
     assert not (study.path / ".lock").exists()
 
 
 def test_a_production_run_of_version_3_10_is_not_taken_for_3_1():
-    candidates = Candidates.read({"x": ["3.1", "3.10"]})
+    candidates = CandidateRuns.read({"x": ["3.1", "3.10"]})
     runs = read_production(pd.DataFrame({"x": ["3.10", "3.1"], "seconds": 5}), candidates, None)
-    assert candidates.beside(runs)[2].tolist() == [1, 0]
+    assert candidates.align(runs)[2].tolist() == [1, 0]

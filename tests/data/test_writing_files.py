@@ -14,11 +14,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from forerun.data.collect.matmul.runs import COLUMNS, open_log
+from forerun.data.collect.study_folder import StudyLog
 from forerun.data.errors import InputError
 from forerun.data.files import check_writable, write_atomically
-from forerun.data.matmul.log import COLUMNS, open_log
 from forerun.data.tables import read_table, to_csv
-from forerun.data.workbench.log import Log
 
 
 @pytest.fixture
@@ -79,13 +79,13 @@ def test_a_full_disk_leaves_the_runs_of_a_trace(tmp_path):
 
 def test_a_full_disk_leaves_the_runs_of_a_study(tmp_path):
     run = {"x": "a", "seconds": 1, "timed_out": 0, "failed": 0}
-    log = Log(path := tmp_path / "runs.csv", ["x"], priced=False)
+    log = StudyLog(path := tmp_path / "runs.csv", ["x"], priced=False)
     log.add([run])
     before = path.read_bytes()
     with disk_full_at(len(before) + 5):
         log.add([run])
     with pytest.warns(UserWarning, match="cut short"):
-        Log(path, ["x"], priced=False)
+        StudyLog(path, ["x"], priced=False)
     assert path.read_bytes() == before
 
 

@@ -21,13 +21,11 @@ from forerun.data.tasks.jobs import Job
 
 pytest.importorskip("distributed")
 
-from forerun.data import dask_client
-from forerun.data.matmul import dispatch
-from forerun.data.matmul.bench import Workbench
-from forerun.data.matmul.crew import Crew
-from forerun.data.matmul.engine import Engine
-from forerun.data.matmul.local_cluster import _worker, local_cluster
-from forerun.data.matmul.remote.layout import AXES, LEFT, PARTIAL, RIGHT, TOTAL
+from forerun.data.collect import dask_cluster
+from forerun.data.collect.dask_cluster import _worker, local_cluster
+from forerun.data.collect.matmul.engine import Engine, TraceRecorder, Turn, collect_events
+from forerun.data.collect.matmul.pool import Crew
+from forerun.data.collect.matmul.worker import AXES, LEFT, PARTIAL, RIGHT, TOTAL
 
 PATIENCE = 300
 JOB = Job(m=40, l=37, n=20, fm=2, fl=2, fn=3, machines=3, slots=2, replication=2, tile=16)
@@ -160,12 +158,12 @@ def test_slots_are_kept_to_and_events_lie_within_their_tasks(engine):
 
 
 def test_hosts_clocks_may_differ():
-    turns = [dispatch.Turn(0, 10, 12), dispatch.Turn(1, 10, 13)]
+    turns = [Turn(0, 10, 12), Turn(1, 10, 13)]
     reports = [
         {0: (500.1, 501.9, [("read", 8, 0.1, 0, 1, 501.0)])},
         {1: (-6.9, -4.1, [("read", 8, 0.1, 0, 1, -5.0)])},
     ]
-    starts = dispatch.collect_events(turns, reports)["start"]
+    starts = collect_events(turns, reports)["start"]
     assert starts.tolist() == pytest.approx([1, 0, 2, 0])
 
 
@@ -192,7 +190,7 @@ def test_a_wrong_product_is_refused(engine, monkeypatch):
 @pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 def test_the_whole_loop(address, quick_fit, cli, tmp_path, monkeypatch):
     # By this clock every run takes 10 s, so the budget buys two runs after the first eleven.
-    monkeypatch.setattr(Workbench, "elapsed", property(lambda self: 10.0 * len(self.log.runs)))
+    monkeypatch.setattr(TraceRecorder, "elapsed", property(lambda self: 10.0 * len(self.log.runs)))
     job = {"m": 64, "l": 64, "n": 64, "fl": 2, "machines": 3}
     trace = forerun.bench_matmul(
         SMALL, tmp_path / "trace.csv", scheduler=address, time_budget=125, job=job, seed=1
@@ -309,7 +307,7 @@ def test_more_than_the_cluster_has_is_refused(address, tmp_path, settings, messa
 
 
 def test_an_unreachable_scheduler(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(dask_client, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(dask_cluster, "CONNECT_SECONDS", 1)
     with socket.socket() as own:
         own.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{own.getsockname()[1]}"

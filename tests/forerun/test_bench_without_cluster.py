@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import forerun
-from forerun.data.matmul.log import HEADER, open_log
+from forerun.data.collect.matmul.runs import HEADER, open_log
 from forerun.data.tasks.reader import BLOCK, SETTINGS
-from forerun.inference.benchmarking import agenda, choice, design
+from forerun.inference.benchmarking import budget, run_plan
 
 RUN = dict(zip(SETTINGS, (2, 1, 2, 8, 8, 8, 8, 0.1, 1.0, 0.0), strict=True))
 EVENTS = pd.DataFrame(
@@ -16,18 +16,18 @@ EVENTS = pd.DataFrame(
 
 
 def test_the_design_covers_every_value_and_repeats_a_few_runs():
-    space = design.read_space({"machines": range(1, 9), "slots": [1, 2], "tile": 64})
-    runs = design.design(space)
+    space = run_plan.read_space({"machines": range(1, 9), "slots": [1, 2], "tile": 64})
+    runs = run_plan.design(space)
     distinct = runs.drop_duplicates()
     assert (len(distinct), len(runs)) == (24, 28)
     assert distinct["machines"].value_counts().tolist() == [3] * 8
     assert len(distinct.drop_duplicates(["machines", "slots"])) >= 14
     assert all(set(runs[side]) == {64, 128, 192, 256, 384} for side in BLOCK)
-    assert runs.equals(design.design(space))
+    assert runs.equals(run_plan.design(space))
 
 
 def test_two_machines_still_read_from_each_other():
-    runs, _ = agenda.runs_to_make({}, lambda: [1, 2], False, 1)
+    runs, _ = run_plan.runs_to_make({}, lambda: [1, 2], False, 1)
     assert (runs["machines"] > runs["replication"]).sum() >= 2
     assert runs["replication"].mode().tolist() == [2]
 
@@ -35,8 +35,8 @@ def test_two_machines_still_read_from_each_other():
 def test_the_next_runs_are_uncertain_unlike_each_other_and_affordable():
     first, second, third = np.random.default_rng(1).normal(size=(3, 500))
     logs = np.array([0.01 * third, 0.5 * first, 0.5 * first, 0.2 * second, 5 + third])
-    assert choice.most_telling(np.exp(logs[:4]), 2.5, 9) == [1, 3]
-    assert 4 not in choice.most_telling(np.exp(logs), 50, 9)
+    assert budget.most_telling(np.exp(logs[:4]), 2.5, 9) == [1, 3]
+    assert 4 not in budget.most_telling(np.exp(logs), 50, 9)
 
 
 def test_contenders_are_cut_down_to_the_cluster_and_the_time():
@@ -44,7 +44,7 @@ def test_contenders_are_cut_down_to_the_cluster_and_the_time():
     fixed = {name: value for name, value in RUN.items() if name not in ("machines", *BLOCK)}
     plans = plans.assign(m=64, l=64, n=64, fl=2, fn=2, **fixed)
     largest = pd.DataFrame({"machines": [3], "slots": [1]})
-    runs = choice.contenders(plans, largest, lambda own: own[["rows"]].to_numpy(float), 32)
+    runs = budget.contenders(plans, largest, lambda own: own[["rows"]].to_numpy(float), 32)
     assert runs[["machines", *BLOCK]].to_numpy().tolist() == [[3, 32, 16, 16], [2, 16, 32, 32]]
 
 
@@ -105,7 +105,7 @@ def test_bad_input_is_refused(cli, tmp_path, words, message):
 
 
 def test_without_dask_the_command_says_how_to_install_it(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("forerun.data.dask_client.find_spec", lambda name: None)
+    monkeypatch.setattr("forerun.data.collect.dask_cluster.find_spec", lambda name: None)
     outcome = cli("bench", "matmul", "--local", "-o", tmp_path / "trace.csv")
     assert outcome.status == 2
     assert "pip install 'dask[distributed]'" in outcome.stderr

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import forerun
-from forerun.data.workbench import machine
+from forerun.data.collect import machine
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 

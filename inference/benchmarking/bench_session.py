@@ -9,23 +9,26 @@ from pathlib import Path
 
 import pandas as pd
 
+from forerun.data.collect.matmul.engine import (
+    TraceRecorder,
+    attempt,
+    count_workers,
+    open_engine,
+    warm_up,
+)
+from forerun.data.collect.matmul.runs import JobTimes, TraceLog, as_jobs, open_log
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location, write_atomically
-from forerun.data.matmul.bench import Workbench, attempt, warm_up
-from forerun.data.matmul.engine import count_workers, open_engine
-from forerun.data.matmul.jobs import Timesheet
-from forerun.data.matmul.log import TraceLog, open_log
-from forerun.data.matmul.runs import as_jobs
 from forerun.data.tables import to_csv
-from forerun.inference.benchmarking.design import cluster_sizes
-from forerun.inference.benchmarking.loop import Belief, measure_all, spend
-from forerun.inference.progress import progress_bar
+from forerun.inference.benchmarking.budget import InterimFit, measure_all, spend
+from forerun.inference.benchmarking.run_plan import cluster_sizes
+from forerun.inference.parallel import progress_bar
 from forerun.inference.seeds import stream
 
 LOCAL_MACHINES = (1, 2)
 
 
-def usual_sizes(scheduler: str | None) -> list[int]:
+def default_machines(scheduler: str | None) -> list[int]:
     return list(LOCAL_MACHINES) if scheduler is None else cluster_sizes(count_workers(scheduler))
 
 
@@ -36,7 +39,7 @@ def make_trace(
     *,
     scheduler: str | None,
     limit: float,
-    believe: Callable[[pd.DataFrame], Belief],
+    refit: Callable[[pd.DataFrame], InterimFit],
     seed: int,
     progress: bool,
 ) -> pd.DataFrame:
@@ -50,12 +53,12 @@ def make_trace(
             with open_engine(scheduler, jobs) as engine:
                 rng = stream(seed, "tiles", log.last_run)
                 warm_up(engine, jobs, rng)
-                _measure(Workbench(engine, log, rng), to_do, candidates, limit, believe, progress)
+                _measure(TraceRecorder(engine, log, rng), to_do, candidates, limit, refit, progress)
         return _finished(log, runs, limit)
 
 
 def time_jobs(
-    sheet: Timesheet,
+    sheet: JobTimes,
     output: Location | None,
     *,
     scheduler: str | None,
@@ -77,11 +80,11 @@ def time_jobs(
 
 
 def _measure(
-    bench: Workbench,
+    bench: TraceRecorder,
     runs: pd.DataFrame,
     candidates: pd.DataFrame,
     limit: float,
-    believe: Callable[[pd.DataFrame], Belief],
+    refit: Callable[[pd.DataFrame], InterimFit],
     progress: bool,
 ) -> None:
     before = bench.log.last_run
@@ -94,7 +97,7 @@ def _measure(
 
         measure_all(bench, runs, limit, show)
         if len(candidates):
-            spend(bench, candidates, limit, believe, show)
+            spend(bench, candidates, limit, refit, show)
 
 
 def _finished(log: TraceLog, runs: pd.DataFrame, limit: float) -> pd.DataFrame:

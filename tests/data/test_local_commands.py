@@ -10,11 +10,10 @@ import psutil
 import pytest
 
 from forerun import InputError
+from forerun.data.collect import supervisor
+from forerun.data.collect.candidates import CandidateRuns
+from forerun.data.collect.command import Command, CommandRunner, stderr_tail
 from forerun.data.runs.roles import RESOURCES
-from forerun.data.workbench import occupancy
-from forerun.data.workbench.candidates import Candidates
-from forerun.data.workbench.command import Command
-from forerun.data.workbench.local import Workbench, last_errors
 
 PYTHON = [sys.executable, "-S", "-c"]
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -24,13 +23,13 @@ SPIN = "import time\nwhile time.process_time() < 0.3: pass"
 @pytest.fixture
 def run(tmp_path):
     def run(command, settings=None, timeout=60, memory=None, **options):
-        candidates = Candidates.read(settings or {"x": 1}, memory)
-        bench = Workbench(Command.of(command), candidates, **options)
+        candidates = CandidateRuns.read(settings or {"x": 1}, memory)
+        bench = CommandRunner(Command.of(command), candidates, **options)
         row = bench.run(0, tmp_path / "run", timeout)
         assert sum(row[name] for name in RESOURCES) == pytest.approx(row["seconds"], abs=1e-5)
         return row | {
             "out": (tmp_path / "run.out").read_text(),
-            "err": last_errors(tmp_path / "run"),
+            "err": stderr_tail(tmp_path / "run"),
         }
 
     return run
@@ -69,9 +68,9 @@ def test_a_busy_thread_counts_while_the_first_one_waits(run):
 
 def test_each_moment_goes_to_one_resource(monkeypatch):
     """A disk may be too quick to be caught at work, so these states are given."""
-    monkeypatch.setattr(occupancy, "THREAD_STATES", True)
-    monkeypatch.setattr(occupancy, "_states", lambda state: {state})
-    seen = occupancy.Occupancy()
+    monkeypatch.setattr(supervisor, "THREAD_STATES", True)
+    monkeypatch.setattr(supervisor, "_states", lambda state: {state})
+    seen = supervisor.Occupancy()
     seen.look([psutil.STATUS_RUNNING, psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP], 1)
     seen.look([psutil.STATUS_SLEEPING, psutil.STATUS_DISK_SLEEP], 3)
     seen.look([psutil.STATUS_SLEEPING], 6)
@@ -80,8 +79,8 @@ def test_each_moment_goes_to_one_resource(monkeypatch):
 
 
 def test_without_thread_states_the_processor_time_is_used(monkeypatch):
-    monkeypatch.setattr(occupancy, "THREAD_STATES", False)
-    seen, me = occupancy.Occupancy(), psutil.Process()
+    monkeypatch.setattr(supervisor, "THREAD_STATES", False)
+    seen, me = supervisor.Occupancy(), psutil.Process()
     seen.look([me], 0.01)  # it has used far more than that so far
     seen.look([me], 100)
     assert 0.01 <= seen.processor < 10
@@ -137,13 +136,13 @@ def test_memory_is_limited(run):
 def test_a_system_without_pinning_says_so(monkeypatch):
     monkeypatch.delattr(psutil.Process, "cpu_affinity", raising=False)
     with pytest.raises(InputError, match="cannot hold a command to some of its cores"):
-        Workbench(Command.of(["true"]), Candidates.read({"n": 1}), cores="n").check()
+        CommandRunner(Command.of(["true"]), CandidateRuns.read({"n": 1}), cores="n").check()
 
 
 def test_a_script_that_cannot_run_gets_a_hint(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("job").write_text("#!/bin/sh\n")
-    bench = Workbench(Command.of(["job", "{x}"]), Candidates.read({"x": 1}))
+    bench = CommandRunner(Command.of(["job", "{x}"]), CandidateRuns.read({"x": 1}))
     with pytest.raises(InputError, match="not executable"):
         bench.check()
     Path("job").chmod(0o755)
@@ -153,5 +152,5 @@ def test_a_script_that_cannot_run_gets_a_hint(tmp_path, monkeypatch):
 
 def test_versions_in_a_file_of_candidates_keep_their_zeros(tmp_path):
     (tmp_path / "among.csv").write_text("python,size\n3.10,1.0\n\n3.1,2.5\n")
-    written = Candidates.read(tmp_path / "among.csv").written
+    written = CandidateRuns.read(tmp_path / "among.csv").written
     assert written.to_numpy().tolist() == [["3.10", "1"], ["3.1", "2.5"]]

@@ -3,26 +3,90 @@
 import json
 import math
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from forerun.data.collect import supervisor
+from forerun.data.collect.candidates import CandidateRuns
+from forerun.data.collect.study_folder import date_text
+from forerun.data.collect.supervisor import Measurement, Order
 from forerun.data.errors import InputError, quoted, warn
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import MEGABYTE, as_amount
 from forerun.data.runs.roles import FAILED, RESOURCES, TIMED_OUT
 from forerun.data.settings import check_names
-from forerun.data.workbench import keeper
-from forerun.data.workbench.candidates import Candidates
-from forerun.data.workbench.command import Command, check_program
-from forerun.data.workbench.keeper import Measurement, Order
-from forerun.data.workbench.log import date_text
+from forerun.data.tables import column_key, nearest_name
+
+_BRACES = re.compile(r"\{\{|\}\}|\{([^\W\d][\w.\-]*)\}|[{}]")
+_LITERAL = "For a brace itself, write {{ or }}."
+
+
+@dataclass(frozen=True)
+class Command:
+    words: tuple[str, ...]
+
+    @classmethod
+    def of(cls, given: Iterable[object]) -> "Command":
+        is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+        if not is_list or not (words := tuple(map(str, given))):
+            raise InputError(
+                "command: expected a list of the program and its arguments, such as "
+                '["./job", "--threads", "{threads}"]. No shell is used.'
+            )
+        for word in words:
+            if "\0" in word:
+                raise InputError(f"command: {quoted(word)} has a null character.")
+            if any(len(found[0]) == 1 for found in _BRACES.finditer(word)):
+                raise InputError(
+                    f"command: {quoted(word)} has a brace that is no part of a placeholder such "
+                    f"as {{threads}}. {_LITERAL}"
+                )
+        return cls(words)
+
+    @property
+    def placeholders(self) -> list[str]:
+        names = (name for word in self.words for name in _BRACES.findall(word) if name)
+        return list(dict.fromkeys(map(column_key, names)))
+
+    def check_placeholders(self, known: Collection[str]) -> None:
+        for name in (name for name in self.placeholders if name not in known):
+            near = nearest_name(name, known)
+            hint = f"Is {{{near}}} meant?" if near else f"Give it values, as in {name}=1,2."
+            if name == "fraction":
+                hint = "State it with --fraction, as in --fraction 0.1."
+            raise InputError(
+                f"command: the placeholder {{{name}}} has no setting. {hint} {_LITERAL}"
+            )
+
+    def filled(self, values: Mapping[str, str]) -> list[str]:
+        """Each word stays one argument, and braces within a value are left alone."""
+
+        def fill(found: re.Match[str]) -> str:
+            return values[column_key(found[1])] if found[1] else found[0][0]
+
+        return [_BRACES.sub(fill, word) for word in self.words]
+
+
+def check_program(program: str) -> None:
+    if shutil.which(program):
+        return
+    hint = ""
+    if os.path.isfile(program):  # noqa: PTH113 (Path raises for a name that is too long)
+        runnable = os.access(program, os.X_OK)
+        hint = f" Write ./{Path(program)}." if runnable else " The file is not executable."
+    elif " " in program:
+        hint = " No shell is used, so give the program and each argument as separate words."
+    raise InputError(f"command: found no program {quoted(program)} to run.{hint}")
+
 
 FRACTION = "fraction"
 DIGITS = 6  # of a second
@@ -30,11 +94,11 @@ TAIL_BYTES, TAIL_LINES = 2_000, 12
 
 
 @dataclass(frozen=True)
-class Workbench:
+class CommandRunner:
     """`cores` names the setting that limits them. `fraction` is how much of the job a run does."""
 
     command: Command
-    candidates: Candidates
+    candidates: CandidateRuns
     cores: str | None = None
     fraction: float | None = None
     # Copied now, because numerical libraries set variables of their own once they are imported.
@@ -115,7 +179,7 @@ def measure(order: Order, environment: dict[str, str] | None = None) -> Measurem
         raise InputError(f"{error.filename} cannot be written: {error.strerror}.") from error
     # In a session of its own, the keeper outlives whatever ends us and our process group.
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", keeper.__name__],
+        [sys.executable, "-P", "-m", supervisor.__name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=environment,
@@ -140,7 +204,7 @@ def measure(order: Order, environment: dict[str, str] | None = None) -> Measurem
     return measurement
 
 
-def last_errors(output: Path) -> str:
+def stderr_tail(output: Path) -> str:
     """The end of what a run wrote to its standard error."""
     try:
         with Path(f"{output}.err").open("rb") as file:

@@ -14,20 +14,21 @@ from forerun.data.errors import InputError, quoted
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import MEGABYTE, as_bytes
 from forerun.data.runs.reader import MAX_SETTINGS
+from forerun.data.runs.roles import FAILED, LOGGED, TIMED_OUT
 from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Source, column_key, read_table
 from forerun.data.tables.cells import is_blank, spell
 from forerun.data.tables.numerals import DECIMAL
 from forerun.data.tables.table import check_distinct
-from forerun.data.workbench.log import RESULTS
 
+RESULTS = ("seconds", *LOGGED, "date", TIMED_OUT, FAILED)
 # As on the command line, 007 and very long runs of digits are names.
 _NUMBER = re.compile(rf"(?!0[0-9]+$|[0-9]{{19,}}$)[+-]?{DECIMAL}")
 _UNWRITABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Candidates:
+class CandidateRuns:
     """`written` is the text that the command gets, and `logged` the text that the log gets.
 
     They differ for a limit on memory, which the model needs as a number: megabytes.
@@ -39,7 +40,7 @@ class Candidates:
     memory: str | None
 
     @classmethod
-    def read(cls, given: Source | Mapping[str, Any], memory: str | None = None) -> "Candidates":
+    def read(cls, given: Source | Mapping[str, Any], memory: str | None = None) -> "CandidateRuns":
         table = grid_table(_grid(given)) if isinstance(given, Mapping) else read_table(given)
         # A table tidies its text, while values that were given one by one must stay as they are.
         exact = isinstance(given, Mapping)
@@ -84,7 +85,7 @@ class Candidates:
                 raise InputError(f"{name}: found {quoted(text)}, expected {kind} above 0.")
         return self.logged[name].to_numpy(float)
 
-    def beside(self, runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, Ints]:
+    def align(self, runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, Ints]:
         """The candidates and some logged runs, as floats and strings, and each run's position.
 
         The position is -1 for a run that is not among the candidates.
@@ -139,8 +140,10 @@ def _check(written: pd.DataFrame) -> None:
 def _check_one_price(written: pd.DataFrame, price: Floats) -> None:
     twice = written.duplicated() & ~written.assign(**{CLUSTER_PRICE: price}).duplicated()
     for _, row in written[twice][:1].iterrows():
-        raise InputError(f"The candidate {in_words(row.to_dict())} has two prices. Give it one.")
+        raise InputError(
+            f"The candidate {format_settings(row.to_dict())} has two prices. Give it one."
+        )
 
 
-def in_words(settings: Mapping[Any, Any]) -> str:
+def format_settings(settings: Mapping[Any, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())

@@ -4,6 +4,7 @@ It stands between forerun and the command, so all its descendants are the run's 
 when its input closes, which happens even if forerun is killed outright.
 """
 
+import ctypes
 import json
 import math
 import os
@@ -12,14 +13,114 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from forerun.data.workbench.occupancy import Occupancy, resident_bytes
-from forerun.data.workbench.processes import Descendants
+PR_SET_CHILD_SUBREAPER = 36
+KILL_SECONDS = 10.0  # a process that is stuck in the kernel ends only when it returns from there
+
+
+class Descendants:
+    def __init__(self) -> None:
+        self._root = psutil.Process()
+        self._seen: set[psutil.Process] = set()
+        if sys.platform == "linux":
+            # Orphans become our children, so a process cannot hide by turning into a daemon.
+            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+    def alive(self) -> list[psutil.Process]:
+        """psutil tells a process from a later one with the same id, so these are always ours."""
+        self._seen.update(self._root.children(recursive=True))
+        self._seen = {process for process in self._seen if any(ask([process], _is_alive))}
+        return list(self._seen)
+
+    def end(self, grace: float) -> None:
+        """Ask them to stop, and after `grace` seconds make them."""
+        ask(self.alive(), lambda process: process.send_signal(signal.SIGTERM))
+        asked = time.monotonic()
+        while (left := self.alive()) and (waited := time.monotonic() - asked) < KILL_SECONDS:
+            if waited >= grace:
+                ask(left, psutil.Process.kill)
+            time.sleep(0.01)
+
+
+def ask[T](processes: Iterable[psutil.Process], question: Callable[[psutil.Process], T]) -> list[T]:
+    """The answers of those that are still there and may be asked."""
+    answers = []
+    for process in processes:
+        with suppress(psutil.Error, OSError):
+            answers.append(question(process))
+    return answers
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    # A process whose first thread has ended shows as a zombie while its others work on.
+    ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+    return process.is_running() and not ended
+
+
+THREAD_STATES = sys.platform == "linux"
+
+
+@dataclass
+class Occupancy:
+    """Sums over looks at the job, each of which stands for the seconds since the one before."""
+
+    seen: float = 0.0
+    processor: float = 0.0
+    io: float = 0.0
+    _used: dict[int, float] = field(default_factory=dict)
+
+    def look(self, processes: Sequence[psutil.Process], seconds: float) -> None:
+        self.seen += seconds
+        if not THREAD_STATES:
+            self.processor += min(seconds, sum(ask(processes, self._newly_used)))
+            return
+        states = set().union(*ask(processes, _states))
+        if psutil.STATUS_RUNNING in states:
+            self.processor += seconds
+        elif psutil.STATUS_DISK_SLEEP in states:
+            self.io += seconds
+
+    def split(self, wall: float, used: float, cores: int) -> tuple[float, float]:
+        """The seconds of processor and of I/O. `used` is the exact processor time of all threads.
+
+        The rest of `wall` is waiting.
+        """
+        if not self.seen:
+            return min(used, wall), 0.0
+        # Bursts may fall between the looks, but the work cannot have taken less than this.
+        processor = min(wall, max(wall * self.processor / self.seen, used / cores))
+        return processor, min(wall * self.io / self.seen, wall - processor)
+
+    def _newly_used(self, process: psutil.Process) -> float:
+        times, before = process.cpu_times(), self._used.get(process.pid, 0.0)
+        self._used[process.pid] = times.user + times.system
+        return max(self._used[process.pid] - before, 0.0)
+
+
+def resident_bytes(processes: Sequence[psutil.Process], limit: float) -> float:
+    total = sum(ask(processes, lambda process: process.memory_info().rss))
+    if total > limit and len(processes) > 1 and sys.platform == "linux":
+        # Pages that they share were counted in each. Sharing them out is too slow to do always.
+        total = sum(ask(processes, lambda process: process.memory_full_info().pss))
+    return float(total)
+
+
+def _states(process: psutil.Process) -> set[str]:
+    states: set[str] = {process.status()}
+    if psutil.STATUS_RUNNING not in states and process.num_threads() > 1:
+        # Linux lets a thread be looked up like a process.
+        for thread in process.threads():
+            with suppress(psutil.Error):
+                states.add(psutil.Process(thread.id).status())
+    return states
+
 
 GRACE_SECONDS = 2.0
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.1

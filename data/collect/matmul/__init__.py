@@ -1,0 +1,1 @@
+"""Timing tiled matrix products on a Dask cluster."""

@@ -1,1 +1,0 @@
-"""Tiled matrix products on a Dask cluster. It runs what it is told, and chooses nothing."""

@@ -150,7 +150,7 @@ def draw(table):
                 ax.plot(*mean_curve(table[table["study"] == label]), ".-", label=label, **look)
             ax.set(title=title, xlabel="simulated hours spent")
             ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))
-        style.log_scale(axes[0], "y", most=9)
+        style.log_scale(axes[0], "y", max_ticks=9)
         axes[0].set_ylabel("mean error, %")
         save_figure(picture, "learning-curves")
 

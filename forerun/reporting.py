@@ -8,12 +8,9 @@ from forerun.data.files import Location, check_writable
 from forerun.data.tables import Source
 from forerun.families import family
 from forerun.fit import Fit, Fits, named_fits, open_fits
-from forerun.inference.forecasts.accuracy import accuracy
-from forerun.inference.forecasts.times import TimePredictor
-from forerun.reports.fits import fits_page
-from forerun.reports.page import Page
-from forerun.reports.render import write_page
-from forerun.reports.reviewed import Reviewed
+from forerun.inference.forecasts import TimePredictor, accuracy
+from forerun.reports.fits import Reviewed, fits_page
+from forerun.reports.page import Page, write_page
 from forerun.reports.style import house_style
 
 

@@ -24,9 +24,8 @@ from forerun.reports.credit.contents import caution, marked_simulated
 from forerun.reports.credit.exploration import exploration
 from forerun.reports.credit.figures import calibration_chart, looks, roc_canvas, roc_chart
 from forerun.reports.credit.groups import by_group
-from forerun.reports.page import Chart, Page, Section, Summary, Table
-from forerun.reports.style import house_style
-from forerun.reports.words import counted, fixed, number
+from forerun.reports.page import Chart, Page, ReportTable, Section, Summary
+from forerun.reports.style import counted, fixed, house_style, number
 
 RULE_NAMES = {"population": "population matching", "largest": "largest probability"}
 _CONSTANTS = {"nobody-low": "labelling nobody low", "everybody-low": "labelling everybody low"}
@@ -119,7 +118,7 @@ def _provenance(results: Results) -> Section:
         "calibration use only the training rows of each fold. “GP” is the multinomial logit "
         "Gaussian process, fitted by its variational approximation unless it is called sampled."
     )
-    table = Table("Data and settings", ("Item", "Value"), list(facts.items()), (0, 1))
+    table = ReportTable("Data and settings", ("Item", "Value"), list(facts.items()), (0, 1))
     return Section("How this was run", [text], tables=[table])
 
 
@@ -144,11 +143,13 @@ def _scores_section(results: Results) -> Section:
     text = f"With {at.cut.name}, {at.low_share:.0%} of people are in the low band."
     if repeats > 1:
         text += f" The figures show the first repeat, and the tables the mean of all {repeats}."
-    tables = [Table(f"Scores with {at.cut.name}", SCORES_HEADER, _score_rows(at), note=SCORES_NOTE)]
+    tables = [
+        ReportTable(f"Scores with {at.cut.name}", SCORES_HEADER, _score_rows(at), note=SCORES_NOTE)
+    ]
     if len(results.by_cut) > 1:
         rows = [[cut_cell(own), *row] for own in results.by_cut for row in _score_rows(own)]
         tables.append(
-            Table("Scores at every cut", ("Cuts", *SCORES_HEADER), rows, (0, 1), folded=True)
+            ReportTable("Scores at every cut", ("Cuts", *SCORES_HEADER), rows, (0, 1), folded=True)
         )
     charts = [roc_chart(at.cut.band, p_low), calibration_chart(at.cut.band, p_low)]
     return Section("Ranking and calibration", [text], charts, tables=tables)
@@ -287,7 +288,7 @@ def _zoom(axes: Axes, rates: pd.DataFrame) -> None:
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
-def _rates_table(results: Results, rule: str) -> Table:
+def _rates_table(results: Results, rule: str) -> ReportTable:
     rows = [
         [cut_cell(at), title(row["method"]), _with_band(row, "tpr"), _with_band(row, "fpr")]
         for at in results.by_cut
@@ -295,7 +296,7 @@ def _rates_table(results: Results, rule: str) -> Table:
     ]
     header = ["Cuts", "Method", "True positive rate", "False positive rate"]
     note = "Brackets hold the 95% band." if results.protocol.repeats > 1 else ""
-    return Table(f"Rates by {RULE_NAMES[rule]}", header, rows, (0, 1), note, folded=True)
+    return ReportTable(f"Rates by {RULE_NAMES[rule]}", header, rows, (0, 1), note, folded=True)
 
 
 def _with_band(row: "pd.Series[Any]", name: str) -> str:
@@ -363,11 +364,11 @@ def _draw_goal(axes: Axes, goal: MixtureGoal, low_share: float, best: tuple[floa
         axes.axvline(goal.max_fpr, color=style.INK, linewidth=1, label="cap")
 
 
-def _mixture_table(results: Results) -> Table:
+def _mixture_table(results: Results) -> ReportTable:
     rows = []
     for at in results.by_cut:
         offered = at.mixture(results.goal)
         tpr, fpr, cost = mixed(offered).values()
         rows.append([cut_cell(at), _members(offered), f"{tpr:.1%}", f"{fpr:.1%}", number(cost)])
     header = ["Cuts", "Mixture", "True positive rate", "False positive rate", "Cost a person"]
-    return Table("The cheapest choice", header, rows, (0, 1), f"When {results.goal}.")
+    return ReportTable("The cheapest choice", header, rows, (0, 1), f"When {results.goal}.")

@@ -1,16 +1,29 @@
-"""What a page is made of. All strings are plain text, and may hold the user's own names."""
+"""A page: its parts, and their rendering as one HTML file that loads nothing from outside.
 
+All strings are plain text, and may hold the user's names for things. The template escapes them.
+"""
+
+import base64
+import io
+import re
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
+from forerun.data.files import Location, write_atomically
 from forerun.inference.checks.check import Check, Diagnosis
+from forerun.reports.style import house_style, number
+
+_NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 @dataclass(frozen=True)
 class Chart:
-    """`name` is its key in `Page.figures`. `alt` says what it shows to one who cannot see it."""
+    """`name` is its key in `Page.figures`. `alt` describes it for a screen reader."""
 
     name: str
     title: str
@@ -20,7 +33,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """`words` are the positions of the columns that hold words. The others are set as numbers."""
 
     title: str
@@ -39,7 +52,7 @@ class Section:
     text: Sequence[str] = ()
     charts: Sequence[Chart] = ()
     checks: Sequence[Check] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ReportTable] = ()
     subject: str = ""
 
     def about(self, subject: str) -> "Section":
@@ -53,7 +66,7 @@ class Summary:
     findings: Sequence[str]
     diagnosis: Diagnosis | None = None
     subject: str = ""
-    warnings: Sequence[str] = ()  # set off, so that a PASS cannot hide them
+    warnings: Sequence[str] = ()  # highlighted, so that a PASS cannot hide them
     notes: Sequence[str] = ()  # in small print
 
 
@@ -62,7 +75,7 @@ class Page:
     title: str
     summaries: Sequence[Summary]
     sections: Sequence[Section]
-    lead: Sequence[str] = ()  # what holds for all the summaries
+    lead: Sequence[str] = ()  # paragraphs above the summaries
 
     def figures(self) -> dict[str, Figure]:
         return {
@@ -89,4 +102,32 @@ class Contents:
 
 
 def about(subject: str, text: str) -> str:
+    """The text, prefixed with the fit or machine type that it describes, if there is one."""
     return f"{subject}: {text}" if subject else text
+
+
+def write_page(page: Page, path: Location) -> None:
+    write_atomically(path, render(page).encode(errors="backslashreplace"))
+
+
+def render(page: Page) -> str:
+    templates = Environment(
+        loader=PackageLoader("forerun.reports", "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(data_url=_data_url, number=number)
+    with house_style():
+        return templates.get_template("page.html").render(page=page)
+
+
+def _data_url(figure: Figure) -> str:
+    drawing = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts set the text
+        # Unlike savefig, this draws the figure once and not twice.
+        FigureCanvasSVG(figure).print_svg(drawing, metadata={"Date": None})
+    svg = _NOT_XML.sub(b" ", drawing.getvalue())
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

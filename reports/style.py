@@ -1,5 +1,9 @@
-"""One look for every figure. Figures are made without pyplot, so they leave no trace in it."""
+"""One look for every figure and every number in a report.
 
+Figures are made without pyplot, so that they do not change its global state.
+"""
+
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -10,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from forerun.data.arrays import Floats
-from forerun.reports.words import number
+from forerun.data.errors import counted as counted
 
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
@@ -73,30 +77,65 @@ def band(axes: Axes, x: Floats, quantiles: Floats, colour: str, **line: Any) -> 
     axes.plot(x, middle, color=colour, **line)
 
 
-def log_scale(axes: Axes, which: Literal["x", "y"], most: int = 7) -> None:
-    """A log axis with about this many plain labels at most. Call it once the data are drawn."""
+def log_scale(axes: Axes, which: Literal["x", "y"], max_ticks: int = 7) -> None:
+    """A log axis with plain numbers as its labels. Call it once the data are drawn."""
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = axis.get_view_interval()
-    ticks = _round_values(low, high, most)
+    ticks = _round_values(low, high, max_ticks)
     axis.set_ticks(ticks, [number(tick, 4) for tick in ticks])
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def whole_numbers(axes: Axes, which: Literal["x", "y"], most: int = 8) -> None:
+def whole_numbers(axes: Axes, which: Literal["x", "y"], max_ticks: int = 8) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
     axis.set_major_locator(
-        ticker.MaxNLocator(most, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        ticker.MaxNLocator(max_ticks, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
     )
 
 
-def _round_values(low: float, high: float, most: int) -> list[float]:
+def _round_values(low: float, high: float, max_ticks: int) -> list[float]:
     if high < 4 * low:
-        even = ticker.MaxNLocator(most - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
+        even = ticker.MaxNLocator(max_ticks - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
         return [value for value in even if low <= value <= high]
     powers = 10 ** np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
     for steps in [(1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)]:
         values = [value for value in np.outer(powers, steps).flat if low <= value <= high]
-        if len(values) <= most:
+        if len(values) <= max_ticks:
             break
-    return values[:: -(-len(values) // most) or 1]
+    return values[:: math.ceil(len(values) / max_ticks) or 1]
+
+
+def number(value: float, digits: int = 3) -> str:
+    """Rounded, with an exponent only where it is very small or very large."""
+    if not math.isfinite(value):
+        return "–"
+    whole = 10**digits - 0.5 <= abs(value) < 1e9
+    return (f"{value:,.0f}" if whole else f"{value:.{digits}g}").replace("-", "−")
+
+
+def aligned(value: float) -> str:
+    """Three digits with their trailing zeros, for a column of a table."""
+    return number(value) if abs(value) >= 99.95 else fixed(value, "#.3g")
+
+
+def fixed(value: float, form: str) -> str:
+    return format(value, form).replace("-", "−") if math.isfinite(value) else "–"
+
+
+def duration(seconds: float) -> str:
+    units = [("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1), ("ms", 1e-3, 1e-3)]
+    for unit, size, threshold in units:
+        if seconds >= threshold:
+            return f"{number(seconds / size)} {unit}"
+    return f"{number(seconds * 1e6)} µs"
+
+
+def shortened(name: object, max_length: int = 22) -> str:
+    """A user's name for something, cut to fit on an axis."""
+    text = str(name)
+    return text if len(text) <= max_length else f"{text[: max_length - 1]}…"
+
+
+def span(low: float, high: float) -> str:
+    return number(low) if low == high else f"{number(low)} to {number(high)}"

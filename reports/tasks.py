@@ -28,7 +28,7 @@ from forerun.inference.tasks.summaries import (
 from forerun.models.tasks.terms import COMPUTE_INPUTS
 from forerun.reports import style
 from forerun.reports.page import Chart, Contents, Section
-from forerun.reports.words import counted, duration, number, span
+from forerun.reports.style import counted, duration, number, span
 
 WATCHED = ("contention[remote_read]", "contention[write]")
 MOST_SLOTS = 32
@@ -209,7 +209,7 @@ def _chart(name: str, thing: str, times: PredictiveHistogram, note: str = "") ->
     style.band(axes, middles, 100 * times.posterior, style.BLUE, label="fitted model")
     axes.plot(middles, 100 * times.prior, color=style.RED, linestyle="--", label="priors alone")
     axes.set_xlim(edges[0], edges[-1])
-    style.log_scale(axes, "x", most=6)
+    style.log_scale(axes, "x", max_ticks=6)
     style.legend(axes)
     means = (
         f"The mean is {duration(times.measured_mean)} as measured, and "
@@ -248,7 +248,7 @@ def _mixture(fitted: FittedTrace) -> Chart:
         axes.stairs(measured, edges, fill=True, color=colour, alpha=0.3, label=f"{name}, measured")
         axes.plot(middles, model, color=colour, linestyle=dashes, label=f"{name}, model")
     axes.set_xlim(edges[0], edges[-1])
-    style.log_scale(axes, "x", most=6)
+    style.log_scale(axes, "x", max_ticks=6)
     style.legend(axes, columns=2)
     share = f"Over all cluster sizes, {local_shares(fitted)[0]:.0%} of reads were local."
     return Chart(
@@ -356,10 +356,10 @@ def _along_inputs(fitted: FittedTrace) -> Chart:
         draw_curve(axes, curve, MS_PER_BILLION, style.BLUE, name)
         if name == "slots":
             axes.set_xlabel("slots on each machine")
-            style.whole_numbers(axes, "x", most=4)
+            style.whole_numbers(axes, "x", max_ticks=4)
         else:
             axes.set_xlabel(f"{name} (elements)")
-            style.log_scale(axes, "x", most=4)
+            style.log_scale(axes, "x", max_ticks=4)
     figure.supylabel("Time (ms per billion multiply-adds)", fontsize="medium")
     medians = MS_PER_BILLION * np.array([curve.band[1] for curve in curves.values()])
     return Chart(

@@ -10,8 +10,8 @@ from forerun.inference.baselines.thesis.posterior import ThesisPosterior
 from forerun.inference.checks.comparison import fingerprint
 from forerun.reports import style
 from forerun.reports.page import Chart, Contents, Section
+from forerun.reports.style import counted, duration, span
 from forerun.reports.tasks import MS_PER_MB, knot_bars
-from forerun.reports.words import counted, duration, span
 
 BAND = (0.05, 0.5, 0.95)
 DRAWS = 400

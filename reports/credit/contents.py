@@ -16,8 +16,8 @@ from forerun.reports import style
 from forerun.reports.credit.exploration import exploration
 from forerun.reports.credit.figures import HEIGHT, calibration_by_band, roc_chart
 from forerun.reports.credit.groups import by_group
-from forerun.reports.page import Chart, Contents, Section, Table
-from forerun.reports.words import counted, fixed, number
+from forerun.reports.page import Chart, Contents, ReportTable, Section
+from forerun.reports.style import counted, fixed, number
 
 WATCHED = ("log_length_scale", "amplitude", "second_scale")
 FOR_RESEARCH = "This is a research tool, not for deciding on anyone's credit: see Caution on use."
@@ -104,7 +104,7 @@ def _forecasts(tried: HeldOutForecasts) -> Section:
         charts.insert(0, roc_chart(tried.band, {"this fit": tried.p_low}))
     else:
         text += " There is no ROC curve, which needs people both in the low band and outside it."
-    scores = Table(
+    scores = ReportTable(
         "Scores",
         ["Forecast", "AUC", "Log loss"],
         [
@@ -192,7 +192,7 @@ def _bound(history: Floats) -> Chart:
     )
 
 
-def _table(settings: list[Setting], chosen: bool) -> Table:
+def _table(settings: list[Setting], chosen: bool) -> ReportTable:
     rows = [
         [
             name,
@@ -204,7 +204,7 @@ def _table(settings: list[Setting], chosen: bool) -> Table:
     ]
     header = ["Hyperparameter", "Chosen" if chosen else "Posterior", "Prior", "Meaning"]
     note = "Medians, with 90% intervals. The prior's are estimated from its draws."
-    return Table("Hyperparameters", header, rows, (0, 3), note)
+    return ReportTable("Hyperparameters", header, rows, (0, 3), note)
 
 
 def _spread(quantiles: Floats) -> str:

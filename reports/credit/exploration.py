@@ -16,7 +16,7 @@ from forerun.inference.seeds import stream
 from forerun.reports import style
 from forerun.reports.credit.figures import HEIGHT
 from forerun.reports.page import Chart, Section
-from forerun.reports.words import number, shortened
+from forerun.reports.style import number, shortened
 
 PANELS = 4
 HEXAGONS = (12, 7)
@@ -113,7 +113,7 @@ def _panel(axes: Axes, answers: "pd.Series[Any]", outcome: Floats) -> PolyCollec
     if numeric:
         x = answers[known].to_numpy(float)
         if not (x % 1).any():
-            style.whole_numbers(axes, "x", most=6)
+            style.whole_numbers(axes, "x", max_ticks=6)
     else:
         places, names = pd.factorize(level[known], sort=True)
         x, room = places.astype(float), max(3, 18 // len(names))

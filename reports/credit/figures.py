@@ -13,7 +13,7 @@ from forerun.data.credit.reader import BANDS
 from forerun.inference.credit.metrics import MOST_BINS, auc, reliability, roc
 from forerun.reports import style
 from forerun.reports.page import Chart
-from forerun.reports.words import fixed, shortened
+from forerun.reports.style import fixed, shortened
 
 COLOURS = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.RED, style.INK)
 MARKERS = "os^Dv<>"

@@ -11,8 +11,8 @@ from forerun.inference.credit.forecast import match_population
 from forerun.inference.credit.metrics import Rate, auc, rate
 from forerun.reports import style
 from forerun.reports.credit.figures import HEIGHT, READING, looks, reliability_figure
-from forerun.reports.page import Chart, Section, Table
-from forerun.reports.words import fixed, shortened
+from forerun.reports.page import Chart, ReportTable, Section
+from forerun.reports.style import fixed, shortened
 
 TITLE = "Rates by group"
 MOST_GROUPS = 7
@@ -102,7 +102,7 @@ def _calibration(low: Bools, p_low: Floats, members: dict[str, Bools]) -> Chart:
 
 def _table(
     low: Bools, p_low: Floats, members: dict[str, Bools], rates: dict[str, dict[str, Rate]]
-) -> Table:
+) -> ReportTable:
     rows = [
         [
             name,
@@ -115,7 +115,7 @@ def _table(
         for name, own in members.items()
     ]
     header = ["Group", "People", "In the low band", "Mean forecast of low", *rates, "AUC"]
-    return Table("Each group", header, rows, note="Brackets hold 95% intervals.")
+    return ReportTable("Each group", header, rows, note="Brackets hold 95% intervals.")
 
 
 def _with_interval(own: Rate) -> str:

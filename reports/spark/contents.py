@@ -10,7 +10,7 @@ from forerun.inference.spark.review import Review
 from forerun.reports.page import Contents
 from forerun.reports.spark.scaling import scaling
 from forerun.reports.spark.stages import critical_path, skewed_stages
-from forerun.reports.words import counted, duration
+from forerun.reports.style import counted, duration
 
 WATCHED = ("slowdown", "warm_up")
 

@@ -13,8 +13,8 @@ from forerun.inference.spark.forecast.forecaster import SparkForecaster
 from forerun.inference.spark.forecast.growth import slots_of
 from forerun.inference.spark.review import Review
 from forerun.reports import style
-from forerun.reports.page import Chart, Section, Table
-from forerun.reports.words import aligned, counted, duration, number
+from forerun.reports.page import Chart, ReportTable, Section
+from forerun.reports.style import aligned, counted, duration, number
 
 REACH, STEPS, DRAWS = 8, 14, 600
 QUANTILES = (0.05, 0.5, 0.95)
@@ -57,7 +57,7 @@ def scaling(review: Review) -> tuple[list[str], Section]:
         Chart("scaling", "Time by executors", time, of, f"Time by executors. {findings[0]}"),
         Chart("cost", "Cost by executors", cost, f"{of} {paid}", "Machine-hours by executors."),
     ]
-    table = Table("The figures", header, rows, words=(), folded=True)
+    table = ReportTable("The figures", header, rows, words=(), folded=True)
     return findings, Section("Scaling", [" ".join(findings)], charts, tables=[table])
 
 

@@ -4,8 +4,8 @@ import pandas as pd
 
 from forerun.inference.spark.review import Review
 from forerun.reports import style
-from forerun.reports.page import Chart, Section, Table
-from forerun.reports.words import aligned, counted, duration
+from forerun.reports.page import Chart, ReportTable, Section
+from forerun.reports.style import aligned, counted, duration
 
 MOST_LISTED, LONGEST_NAME = 8, 60
 # A stage is skewed if its longest task is this many times its median, and longer by this share of
@@ -91,7 +91,7 @@ def _brief(name: str) -> str:
     return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
 
 
-def _table(title: str, stages: pd.DataFrame, columns: dict[str, str]) -> Table:
+def _table(title: str, stages: pd.DataFrame, columns: dict[str, str]) -> ReportTable:
     rows = [
         [
             str(stage["id"]),
@@ -101,4 +101,4 @@ def _table(title: str, stages: pd.DataFrame, columns: dict[str, str]) -> Table:
         ]
         for stage in stages[:MOST_LISTED].to_dict("records")
     ]
-    return Table(title, ["Stage", "Name", "Tasks", *columns.values()], rows, words=(0, 1))
+    return ReportTable(title, ["Stage", "Name", "Tasks", *columns.values()], rows, words=(0, 1))

@@ -10,13 +10,10 @@ import xarray as xr
 from forerun.inference.checks.check import Diagnosis
 from forerun.inference.checks.comparison import compare, obstacle
 from forerun.inference.fits.record import Record
-from forerun.inference.forecasts.accuracy import Accuracy
-from forerun.reports.fits import fits_page
-from forerun.reports.page import Contents
-from forerun.reports.render import render
-from forerun.reports.reviewed import Reviewed
-from forerun.reports.sections import forecasts
-from forerun.reports.sections.comparison import comparison
+from forerun.inference.forecasts import Accuracy
+from forerun.reports.accuracy import MAX_JOBS_SHOWN
+from forerun.reports.fits import Reviewed, comparison, fits_page
+from forerun.reports.page import Contents, render
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 
@@ -92,4 +89,4 @@ def test_intervals_that_miss_too_often_are_called_out(held, warned):
     accuracy = Accuracy("jobs.csv", pd.DataFrame({"size": range(1000)}), jobs)
     page = fits_page([replace(normal_fit("a"), accuracy=accuracy)])
     assert ("held too few" in render(page).partition("</header>")[0]) == warned
-    assert len(page.sections[0].tables[0].rows) <= forecasts.MOST_SHOWN
+    assert len(page.sections[0].tables[0].rows) <= MAX_JOBS_SHOWN

@@ -19,9 +19,8 @@ import forerun
 from forerun.inference.checks.check import Check, Diagnosis, Status
 from forerun.reporting import page as build_page
 from forerun.reports import style
-from forerun.reports.page import Chart, Page, Section, Summary, Table
-from forerun.reports.render import render, write_page
-from forerun.reports.sections.sampler import sampler
+from forerun.reports.page import Chart, Page, ReportTable, Section, Summary, render, write_page
+from forerun.reports.sampler import sampler_section
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 AWKWARD = "<script>$\\frac{a$ & 列\x01"
@@ -88,7 +87,7 @@ def test_thin_traces_and_tiny_fits_report_for_each_machine_type(quick_fit, clust
 
 def test_a_fit_without_chains_says_what_does_not_apply(task_fit):
     bare = xr.DataTree.from_dict({"posterior": task_fit.trace["posterior"].to_dataset()})
-    section = sampler(bare, ["miss"])
+    section = sampler_section(bare, ["miss"])
     assert not section.charts
     assert "do not apply" in section.text[0]
     assert "R-hat" not in section.tables[0].header
@@ -103,7 +102,7 @@ def test_stuck_and_diverging_chains_can_be_shown(task_fit, draws):
     trace = xr.DataTree.from_dict(
         {k: v.assign_coords(draw=range(draws)) for k, v in groups.items()}
     )
-    section = sampler(trace, [])
+    section = sampler_section(trace, [])
     assert [chart.name for chart in section.charts] == ["trace", "rank"] * (draws > 1)
     assert ("no changing energy" if draws > 1 else "too few") in render(Page("", [], [section]))
 
@@ -113,7 +112,7 @@ def test_the_users_words_stay_text():
         figure, _ = style.canvas(AWKWARD, "y")
     check = Check(AWKWARD, Status.FAIL, 1.0, AWKWARD, AWKWARD, AWKWARD)
     section = replace(
-        one_chart(figure), subject=AWKWARD, tables=[Table(AWKWARD, [AWKWARD], [[AWKWARD]])]
+        one_chart(figure), subject=AWKWARD, tables=[ReportTable(AWKWARD, [AWKWARD], [[AWKWARD]])]
     )
     markup = render(Page(AWKWARD, [Summary([AWKWARD], Diagnosis((check,)))], [section]))
     assert "<script>" not in markup

@@ -16,7 +16,7 @@ from forerun.inference.tasks.events import FittedTrace
 from forerun.inference.tasks.forecast import IdleSlotSpeedup
 from forerun.inference.tasks.summaries import schedule, time_by_part
 from forerun.models.tasks import terms
-from forerun.reports.words import aligned, duration, number
+from forerun.reports.style import aligned, duration, number
 
 
 @pytest.fixture(scope="module")

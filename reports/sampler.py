@@ -1,5 +1,6 @@
-"""ArviZ's view of the chains, and the table of parameters."""
+"""The section on the sampler: ArviZ's trace, rank and energy plots, and the parameters."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,51 +14,51 @@ from matplotlib.figure import Figure
 
 from forerun.inference.sampling.convergence import convergence, scalars
 from forerun.reports import style
-from forerun.reports.page import Chart, Section, Table
-from forerun.reports.words import aligned, counted, fixed
+from forerun.reports.page import Chart, ReportTable, Section
+from forerun.reports.style import aligned, counted, fixed
 
 TITLE = "Sampler and parameters"
 PANELS = 3
-FEWEST_DRAWS = 10
-MOST_RANKED = 250  # of each chain's draws: the test is slow
-MOST_ROWS = 500
+MIN_DRAWS = 10
+MAX_RANKED_DRAWS = 250  # for each chain, since the rank plot's uniformity test is slow
+MAX_ROWS = 500
 
 
-def sampler(trace: xr.DataTree, watched: Sequence[str]) -> Section:
-    posterior = trace["posterior"].to_dataset()
+def sampler_section(idata: xr.DataTree, watched: Sequence[str]) -> Section:
+    posterior = idata["posterior"].to_dataset()
     draws = scalars(posterior)
-    if "sample_stats" not in trace.children:
+    if "sample_stats" not in idata.children:
         why = (
             "This fit was not made by running chains, so trace, rank and energy plots do not apply."
         )
-        return Section(TITLE, [why], tables=[_parameters(draws, None)])
+        return Section(TITLE, [why], tables=[_parameter_table(draws, None)])
 
-    mixing, stats = convergence(posterior), trace["sample_stats"].to_dataset()
+    mixing, stats = convergence(posterior), idata["sample_stats"].to_dataset()
     chains, length = draws.sizes["chain"], draws.sizes["draw"]
     text = [f"The sampler ran {counted(chains, 'chain')} of {counted(length, 'draw')}."]
     charts = []
-    if length < FEWEST_DRAWS:
+    if length < MIN_DRAWS:
         text.append("That is too few for trace, rank and energy plots.")
     else:
         text.append(
             "The plots show the parameter on which the chains agree least (the highest R-hat), "
-            "and then some that forecasts lean on."
+            "and then some that forecasts depend on."
         )
-        shown = draws.sel(parameter=_telling(mixing, watched)).reset_coords(drop=True)
+        shown = draws.sel(parameter=_parameters_to_plot(mixing, watched)).reset_coords(drop=True)
         with warnings.catch_warnings(action="ignore"):
-            charts.append(_trace(shown, stats))
+            charts.append(_trace_chart(shown, stats))
             if chains > 1:
-                charts.append(_rank(shown))
+                charts.append(_rank_chart(shown))
             else:
                 text.append("A rank plot compares chains, so it does not apply to a single one.")
             if "energy" in stats and np.ptp(stats["energy"].to_numpy(), axis=1).all():
-                charts.append(_energy(stats))
+                charts.append(_energy_chart(stats))
             else:
                 text.append("An energy plot does not apply: a chain has no changing energy.")
-    return Section(TITLE, [" ".join(text)], charts, tables=[_parameters(draws, mixing)])
+    return Section(TITLE, [" ".join(text)], charts, tables=[_parameter_table(draws, mixing)])
 
 
-def _telling(mixing: pd.DataFrame, watched: Sequence[str]) -> list[str]:
+def _parameters_to_plot(mixing: pd.DataFrame, watched: Sequence[str]) -> list[str]:
     worst = mixing.query("not discrete")["r_hat"].sort_values(ascending=False).index
     return list(dict.fromkeys([*worst[:1], *watched, *worst]))[:PANELS]
 
@@ -65,7 +66,7 @@ def _telling(mixing: pd.DataFrame, watched: Sequence[str]) -> list[str]:
 def _collection(
     figure: Figure, panels: Sequence[Any], data: xr.Dataset, dim: str, **aes: list[str]
 ) -> Any:
-    """Our own panels for ArviZ to draw on, one for each step of `dim`. Its own are pyplot's."""
+    """Panels for ArviZ to draw on, one for each step of `dim`, so that it does not use pyplot."""
     viz = xr.Dataset(
         {"figure": np.array(figure, dtype=object), "plot": (dim, np.array(panels, dtype=object))},
         {dim: data[dim]},
@@ -90,7 +91,7 @@ def _by_parameter(draws: xr.DataArray, x: str, y: str) -> tuple[Figure, dict[str
     }
 
 
-def _trace(draws: xr.DataArray, stats: xr.Dataset) -> Chart:
+def _trace_chart(draws: xr.DataArray, stats: xr.Dataset) -> Chart:
     figure, panels = _by_parameter(draws, "Draw", "Value")
     tree = xr.DataTree.from_dict(
         {"posterior": draws.to_dataset(name="value"), "sample_stats": stats}
@@ -108,25 +109,28 @@ def _trace(draws: xr.DataArray, stats: xr.Dataset) -> Chart:
     )
 
 
-def _rank(draws: xr.DataArray) -> Chart:
+def _rank_chart(draws: xr.DataArray) -> Chart:
     figure, panels = _by_parameter(draws, "Rank among all draws (fraction)", "ECDF less uniform")
     visuals = {"ecdf_lines": {"width": 0.9}, "xlabel": False, "remove_axis": False}
-    step = -(-draws.sizes["draw"] // MOST_RANKED)
+    step = math.ceil(draws.sizes["draw"] / MAX_RANKED_DRAWS)
     thinned = draws.isel(draw=slice(None, None, step)).to_dataset(name="value")
     azp.plot_rank(thinned, envelope_prob=0.99, visuals=visuals, **panels)
+    caption = (
+        "Chains that agree stay near zero. Where they differ by more than chance "
+        "(p below α), black marks show the ranks at fault."
+    )
+    if step > 1:
+        caption += f" One draw in {step} is used."
     return Chart(
         "rank",
         "Rank",
         figure,
-        caption="Chains that agree stay near zero. Where they differ by more than chance "
-        "(p below α), black marks show the ranks at fault."
-        + f" One draw in {step} is used."
-        * (step > 1),
+        caption=caption,
         alt=f"How evenly each chain covers {', '.join(draws['parameter'].to_numpy())}.",
     )
 
 
-def _energy(stats: xr.Dataset) -> Chart:
+def _energy_chart(stats: xr.Dataset) -> Chart:
     figure = style.blank()
     bfmi, energy = figure.subplots(1, 2, width_ratios=[1, 2.5])
     layout = xr.Dataset(coords={"column": ["bfmi", "energy"], "energy": ["marginal", "transition"]})
@@ -156,12 +160,12 @@ def _energy(stats: xr.Dataset) -> Chart:
     )
 
 
-def _parameters(draws: xr.DataArray, mixing: pd.DataFrame | None) -> Table:
+def _parameter_table(draws: xr.DataArray, mixing: pd.DataFrame | None) -> ReportTable:
     names = draws["parameter"].to_numpy()
     values = draws.to_numpy().reshape(-1, len(names))
     lower, upper = np.quantile(values, [0.05, 0.95], axis=0)
     estimates = {"Mean": values.mean(axis=0), "SD": values.std(axis=0), "5%": lower, "95%": upper}
-    columns = {name: [aligned(value) for value in own] for name, own in estimates.items()}
+    columns = {name: list(map(aligned, column)) for name, column in estimates.items()}
     note = "Each parameter's posterior, with its equal-tailed 90% interval."
     if mixing is not None:
         columns |= {
@@ -170,8 +174,8 @@ def _parameters(draws: xr.DataArray, mixing: pd.DataFrame | None) -> Table:
             "Tail ESS": [fixed(value, ",.0f") for value in mixing["ess_tail"]],
         }
         note += " ESS is the effective number of draws. A dash is a statistic that does not apply."
-    if len(names) > MOST_ROWS:
-        note += f" These are the first {MOST_ROWS}: ArviZ's summary of fit.trace has them all."
-    rows = list(zip(names, *columns.values(), strict=True))[:MOST_ROWS]
+    if len(names) > MAX_ROWS:
+        note += f" These are the first {MAX_ROWS}: ArviZ's summary of fit.trace has them all."
+    rows = list(zip(names, *columns.values(), strict=True))[:MAX_ROWS]
     title = f"The table of {counted(len(names), 'parameter')}"
-    return Table(title, ["Parameter", *columns], rows, note=note, folded=True)
+    return ReportTable(title, ["Parameter", *columns], rows, note=note, folded=True)

@@ -1,29 +1,31 @@
-"""Forecasts against measured jobs."""
+"""The section that sets forecasts against measured jobs, for every family that forecasts time."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.ticker import FuncFormatter
 
-from forerun.inference.forecasts.accuracy import LEVEL, Accuracy
+from forerun.inference.forecasts import LEVEL, Accuracy
 from forerun.reports import style
-from forerun.reports.page import Chart, Section, Table
-from forerun.reports.words import aligned, counted, fixed, number
+from forerun.reports.page import Chart, ReportTable, Section
+from forerun.reports.style import aligned, counted, fixed, number
 
-MOST_SHOWN = 300
+MAX_JOBS_SHOWN = 300
 INTERVAL = f"{LEVEL:.0%} interval"
-TOO_FEW = (
+LOW_COVERAGE = (
     "The intervals held too few of these jobs, so do not rely on this fit for others like them. "
     "Make sure that they ran where the fit was measured, and did the work that was forecast."
 )
-MARKS: dict[bool, dict[str, Any]] = {
+# By whether the interval held the measured time.
+MARKERS: dict[bool, dict[str, Any]] = {
     True: {"marker": "o", "color": style.BLUE, "label": "interval held"},
     False: {"marker": "X", "color": style.RED, "label": "interval missed", "markersize": 6},
 }
 
 
-def finding(accuracy: Accuracy) -> str:
+def accuracy_finding(accuracy: Accuracy) -> str:
     count = len(accuracy.jobs)
     return (
         f"On {counted(count, 'measured job')}, the forecasts were {accuracy.mean_error:.1%} off "
@@ -32,14 +34,13 @@ def finding(accuracy: Accuracy) -> str:
     )
 
 
-def forecasts(accuracy: Accuracy) -> Section:
+def accuracy_section(accuracy: Accuracy) -> Section:
     jobs = accuracy.jobs
-    bias, width = (
-        jobs["error"].median(),
-        ((jobs["upper"] - jobs["lower"]) / jobs["median"]).median(),
-    )
+    finding = accuracy_finding(accuracy)
+    bias = jobs["error"].median()
+    width = ((jobs["upper"] - jobs["lower"]) / jobs["median"]).median()
     text = [
-        f"{finding(accuracy)} The largest error was {jobs['error'].abs().max():.1%}, and the "
+        f"{finding} The largest error was {jobs['error'].abs().max():.1%}, and the "
         f"forecasts were typically {abs(bias):.1%} too {'long' if bias > 0 else 'short'}. "
         f"A typical interval reaches {width / 2:.0%} to each side of its forecast."
     ]
@@ -48,27 +49,31 @@ def forecasts(accuracy: Accuracy) -> Section:
             f"For {counted(outside, 'job')}, a setting lies outside the range that the fit "
             "has seen, which widens the interval."
         )
-    shown = jobs.iloc[:: -(-len(jobs) // MOST_SHOWN)]
+    shown = jobs.iloc[:: math.ceil(len(jobs) / MAX_JOBS_SHOWN)]
     if len(shown) < len(jobs):
         text.append(f"The figures and the table show {len(shown)} evenly spaced rows.")
     return Section(
         "Forecasts against measured jobs",
         text,
-        charts=[_against(shown, finding(accuracy)), _errors(shown)],
+        charts=[_forecast_chart(shown, finding), _error_chart(shown)],
         tables=[_table(accuracy, shown)],
     )
 
 
-def _against(jobs: pd.DataFrame, finding: str) -> Chart:
+def _forecast_chart(jobs: pd.DataFrame, finding: str) -> Chart:
     figure, axes = style.canvas("Measured time (s)", f"Forecast and {INTERVAL} (s)")
     times = jobs[["measured", "lower", "upper"]].to_numpy()
-    ends = (times.min() / 1.08, times.max() * 1.08)
-    axes.plot(ends, ends, color=style.GREY, linewidth=0.8, linestyle="--", label="exact forecast")
-    for held, own in jobs.groupby("held"):
-        marks = MARKS[bool(held)]
-        axes.vlines(own["measured"], own["lower"], own["upper"], color=marks["color"], alpha=0.5)
-        axes.plot(own["measured"], own["median"], linestyle="", **marks)
-    axes.set(xlim=ends, ylim=ends)
+    limits = (times.min() / 1.08, times.max() * 1.08)
+    axes.plot(
+        limits, limits, color=style.GREY, linewidth=0.8, linestyle="--", label="exact forecast"
+    )
+    for held, group in jobs.groupby("held"):
+        marker = MARKERS[bool(held)]
+        axes.vlines(
+            group["measured"], group["lower"], group["upper"], color=marker["color"], alpha=0.5
+        )
+        axes.plot(group["measured"], group["median"], linestyle="", **marker)
+    axes.set(xlim=limits, ylim=limits)
     style.log_scale(axes, "x")
     style.log_scale(axes, "y")
     style.legend(axes)
@@ -82,20 +87,22 @@ def _against(jobs: pd.DataFrame, finding: str) -> Chart:
     )
 
 
-def _errors(jobs: pd.DataFrame) -> Chart:
+def _error_chart(jobs: pd.DataFrame) -> Chart:
     figure, axes = style.canvas("Job (row of the table)", "Difference from the forecast (%)")
-    off = 100 * (jobs[["measured", "lower", "upper"]].div(jobs["median"], axis="index") - 1)
+    percent = 100 * (jobs[["measured", "lower", "upper"]].div(jobs["median"], axis="index") - 1)
     rows = jobs.index.to_numpy() + 1
     width = min(8, 180 / len(jobs))
-    axes.vlines(rows, off["lower"], off["upper"], color=style.PALE, linewidth=width, label=INTERVAL)
+    axes.vlines(
+        rows, percent["lower"], percent["upper"], color=style.PALE, linewidth=width, label=INTERVAL
+    )
     axes.axhline(0, color=style.GREY, linewidth=0.8, linestyle="--")
     for held in np.unique(jobs["held"])[::-1]:
-        own = jobs["held"] == held
-        marks: dict[str, Any] = dict(
-            MARKS[held], label=f"measured, {'inside' if held else 'outside'}"
+        chosen = jobs["held"] == held
+        marker: dict[str, Any] = dict(
+            MARKERS[held], label=f"measured, {'inside' if held else 'outside'}"
         )
-        axes.plot(rows[own], off["measured"][own], linestyle="", **marks)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: "+" * int(y > 0) + number(y)))
+        axes.plot(rows[chosen], percent["measured"][chosen], linestyle="", **marker)
+    axes.yaxis.set_major_formatter(FuncFormatter(_signed))
     style.whole_numbers(axes, "x")
     style.legend(axes)
     return Chart(
@@ -109,7 +116,11 @@ def _errors(jobs: pd.DataFrame) -> Chart:
     )
 
 
-def _table(accuracy: Accuracy, shown: pd.DataFrame) -> Table:
+def _signed(value: float, position: int) -> str:
+    return f"+{number(value)}" if value > 0 else number(value)
+
+
+def _table(accuracy: Accuracy, shown: pd.DataFrame) -> ReportTable:
     settings = accuracy.settings
     varies = settings.nunique() > 1
     same = [
@@ -123,8 +134,11 @@ def _table(accuracy: Accuracy, shown: pd.DataFrame) -> Table:
         "Error": [fixed(error, "+z.1%") for error in shown["error"]],
         "Held": np.where(shown["held"], "yes", "no"),
     }
-    cells = [*columns.values(), *(own for _, own in settings.loc[shown.index, varies].items())]
-    return Table(
+    cells = [
+        *columns.values(),
+        *(column for _, column in settings.loc[shown.index, varies].items()),
+    ]
+    return ReportTable(
         f"The jobs in {accuracy.source}",
         [*columns, *map(str, settings.columns[varies])],
         [list(map(str, row)) for row in zip(*cells, strict=True)],

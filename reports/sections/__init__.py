@@ -1,1 +1,0 @@
-"""The sections that every model family shares."""

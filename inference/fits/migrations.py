@@ -53,9 +53,9 @@ STEPS: dict[int, dict[str, Callable[[xr.DataTree], None]]] = {
 
 def migrate(record: Record, version: int) -> Record:
     """The record of a fit that was saved in this format, as today's format holds it."""
-    traces = {name: trace.copy() for name, trace in record.traces.items()}
+    traces = {name: trace.copy() for name, trace in record.idatas.items()}
     for earlier in range(version, FORMAT_VERSION):
         if step := STEPS[earlier].get(record.family):
             for trace in traces.values():
                 step(trace)
-    return replace(record, traces=traces)
+    return replace(record, idatas=traces)

@@ -22,13 +22,13 @@ def library_versions() -> dict[str, str]:
 class Record:
     """Everything that a fit file holds.
 
-    `traces` has an ArviZ tree for each machine type or resource, or one named "".
+    `idatas` has an ArviZ tree for each machine type or resource, or one named "".
     `settings` says how it was fitted, in values that JSON can hold.
     `notes` say what was skipped, assumed or could not be learned.
     """
 
     family: str
-    traces: Mapping[str, xr.DataTree]
+    idatas: Mapping[str, xr.DataTree]
     settings: Mapping[str, Any]
     seed: int
     sources: tuple[str, ...]
@@ -43,14 +43,14 @@ class Record:
 
     def tree(self) -> xr.DataTree:
         """One tree for ArviZ. Several models become subtrees, beside their stacked posteriors."""
-        if len(self.traces) == 1:
-            return next(iter(self.traces.values()))
+        if len(self.idatas) == 1:
+            return next(iter(self.idatas.values()))
         posteriors = [
             trace["posterior"].to_dataset().filter_by_attrs(nuisance=None)
-            for trace in self.traces.values()
+            for trace in self.idatas.values()
         ]
-        stacked = xr.concat(posteriors, xr.DataArray(list(self.traces), dims=self.models_are))
-        subtrees = {f"model_{i}": trace for i, trace in enumerate(self.traces.values())}
+        stacked = xr.concat(posteriors, xr.DataArray(list(self.idatas), dims=self.models_are))
+        subtrees = {f"model_{i}": trace for i, trace in enumerate(self.idatas.values())}
         return xr.DataTree.from_dict(
             {"posterior": stacked.transpose("chain", "draw", ...), **subtrees}
         )

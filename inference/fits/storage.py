@@ -36,7 +36,7 @@ def save(record: Record, path: Location) -> None:
     about = {
         "format_version": FORMAT_VERSION,
         "family": record.family,
-        "models": list(record.traces),
+        "models": list(record.idatas),
         "settings": record.settings,
         "seed": record.seed,
         "sources": record.sources,
@@ -96,7 +96,7 @@ def load(path: Location) -> Record:
         )
         record = Record(
             family=about["family"],
-            traces=dict(zip(names, subtrees, strict=True)),
+            idatas=dict(zip(names, subtrees, strict=True)),
             settings=about["settings"],
             seed=about["seed"],
             sources=tuple(about["sources"]),

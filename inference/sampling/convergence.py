@@ -85,7 +85,7 @@ def _convergence(draws: xr.DataArray) -> pd.DataFrame:
 def summary(record: Record) -> pd.DataFrame:
     """Each variable's worst R-hat and effective draws, and the divergences, if there are chains."""
     tables = {}
-    for name, trace in record.traces.items():
+    for name, trace in record.idatas.items():
         if "sample_stats" not in trace.children:
             continue
         worst = {"r_hat": "max", "ess_bulk": "min", "ess_tail": "min"}

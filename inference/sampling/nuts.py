@@ -44,7 +44,7 @@ def sample(
     import nutpie
     from threadpoolctl import threadpool_limits
 
-    from forerun.inference.progress import progress_bar
+    from forerun.inference.parallel import progress_bar
     from forerun.inference.sampling.compiling import for_nutpie
 
     with progress_bar(progress) as bar, threadpool_limits(1):

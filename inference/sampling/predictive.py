@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Ints
-from forerun.inference.fits.trees import PRIOR_DRAWS, flatten
+from forerun.inference.fits.draws import PRIOR_DRAWS, flatten
 from forerun.inference.parallel import batches
 from forerun.models.priors import Tensor
 

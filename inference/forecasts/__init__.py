@@ -1,1 +1,0 @@
-"""Forecasts from any model family."""

@@ -49,9 +49,11 @@ class TrueTasks:
         self.cluster, self.runs = cluster, design.assign(**DENSE)
         truth = cluster.truth
         slope = [truth["coefficient"][terms.ALL.index(term)] for term in terms.SLOPES]
-        known = {name: truth[name] for name in ("shape", "contention", "miss")}
-        known |= {"slope": slope, "run_sd": np.ones(len(truth["shape"]))}
-        self.p = SimpleNamespace(**{k: np.tile(v, (self.size, 1)) for k, v in known.items()})
+        values = {name: truth[name] for name in ("shape", "contention", "miss")}
+        values |= {"slope": slope, "run_sd": np.ones(len(truth["shape"]))}
+        self.parameters = SimpleNamespace(
+            **{k: np.tile(v, (self.size, 1)) for k, v in values.items()}
+        )
         self.task_spread, self.load_measured = np.ones(self.size), True
         rng = stream(cluster.surface_seed, "oracle")
         self.noise = np.array([cluster._run_noise(rng) for _ in range(self.size)])

@@ -1,4 +1,7 @@
-"""Covariance functions, shared by the graphs and by prediction."""
+"""The squared-exponential kernel in NumPy.
+
+The task model, the thesis's model and the exact forms share it, in fitting and in forecasting.
+"""
 
 import numpy as np
 

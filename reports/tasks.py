@@ -1,4 +1,8 @@
-"""What a task fit adds to its report."""
+"""What a task fit adds to its report.
+
+The sections are where a task's time goes, the model against the measurements, reads, writes and
+compute. `inference/tasks/summaries.py` computes what their figures show.
+"""
 
 import numpy as np
 import pandas as pd
@@ -18,10 +22,10 @@ from forerun.inference.tasks.summaries import (
     by_cluster_size,
     compute_curves,
     local_shares,
-    of_phase,
-    of_reads,
-    of_tasks,
     one_schedule,
+    phase_histogram,
+    read_histograms,
+    task_histogram,
     time_by_part,
     typical,
 )
@@ -31,8 +35,8 @@ from forerun.reports.page import Chart, Contents, Section
 from forerun.reports.style import counted, duration, number, span
 
 WATCHED = ("contention[remote_read]", "contention[write]")
-MOST_SLOTS = 32
-NAMES = {
+MAX_SLOTS = 32
+PART_NAMES = {
     "local_read": "local reads",
     "remote_read": "remote reads",
     "write": "writes",
@@ -42,42 +46,42 @@ NAMES = {
 }
 COLOURS = (style.SKY, style.RED, style.BLUE, style.ORANGE, style.GREY)
 WAVE_COLOURS = (style.BLUE, style.ORANGE, style.SKY, style.RED)
-NEGLIGIBLE = 0.05
+NEGLIGIBLE_SHARE = 0.05
 PREDICTIVE_TEXT = (
     "The grey bars are measured times. The blue line is what the fitted model simulates for the "
     "same runs (the posterior predictive), with a 90% band: in a good fit, most bars end inside "
     "it. The dashed line is what the priors alone simulate, and should be much wider."
 )
-RATE = "Read time (ms per MB)"
+READ_RATE = "Read time (ms per MB)"
 WRITES_TEXT = (
     "A write sends copies of a tile to other machines. Its time follows one slope in small "
     "clusters and another in large ones, and the cluster size at which it bends is the knot. "
     "Writes on a single machine never touch the network, and are modelled apart."
 )
 UNMEASURED = "No run wrote across a network, so this curve comes from the priors."
-FLAT = 0.05  # probabilities that differ by less than this say nothing
+FLAT_POSTERIOR = 0.05  # probabilities that differ by less than this say nothing
 MS_PER_BILLION = 1e12  # from seconds for one multiply-add
-HEIGHT = 3.7
+COMPUTE_HEIGHT = 3.7
 COMPUTE_TEXT = (
     "The speed of arithmetic depends on the shape of the block product, (rows × inner) · "
     "(inner × cols), and on how many slots share a machine. A trend and a Gaussian process (GP) "
     "learn that from the runs."
 )
 MS_PER_MB = 1e9  # from seconds for a byte
-MOST_ON_EVEN_AXIS = 24
+MAX_ON_LINEAR_AXIS = 24
 
 
-def task_contents(trace: xr.DataTree, seed: int) -> Contents:
-    fitted = FittedTrace(trace, seed)
-    by_part = time_by_part(fitted.rates)
+def task_contents(idata: xr.DataTree, seed: int) -> Contents:
+    fitted = FittedTrace(idata, seed)
+    by_part = time_by_part(fitted.posterior)
     return Contents(
-        findings=[finding(fitted.rates, by_part)],
+        findings=[_finding(fitted.posterior, by_part)],
         sections=[
-            task_time(fitted.rates, by_part),
-            predictive(fitted),
-            reads(fitted),
-            writes(fitted),
-            compute(fitted),
+            _task_time_section(fitted.posterior, by_part),
+            _predictive_section(fitted),
+            _reads_section(fitted),
+            _writes_section(fitted),
+            _compute_section(fitted),
         ],
         # A read's label is part of its likelihood, so `part` must agree as well.
         fingerprint=fingerprint(fitted.events[["seconds", "part"]]),
@@ -87,7 +91,7 @@ def task_contents(trace: xr.DataTree, seed: int) -> Contents:
 
 
 def _facts(fitted: FittedTrace) -> dict[str, str]:
-    runs, phases = fitted.rates.runs, fitted.events["phase"].value_counts()
+    runs, phases = fitted.posterior.runs, fitted.events["phase"].value_counts()
     counts = {
         "run": len(runs),
         "task": phases["init"],
@@ -100,13 +104,13 @@ def _facts(fitted: FittedTrace) -> dict[str, str]:
     }
 
 
-def finding(rates: TaskPosterior, by_part: pd.DataFrame) -> str:
+def _finding(posterior: TaskPosterior, by_part: pd.DataFrame) -> str:
     seconds = _by_name(by_part)
     totals = seconds.sum(axis="columns")
-    most = (seconds.iloc[-1] / totals.iloc[-1]).nlargest(3)
-    shares = [f"{share:.0%} to {name}" for name, share in most.items()]
+    largest = (seconds.iloc[-1] / totals.iloc[-1]).nlargest(3)
+    shares = [f"{share:.0%} to {name}" for name, share in largest.items()]
     text = (
-        f"On {_cluster(rates)}, a typical task takes {duration(totals.iloc[-1])}. "
+        f"On {_cluster_text(posterior)}, a typical task takes {duration(totals.iloc[-1])}. "
         f"Of that, {shares[0].replace(' to ', ' goes to ')}, {shares[1]} and {shares[2]}."
     )
     if len(totals) > 1:
@@ -115,26 +119,31 @@ def finding(rates: TaskPosterior, by_part: pd.DataFrame) -> str:
     return text
 
 
-def task_time(rates: TaskPosterior, by_part: pd.DataFrame) -> Section:
-    rows, inner, cols = (typical(rates)[name] for name in BLOCK)
+def _task_time_section(posterior: TaskPosterior, by_part: pd.DataFrame) -> Section:
+    rows, inner, cols = (typical(posterior)[name] for name in BLOCK)
     text = (
         "A task reads its tiles, multiplies them and writes the result. The typical task here "
         f"multiplies a {rows} × {inner} block by a {inner} × {cols} one, which is the middle of "
         "what was measured. A job is many tasks, each taken by the next free slot."
     )
-    return Section("Where the time goes", [text], [_parts(rates, by_part), _schedule(rates)])
+    return Section(
+        "Where the time goes",
+        [text],
+        [_parts_chart(posterior, by_part), _schedule_chart(posterior)],
+    )
 
 
 def _by_name(by_part: pd.DataFrame) -> pd.DataFrame:
-    return by_part.T.groupby(by_part.columns.map(NAMES), sort=False).sum().T
+    return by_part.T.groupby(by_part.columns.map(PART_NAMES), sort=False).sum().T
 
 
-def _cluster(rates: TaskPosterior) -> str:
-    machines, slots = (typical(rates)[name] for name in ("machines", "slots"))
-    return f"{counted(machines, 'machine')} with {counted(slots, 'slot')}{' each' * (machines > 1)}"
+def _cluster_text(posterior: TaskPosterior) -> str:
+    machines, slots = (typical(posterior)[name] for name in ("machines", "slots"))
+    text = f"{counted(machines, 'machine')} with {counted(slots, 'slot')}"
+    return f"{text} each" if machines > 1 else text
 
 
-def _parts(rates: TaskPosterior, by_part: pd.DataFrame) -> Chart:
+def _parts_chart(posterior: TaskPosterior, by_part: pd.DataFrame) -> Chart:
     figure, axes = style.canvas("Expected time of one task (s)", "Machines")
     seconds = _by_name(by_part)
     starts, sizes = seconds.cumsum(axis="columns") - seconds, seconds.index.astype(str)
@@ -144,32 +153,32 @@ def _parts(rates: TaskPosterior, by_part: pd.DataFrame) -> Chart:
     margin = max(0.6, (5 - len(sizes)) / 2)
     axes.set_ylim(len(sizes) - 1 + margin, -margin)
     style.legend(axes)
-    slots = counted(typical(rates)["slots"], "slot")
+    slots = counted(typical(posterior)["slots"], "slot")
     return Chart(
         "task_time",
         "A typical task, by cluster size",
         figure,
         caption=f"With {slots} on each machine and every slot busy. A remote read fetches a tile "
         "from another machine. Initialisation is all that a task spends on anything else.",
-        alt=f"Stacked bars of a task's time for each cluster size. {finding(rates, by_part)}",
+        alt=f"Stacked bars of a task's time for each cluster size. {_finding(posterior, by_part)}",
     )
 
 
-def _schedule(rates: TaskPosterior) -> Chart:
+def _schedule_chart(posterior: TaskPosterior) -> Chart:
     figure, axes = style.canvas("Time since the job began (s)", "Slot")
-    tasks = one_schedule(rates)
-    shown, end = tasks[tasks["slot"] < MOST_SLOTS], tasks["end"].max()
+    tasks = one_schedule(posterior)
+    shown, end = tasks[tasks["slot"] < MAX_SLOTS], tasks["end"].max()
     for wave, colour in enumerate(WAVE_COLOURS):
-        own = shown[shown["wave"] == wave]
-        if len(own):
-            place = (own["slot"] + 1, own["end"] - own["start"], 0.8, own["start"])
+        in_wave = shown[shown["wave"] == wave]
+        if len(in_wave):
+            place = (in_wave["slot"] + 1, in_wave["end"] - in_wave["start"], 0.8, in_wave["start"])
             axes.barh(*place, color=colour, edgecolor="white", lw=0.6, label=f"wave {wave + 1}")
     axes.axvline(end, color=style.INK, linewidth=0.8, linestyle="--")
     axes.set_ylim(shown["slot"].max() + 1.6, 0.4)
     style.whole_numbers(axes, "y")
     style.legend(axes, columns=4)
-    job = f"{len(tasks):,} typical tasks on {_cluster(rates)}, done after {duration(end)}"
-    cut = f" Only the first {MOST_SLOTS} slots are shown." * (len(shown) < len(tasks))
+    job = f"{len(tasks):,} typical tasks on {_cluster_text(posterior)}, done after {duration(end)}"
+    cut = f" Only the first {MAX_SLOTS} slots are shown." if len(shown) < len(tasks) else ""
     return Chart(
         "schedule",
         "One simulated job",
@@ -180,27 +189,29 @@ def _schedule(rates: TaskPosterior) -> Chart:
     )
 
 
-def predictive(fitted: FittedTrace) -> Section:
+def _predictive_section(fitted: FittedTrace) -> Section:
     charts = [
-        _chart("reads", "read", of_phase(fitted, "read"), _local_reads(fitted)),
-        _chart("writes", "write", of_phase(fitted, "write")),
-        _chart("compute", "task's compute", of_phase(fitted, "compute")),
-        _chart("tasks", "whole task", of_tasks(fitted)),
+        _predictive_chart(
+            "reads", "read", phase_histogram(fitted, "read"), _local_reads_note(fitted)
+        ),
+        _predictive_chart("writes", "write", phase_histogram(fitted, "write")),
+        _predictive_chart("compute", "task's compute", phase_histogram(fitted, "compute")),
+        _predictive_chart("tasks", "whole task", task_histogram(fitted)),
     ]
     return Section("The model against the measurements", [PREDICTIVE_TEXT], charts)
 
 
-def _local_reads(fitted: FittedTrace) -> str:
+def _local_reads_note(fitted: FittedTrace) -> str:
     by_count, by_time = local_shares(fitted)
-    if by_count < NEGLIGIBLE or by_time > NEGLIGIBLE:
+    if by_count < NEGLIGIBLE_SHARE or by_time > NEGLIGIBLE_SHARE:
         return ""
     return (
-        f" The swift reads on the left are local. They take {by_time:.1%} of all read time, "
+        f" The fast reads on the left are local. They take {by_time:.1%} of all read time, "
         "so a poor match there hardly moves a forecast."
     )
 
 
-def _chart(name: str, thing: str, times: PredictiveHistogram, note: str = "") -> Chart:
+def _predictive_chart(name: str, thing: str, times: PredictiveHistogram, note: str = "") -> Chart:
     unit, scale = ("s", 1) if times.edges[0] > 0.01 else ("ms", 1000)
     figure, axes = style.canvas(f"Time of one {thing} ({unit})", "Share in each bin (%)", 2.8)
     edges = scale * times.edges
@@ -225,21 +236,23 @@ def _chart(name: str, thing: str, times: PredictiveHistogram, note: str = "") ->
     )
 
 
-def reads(fitted: FittedTrace) -> Section:
-    copies = typical(fitted.rates)["replication"]
-    local = by_cluster_size(fitted, Part.local_read, least=1)
-    remote = by_cluster_size(fitted, Part.remote_read, least=copies + 1)
+def _reads_section(fitted: FittedTrace) -> Section:
+    copies = typical(fitted.posterior)["replication"]
+    local = by_cluster_size(fitted, Part.local_read, smallest=1)
+    remote = by_cluster_size(fitted, Part.remote_read, smallest=copies + 1)
     text = (
         "A read is local when the machine holds a copy of the tile, and remote when the tile must "
         f"cross the network. Each tile is kept on {counted(copies, 'machine')}, so the larger the "
         "cluster, the more reads are remote."
     )
-    return Section("Reads", [text], [_mixture(fitted), _by_size(fitted, local, remote)])
+    return Section(
+        "Reads", [text], [_read_mixture_chart(fitted), _read_time_chart(fitted, local, remote)]
+    )
 
 
-def _mixture(fitted: FittedTrace) -> Chart:
-    figure, axes = style.canvas(RATE, "Share of reads in each bin (%)")
-    mixture = of_reads(fitted)
+def _read_mixture_chart(fitted: FittedTrace) -> Chart:
+    figure, axes = style.canvas(READ_RATE, "Share of reads in each bin (%)")
+    mixture = read_histograms(fitted)
     edges = MS_PER_MB * mixture.edges
     middles = (edges[1:] * edges[:-1]) ** 0.5
     kinds = [("local", style.BLUE, "-"), ("remote", style.RED, "--")]
@@ -256,55 +269,58 @@ def _mixture(fitted: FittedTrace) -> Chart:
         "Local and remote reads",
         figure,
         caption=f"{share} A read that the trace does not label counts towards each kind by its "
-        "inferred chance. The less the two overlap, the surer that inference is.",
+        "inferred probability. The less the two overlap, the surer that inference is.",
         alt=f"Histograms of local and remote read times, with the model's curve for each. {share}",
     )
 
 
-def _by_size(fitted: FittedTrace, local: Curve, remote: Curve) -> Chart:
-    figure, axes = style.canvas("Machines", RATE)
-    draw_curve(axes, local, MS_PER_MB, style.BLUE, "local")
-    draw_curve(axes, remote, MS_PER_MB, style.RED, "remote", marker="s")
-    average = MS_PER_MB * average_read(fitted.rates, local, remote)
+def _read_time_chart(fitted: FittedTrace, local: Curve, remote: Curve) -> Chart:
+    figure, axes = style.canvas("Machines", READ_RATE)
+    _draw_curve(axes, local, MS_PER_MB, style.BLUE, "local")
+    _draw_curve(axes, remote, MS_PER_MB, style.RED, "remote", marker="s")
+    average = MS_PER_MB * average_read(fitted.posterior, local, remote)
     axes.plot(local.x, average, color=style.INK, linewidth=1, linestyle=":", label="average read")
-    machines_axis(axes, local)
+    _machines_axis(axes, local)
     style.log_scale(axes, "y")
     style.legend(axes)
-    settings = typical(fitted.rates)
+    settings = typical(fitted.posterior)
     machines = max(settings["machines"], int(remote.x[0]))
     near, far = (number(MS_PER_MB * c.median_at(machines), 2) for c in (local, remote))
     found = f"On {machines} machines, a megabyte takes {near} ms locally and {far} ms remotely."
-    for name, own in [("local", local), ("remote", remote)]:
-        if not len(own.run_x):
+    for name, curve in [("local", local), ("remote", remote)]:
+        if not len(curve.run_x):
             found += f" Few reads were {name}, if any, so that curve leans on the priors."
     return Chart(
         "read_time",
         "Read time by cluster size",
         figure,
-        caption=f"{found} Lines are mean times with 90% bands. Marks are measured runs, adjusted "
+        caption=f"{found} Lines are mean times with 90% bands. Points are measured runs, adjusted "
         f"to {counted(settings['slots'], 'busy slot')} on each machine.",
         alt=f"Local and remote read time against the number of machines. {found}",
     )
 
 
-def writes(fitted: FittedTrace) -> Section:
-    chance = fitted.trace["constant_data"]["knot_probability"].to_series()
+def _writes_section(fitted: FittedTrace) -> Section:
+    probability = fitted.idata["constant_data"]["knot_probability"].to_series()
     return Section(
         "Writes",
         [WRITES_TEXT],
-        [_spline(fitted, chance.index[int(chance.argmax())]), _knot(chance)],
+        [
+            _write_time_chart(fitted, probability.index[int(probability.argmax())]),
+            _knot_chart(probability),
+        ],
     )
 
 
-def _spline(fitted: FittedTrace, knot: int) -> Chart:
+def _write_time_chart(fitted: FittedTrace, knot: int) -> Chart:
     figure, axes = style.canvas("Machines", "Write time (ms per MB)")
-    spline = by_cluster_size(fitted, Part.write, least=2)
-    draw_curve(axes, spline, MS_PER_MB, style.BLUE, "mean time")
+    spline = by_cluster_size(fitted, Part.write, smallest=2)
+    _draw_curve(axes, spline, MS_PER_MB, style.BLUE, "mean time")
     axes.axvline(knot, color=style.GREY, linewidth=0.8, linestyle="--", label="likeliest knot")
     axes.set_ylim(bottom=0)
-    machines_axis(axes, spline)
+    _machines_axis(axes, spline)
     style.legend(axes)
-    settings = typical(fitted.rates)
+    settings = typical(fitted.posterior)
     ends = sorted({min(spline.run_x), max(spline.run_x)}) if len(spline.run_x) else []
     times = [f"{number(MS_PER_MB * spline.median_at(n), 2)} ms on {n:.0f} machines" for n in ends]
     found = f"A megabyte takes {' and '.join(times)}." if times else UNMEASURED
@@ -312,29 +328,29 @@ def _spline(fitted: FittedTrace, knot: int) -> Chart:
         "write_spline",
         "Write time by cluster size",
         figure,
-        caption=f"{found} The band is a 90% interval for the mean. Marks are measured runs, "
+        caption=f"{found} The band is a 90% interval for the mean. Points are measured runs, "
         f"adjusted to {counted(settings['slots'], 'busy slot')} on each machine.",
         alt=f"Write time against the number of machines, with its band. {found}",
     )
 
 
-def knot_bars(chance: "pd.Series[float]") -> tuple[Figure, Axes]:
+def knot_bars(probability: "pd.Series[float]") -> tuple[Figure, Axes]:
     figure, axes = style.canvas("Knot (machines)", "Probability (%)")
-    axes.bar(chance.index, 100 * chance, 0.6, color=style.BLUE, label="posterior")
-    axes.set(xlim=(chance.index[0] - 0.9, chance.index[-1] + 0.9), ylim=(0, 104))
-    axes.set_xticks(chance.index[:: -(-len(chance) // 10)])
+    axes.bar(probability.index, 100 * probability, 0.6, color=style.BLUE, label="posterior")
+    axes.set(xlim=(probability.index[0] - 0.9, probability.index[-1] + 0.9), ylim=(0, 104))
+    axes.set_xticks(probability.index[:: -(-len(probability) // 10)])
     return figure, axes
 
 
-def _knot(chance: "pd.Series[float]") -> Chart:
-    figure, axes = knot_bars(chance)
-    axes.axhline(100 / len(chance), color=style.RED, linestyle="--", label="prior")
+def _knot_chart(probability: "pd.Series[float]") -> Chart:
+    figure, axes = knot_bars(probability)
+    axes.axhline(100 / len(probability), color=style.RED, linestyle="--", label="prior")
     style.legend(axes)
-    found = f"The knot is most likely at {chance.idxmax()} machines ({chance.max():.0%})."
-    if chance.max() - chance.min() < FLAT:
+    found = f"The knot is most likely at {probability.idxmax()} machines ({probability.max():.0%})."
+    if probability.max() - probability.min() < FLAT_POSTERIOR:
         found = "The data do not favour any place for the knot."
     caption = f"{found} Forecasts average over all its places, so it need not be certain."
-    if len(chance) == 1:
+    if len(probability) == 1:
         found = caption = "With one copy of each tile, the knot can only be at 2 machines."
     return Chart(
         "knot",
@@ -345,15 +361,15 @@ def _knot(chance: "pd.Series[float]") -> Chart:
     )
 
 
-def compute(fitted: FittedTrace) -> Section:
-    return Section("Compute", [COMPUTE_TEXT], [_along_inputs(fitted), _relevance(fitted)])
+def _compute_section(fitted: FittedTrace) -> Section:
+    return Section("Compute", [COMPUTE_TEXT], [_compute_time_chart(fitted), _r_chart(fitted)])
 
 
-def _along_inputs(fitted: FittedTrace) -> Chart:
-    figure, curves = style.blank(HEIGHT), compute_curves(fitted)
+def _compute_time_chart(fitted: FittedTrace) -> Chart:
+    figure, curves = style.blank(COMPUTE_HEIGHT), compute_curves(fitted)
     panels = figure.subplots(2, 2, sharey=True).ravel()
     for axes, (name, curve) in zip(panels, curves.items(), strict=True):
-        draw_curve(axes, curve, MS_PER_BILLION, style.BLUE, name)
+        _draw_curve(axes, curve, MS_PER_BILLION, style.BLUE, name)
         if name == "slots":
             axes.set_xlabel("slots on each machine")
             style.whole_numbers(axes, "x", max_ticks=4)
@@ -367,18 +383,18 @@ def _along_inputs(fitted: FittedTrace) -> Chart:
         "Compute time along each input",
         figure,
         caption="Each panel varies one input of the typical task, with a 90% band for the mean. "
-        "Marks are measured runs, adjusted to that task in the other inputs. Lower is faster.",
+        "Points are measured runs, adjusted to that task in the other inputs. Lower is faster.",
         alt=f"Compute time against each of {', '.join(curves)}. A billion multiply-adds take "
         f"from {number(medians.min(), 2)} to {number(medians.max(), 2)} ms.",
     )
 
 
-def _relevance(fitted: FittedTrace) -> Chart:
-    figure, axes = style.canvas("r (per squared log unit of the input)", "", HEIGHT)
+def _r_chart(fitted: FittedTrace) -> Chart:
+    figure, axes = style.canvas("r (per squared log unit of the input)", "", COMPUTE_HEIGHT)
     places = np.arange(len(COMPUTE_INPUTS))
     groups = [("prior", style.RED, "s", -0.13), ("posterior", style.BLUE, "o", 0.13)]
     for group, colour, marker, shift in groups:
-        r = fitted.trace[group]["r"].quantile([0.05, 0.25, 0.5, 0.75, 0.95], ["chain", "draw"])
+        r = fitted.idata[group]["r"].quantile([0.05, 0.25, 0.5, 0.75, 0.95], ["chain", "draw"])
         axes.hlines(places + shift, r[0], r[4], color=colour, linewidth=1)
         axes.hlines(places + shift, r[1], r[3], color=colour, linewidth=3)
         axes.plot(r[2], places + shift, marker, color=colour, ms=6, mfc="white", label=group)
@@ -395,21 +411,21 @@ def _relevance(fitted: FittedTrace) -> Chart:
         "How quickly the GP varies",
         figure,
         caption="The larger r is, the faster compute time departs from its trend along that input. "
-        "Marks are medians, with 50% and 90% intervals. A posterior that looks like its prior "
+        "Points are medians, with 50% and 90% intervals. A posterior that looks like its prior "
         "means that the runs say little about it.",
         alt=f"Prior and posterior intervals of r for each input. Posterior medians: {medians}.",
     )
 
 
-def draw_curve(
+def _draw_curve(
     axes: Axes, curve: Curve, scale: float, colour: str, label: str, marker: str = "o"
 ) -> None:
     style.band(axes, curve.x, scale * curve.band, colour, label=label)
     axes.plot(curve.run_x, scale * curve.run_rate, marker, color=colour, ms=3.5, alpha=0.7, mew=0)
 
 
-def machines_axis(axes: Axes, curve: Curve) -> None:
-    if curve.x[-1] > MOST_ON_EVEN_AXIS:
+def _machines_axis(axes: Axes, curve: Curve) -> None:
+    if curve.x[-1] > MAX_ON_LINEAR_AXIS:
         style.log_scale(axes, "x")
     else:
         style.whole_numbers(axes, "x")

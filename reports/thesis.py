@@ -24,42 +24,45 @@ WRITES = "Writes follow one line in the cluster's size up to the knot, and anoth
 COMPUTE = "Compute follows a Gaussian process over the block's sides and the slots on a machine."
 
 
-def thesis_contents(trace: xr.DataTree, method: str, seed: int) -> Contents:
-    emulators = ThesisPosterior(trace, seed)
-    runs, cells = emulators.runs, trace["cells"].to_dataset()
-    reads = [_by_cluster_size(emulators, part) for part in ("local_read", "remote_read")]
-    chance = trace["constant_data"]["knot_probability"].to_series()
-    writes = [_by_cluster_size(emulators, "write"), _knot(chance, fixed=method == "conditional")]
-    init = f"Every task takes a further {duration(emulators.init)} to initialise."
+def thesis_contents(idata: xr.DataTree, method: str, seed: int) -> Contents:
+    posterior = ThesisPosterior(idata, seed)
+    runs, cells = posterior.runs, idata["cells"].to_dataset()
+    reads = [_by_cluster_size(posterior, part) for part in ("local_read", "remote_read")]
+    probability = idata["constant_data"]["knot_probability"].to_series()
+    writes = [
+        _by_cluster_size(posterior, "write"),
+        _knot(probability, fixed=method == "conditional"),
+    ]
+    init = f"Every task takes a further {duration(posterior.init)} to initialise."
     return Contents(
         findings=[LEFT_OUT[method]],
         sections=[
             Section("Reads", [READS], reads),
             Section("Writes", [WRITES], writes),
-            Section("Compute", [COMPUTE, init], [_compute(emulators)]),
+            Section("Compute", [COMPUTE, init], [_compute(posterior)]),
         ],
         fingerprint=fingerprint(cells["rate"][cells["part"] >= len(reads)]),
         watched=WATCHED,
         facts={
             "measured": f"{counted(len(runs), 'run')}, "
-            f"{counted(int(emulators.repeats.sum()), 'task')}",
+            f"{counted(int(posterior.repeats.sum()), 'task')}",
             **{name: span(runs[name].min(), runs[name].max()) for name in shown_settings(runs)},
         },
     )
 
 
-def _by_cluster_size(emulators: ThesisPosterior, part: str) -> Chart:
+def _by_cluster_size(posterior: ThesisPosterior, part: str) -> Chart:
     name = part.replace("_", " ")
     figure, axes = style.canvas("Machines", f"{name.capitalize()} time (ms per MB)")
-    cells = emulators.cells(part).query(f"count > {MIN_EVENTS}")
-    measured = emulators.runs["machines"]
-    least = cells["machines"].min() if len(cells) else measured.min()
-    sizes = np.unique(np.linspace(least, max(measured.max(), least + 1), STEPS).round())
+    cells = posterior.cells(part).query(f"count > {MIN_EVENTS}")
+    measured = posterior.runs["machines"]
+    smallest = cells["machines"].min() if len(cells) else measured.min()
+    sizes = np.unique(np.linspace(smallest, max(measured.max(), smallest + 1), STEPS).round())
     kinds = [("mean time", style.BLUE)]
     if part != "write":
         kinds = [("loaded", style.BLUE), ("streamed", style.ORANGE)]
     for streamed, (label, colour) in enumerate(kinds):
-        rates = MS_PER_MB * emulators.transfer(part, sizes, streamed, DRAWS)
+        rates = MS_PER_MB * posterior.transfer(part, sizes, streamed, DRAWS)
         style.band(axes, sizes, np.quantile(rates, BAND, axis=0), colour, label=label)
         shown = cells[cells["streamed"] == streamed]
         axes.plot(shown["machines"], MS_PER_MB * shown["rate"], "o", color=colour, alpha=0.7, mew=0)
@@ -70,15 +73,15 @@ def _by_cluster_size(emulators: ThesisPosterior, part: str) -> Chart:
         part,
         f"{name.capitalize()} time by cluster size",
         figure,
-        caption="A band is a 90% interval for the mean, and a mark is the mean of one run. "
-        "Marks far from the band show differences between runs that this model leaves out.",
+        caption="A band is a 90% interval for the mean, and a point is the mean of one run. "
+        "Points far from the band show differences between runs that this model leaves out.",
         alt=f"The regression of {name} time on the number of machines, among the measured runs.",
     )
 
 
-def _knot(chance: "pd.Series[float]", *, fixed: bool) -> Chart:
-    figure, _ = knot_bars(chance)
-    found = f"No knot is likelier than {chance.idxmax()} machines ({chance.max():.0%})."
+def _knot(probability: "pd.Series[float]", *, fixed: bool) -> Chart:
+    figure, _ = knot_bars(probability)
+    found = f"No knot is likelier than {probability.idxmax()} machines ({probability.max():.0%})."
     use = "Forecasts take it as certain." if fixed else "Forecasts average over all its places."
     return Chart(
         "knot",
@@ -89,10 +92,10 @@ def _knot(chance: "pd.Series[float]", *, fixed: bool) -> Chart:
     )
 
 
-def _compute(emulators: ThesisPosterior) -> Chart:
+def _compute(posterior: ThesisPosterior) -> Chart:
     figure, axes = style.canvas("Fitted (ps per multiply-add)", "Measured (ps per multiply-add)")
-    cells = emulators.cells("compute")
-    mean, sd = emulators.compute(cells, DRAWS)
+    cells = posterior.cells("compute")
+    mean, sd = posterior.compute(cells, DRAWS)
     fitted = PICOSECONDS * mean.mean(axis=0)
     half_width = 1.645 * PICOSECONDS * np.sqrt(mean.var(axis=0) + np.mean(sd**2, axis=0))
     measured = PICOSECONDS * cells["rate"].to_numpy()

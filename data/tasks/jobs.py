@@ -1,4 +1,9 @@
-"""A job's settings, and the tasks that they cut it into."""
+"""A tiled matrix product as a job: its settings, and the stages and tasks that it is split into.
+
+The product (m × l) · (l × n) is split fm × fl × fn ways, and each task multiplies one pair of
+blocks. After `Job` come the reading of its settings, the memory that a task needs, the splits that
+the planner searches, and the same blocks as `dask.array` chunks.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,11 +23,11 @@ SIDES = ("m", "l", "n")
 SPLITS = ("fm", "fl", "fn")
 REQUIRED = (*SIDES, *SPLITS, "machines", "slots")
 MAX_TASKS = 10_000_000
-MOST_REMEMBERED = 5_000  # tasks
+MAX_CACHED_TASKS = 5_000
 # Finer splits only move more data, so the search ends at this many waves of tasks,
 # or at this many times the fewest tasks that fit in memory.
-MOST_WAVES = 40
-BEYOND_FEWEST = 8
+MAX_WAVES = 40
+MAX_TASK_RATIO = 8
 CHUNK_COLUMNS = ("left_chunks", "right_chunks")
 
 
@@ -46,7 +51,7 @@ class Stage:
     left: Transfer
     right: Transfer
     written: Transfer
-    multiply_adds: Floats  # dense ones, or what costs as much
+    multiply_adds: Floats  # dense ones, or their equivalent in cost
     skew: float = 0.0  # of the left operand
 
     @property
@@ -81,6 +86,7 @@ class Job:
     skew: float = 0.0
 
     def stages(self, sum_stage: bool) -> list[Stage]:
+        """The products, and then the sums if they are wanted and the inner side is split."""
         return [self.products(), self.sums()] if sum_stage and self.fl > 1 else [self.products()]
 
     def products(self) -> Stage:
@@ -117,12 +123,10 @@ class Job:
         )
 
     def _transfer(self, elements: Floats, density: Floats | float) -> Transfer:
-        known = isinstance(density, float)
-        size = (
-            _tile_bytes(self.tile, float(density))
-            if known
-            else sparsity.tile_bytes(self.tile, density)
-        )
+        if isinstance(density, float):
+            size = _cached_tile_bytes(self.tile, density)
+        else:
+            size = sparsity.tile_bytes(self.tile, density)
         return Transfer(elements / self.tile**2, np.full(len(elements), size))
 
     def _product_density(self, inner: Floats | float) -> Floats | float:
@@ -134,7 +138,7 @@ class Job:
 
     def _cut(self, fl: int) -> tuple[Floats, Floats, Ints]:
         """The distinct blocks, the share of the tasks that has each, and which each task has."""
-        cut = _small_blocks if self.fm * fl * self.fn <= MOST_REMEMBERED else _blocks
+        cut = _cached_blocks if self.fm * fl * self.fn <= MAX_CACHED_TASKS else _blocks
         return cut(self.tile, (self.m, self.fm), (self.l, fl), (self.n, self.fn))
 
 
@@ -145,9 +149,9 @@ def _blocks(tile: int, *cuts: tuple[int, int]) -> tuple[Floats, Floats, Ints]:
     return blocks, np.bincount(shape_of_task) / len(shape_of_task), shape_of_task
 
 
-# A search asks for the same few of these on every cluster.
-_small_blocks = lru_cache(maxsize=1_024)(_blocks)
-_tile_bytes = lru_cache(maxsize=64)(sparsity.tile_bytes)
+# The planner asks for the same few blocks and tile sizes again for every cluster that it tries.
+_cached_blocks = lru_cache(maxsize=1_024)(_blocks)
+_cached_tile_bytes = lru_cache(maxsize=64)(sparsity.tile_bytes)
 
 
 @lru_cache(maxsize=256)
@@ -175,13 +179,16 @@ def read_jobs(table: Table, defaults: Mapping[str, Floats]) -> pd.DataFrame:
         given = read_setting(table, name, blank=True) if table.find(name) else defaults[name]
         columns[name] = np.where(np.isnan(given), defaults[name], given)
     for side, split in zip(SIDES, SPLITS, strict=True):
-        for row in np.flatnonzero(columns[split] > columns[side])[:1]:
+        too_fine = columns[split] > columns[side]
+        if too_fine.any():
+            row = int(np.argmax(too_fine))
             accepted = f"a split no larger than the matrix ({side} = {columns[side][row]:.0f})"
             raise table.reject(row, split, accepted)
     stream = table.flags("stream") if table.find("stream") else np.ones(len(table.frame))
     columns["stream"] = np.nan_to_num(stream, nan=1)
     tasks = columns["fm"] * columns["fl"] * columns["fn"]
-    for row in np.flatnonzero(tasks > MAX_TASKS)[:1]:
+    if (tasks > MAX_TASKS).any():
+        row = int(np.argmax(tasks > MAX_TASKS))
         accepted = (
             f"splits with fm·fl·fn at most {MAX_TASKS:,} tasks (these give {tasks[row]:,.0f})"
         )
@@ -194,10 +201,14 @@ def read_jobs(table: Table, defaults: Mapping[str, Floats]) -> pd.DataFrame:
 
 
 def slot_bytes(jobs: Mapping[str, Any] | pd.DataFrame) -> Floats:
-    """The largest task's left block, its output, and its right block or one column of its tiles."""
+    """The memory that each job's largest task needs.
+
+    A task holds its left block, its output and its right block. If it streams the right block, it
+    holds only one column of that block's tiles.
+    """
     tile = np.asarray(jobs["tile"], float)
     rows, inner, cols = (
-        _longest(np.asarray(jobs[side], float), np.asarray(jobs[split], float), tile)
+        _longest_piece(np.asarray(jobs[side], float), np.asarray(jobs[split], float), tile)
         for side, split in zip(SIDES, SPLITS, strict=True)
     )
     held = np.where(jobs["stream"], np.minimum(cols, tile), cols)
@@ -213,9 +224,10 @@ def slot_bytes(jobs: Mapping[str, Any] | pd.DataFrame) -> Floats:
 def splits(
     job: Mapping[str, Any], searched: list[str], memory: float | None, step: float
 ) -> dict[str, Ints]:
-    """Values for the `searched` among the splits and `stream`, as columns.
+    """The combinations to try, as a column for each of the `searched` among fm, fl, fn and stream.
 
-    A side's splits grow by a factor of at least `step`. If none fits, the finest is returned.
+    A side's splits grow by a factor of at least `step`. If no combination fits in `memory`, those
+    that need the least are returned.
     """
     values = {
         split: _side_splits(-(-job[side] // job["tile"]), step)
@@ -228,12 +240,16 @@ def splits(
     tasks = grid["fm"].astype(float) * grid["fl"] * grid["fn"]
     needed = np.where(tasks <= MAX_TASKS, slot_bytes({**job, **grid}), np.inf)
     fits = needed <= max(np.finfo(float).max if memory is None else memory, needed.min())
-    most = max(MOST_WAVES * job["machines"] * job["slots"], BEYOND_FEWEST * tasks[fits].min())
-    return {name: grid[name][fits & (tasks <= most)] for name in searched}
+    max_tasks = max(MAX_WAVES * job["machines"] * job["slots"], MAX_TASK_RATIO * tasks[fits].min())
+    return {name: grid[name][fits & (tasks <= max_tasks)] for name in searched}
 
 
 def _side_splits(tiles: int, step: float) -> list[int]:
-    """For each longest piece, the fewest pieces that give it. Even cuts are preferred."""
+    """Numbers of pieces to cut a side into, about one for each factor of `step`.
+
+    A number is useful only if fewer pieces would make the longest piece longer. Among the useful
+    numbers within one step, the one that cuts most evenly is taken.
+    """
     pieces = np.unique(np.geomspace(1, tiles, 2_000).round().astype(np.int64))
     useful = np.unique(-(-tiles // -(-tiles // pieces)))
     waste = useful * -(-tiles // useful) - tiles
@@ -242,7 +258,7 @@ def _side_splits(tiles: int, step: float) -> list[int]:
     return sorted({*useful[order][np.unique(band[order], return_index=True)[1]].tolist(), tiles})
 
 
-def _longest(side: Floats, pieces: Floats, tile: Floats) -> Floats:
+def _longest_piece(side: Floats, pieces: Floats, tile: Floats) -> Floats:
     tiles = np.ceil(side / tile)
     whole_tiles = np.minimum(np.ceil(tiles / pieces) * tile, side)
     return np.where(pieces <= tiles, whole_tiles, np.ceil(side / pieces))
@@ -259,9 +275,9 @@ def dask_chunks(jobs: pd.DataFrame) -> pd.DataFrame:
 
 
 def without_chunks(plans: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """For people: the plans without these wide columns, and a sentence on the first plan's.
+    """The plans for display, without their wide chunk columns, and sentences on the first's chunks.
 
-    A workflow has a pair of them for each step, with the step's name and a dot in front.
+    A workflow has a pair of those columns for each step, with the step's name and a dot in front.
     """
     left, right = CHUNK_COLUMNS
     first = plans.iloc[0]

@@ -1,4 +1,8 @@
-"""The parts that a task's time is made of, and a trace's events sorted into them."""
+"""The parts that a task's time is made of, and a trace's events sorted into them.
+
+`split_into_parts` gives the table of events that the models are fitted to, and `gaps` says what
+cannot be learned from it.
+"""
 
 from enum import IntEnum
 from typing import Any
@@ -10,11 +14,11 @@ from forerun.data.arrays import Floats
 from forerun.data.tasks import sparsity
 from forerun.data.tasks.reader import BLOCK, SETTINGS, Trace
 
-WIDER = "comes from the priors, so such forecasts have wide intervals"
+FROM_PRIORS = "comes from the priors, so such forecasts have wide intervals"
 
 
 class Part(IntEnum):
-    """A kind of event with a rate of its own."""
+    """A kind of event. The model gives each kind a separate rate."""
 
     local_read = 0
     remote_read = 1
@@ -54,27 +58,28 @@ def split_into_parts(trace: Trace) -> pd.DataFrame:
     )
     explained = events["seconds"].where(~is_task, 0).groupby(events["task"]).transform("sum")
     measured = events["seconds"].where(~is_task, events["seconds"] - explained)
-    work = nominal_work(events) * _task_fill(events)
+    work = nominal_work(events) * _relative_density(events)
     return events.assign(
         run=events.groupby(["run", *SETTINGS], sort=False).ngroup(),
         part=part,
         volume=events["bytes"].fillna(work.where(~is_task, 1.0)),
-        busy=busy_slots(events),
+        busy=_busy_slots(events),
         measured=measured,
         seconds=np.maximum(measured, _resolution(events)),
     )
 
 
 def nominal_work(settings: Any) -> Any:
-    """The volume of a task's compute, were its left block of average density."""
+    """A task's multiply-adds, if its left block has the operand's average density."""
     dense = 1.0 * settings["rows"] * settings["inner"] * settings["cols"]
     return dense * sparsity.work_share(settings["density"], settings["right_density"])
 
 
-def _task_fill(events: pd.DataFrame) -> "pd.Series[float]":
-    """Where tiles are uneven, the sizes of a task's own show how full its left block was.
+def _relative_density(events: pd.DataFrame) -> "pd.Series[float]":
+    """The density of each task's left block over the operand's, from the sizes of its tiles.
 
-    Its reads of that block are those that are not streamed, if any are.
+    The left block's reads are the ones that are not streamed. The ratio is 1 without skew, and for
+    a task that streams nothing, since its two operands cannot be told apart.
     """
     streams = events.groupby("task")["streamed"].transform("any")
     left = events[
@@ -90,8 +95,8 @@ def _resolution(events: pd.DataFrame) -> float:
     return max(positive.min() / 2, SHORTEST_SECONDS) if len(positive) else SHORTEST_SECONDS
 
 
-def busy_slots(events: pd.DataFrame) -> Floats:
-    """The number of running tasks as each event began, its own included.
+def _busy_slots(events: pd.DataFrame) -> Floats:
+    """The number of running tasks as each event began, including the event's task.
 
     Initialisation, and any event without a `start`, is placed at the end of its task's last read,
     or else at the task's middle.
@@ -101,7 +106,7 @@ def busy_slots(events: pd.DataFrame) -> Floats:
     reads = events[events["phase"] == "read"]
     last_read = (reads["start"] + reads["seconds"]).groupby(reads["task"]).max()
     middle = tasks["start"] + tasks["seconds"] / 2
-    moment = (
+    timestamp = (
         events["start"]
         .where(events["phase"] != "task")
         .fillna(events["task"].map(last_read))
@@ -110,36 +115,41 @@ def busy_slots(events: pd.DataFrame) -> Floats:
     )
     busy = np.full(len(events), np.nan)
     rows_of = events.groupby("run").indices
-    for run, own in tasks.groupby("run"):
-        if own["start"].notna().all():
-            starts = np.sort(own["start"].to_numpy())
-            ends = np.sort((own["start"] + own["seconds"]).to_numpy())
+    for run, run_tasks in tasks.groupby("run"):
+        if run_tasks["start"].notna().all():
+            starts = np.sort(run_tasks["start"].to_numpy())
+            ends = np.sort((run_tasks["start"] + run_tasks["seconds"]).to_numpy())
             rows = rows_of[run]
-            running = starts.searchsorted(moment[rows], "right") - ends.searchsorted(moment[rows])
-            busy[rows] = np.where(np.isnan(moment[rows]), np.nan, running)
+            running = starts.searchsorted(timestamp[rows], "right") - ends.searchsorted(
+                timestamp[rows]
+            )
+            busy[rows] = np.where(np.isnan(timestamp[rows]), np.nan, running)
     capacity: Floats = (events["machines"] * events["slots"]).to_numpy(float)
     np.clip(busy, 1, capacity, out=busy)
     return busy
 
 
 def gaps(events: pd.DataFrame) -> list[str]:
-    """`events` are one machine type's, as `split_into_parts` gives them."""
+    """A note on each thing that the trace cannot inform, or that contradicts the model.
+
+    `events` are one machine type's, as `split_into_parts` gives them.
+    """
     notes = []
     for name, thing in [("machines", "cluster size"), ("slots", "slot count")]:
         if events[name].nunique() == 1:
             notes.append(
                 f"The trace has one {thing} ({name}={events[name].iloc[0]}). "
-                f"What happens at any other {WIDER}."
+                f"What happens at any other {FROM_PRIORS}."
             )
     if len(events.drop_duplicates(list(BLOCK))) == 1:
-        notes.append(f"The trace has one block shape. Compute speed at any other {WIDER}.")
+        notes.append(f"The trace has one block shape. Compute speed at any other {FROM_PRIORS}.")
 
     reads = events[events["phase"] == "read"]
     all_copies = reads["local"].isna() & (reads["machines"] <= reads["replication"])
     if ((reads["local"] == 1) | all_copies).all():
-        notes.append(f"Every read in the trace is local. The time of a remote read {WIDER}.")
+        notes.append(f"Every read in the trace is local. The time of a remote read {FROM_PRIORS}.")
     elif (reads["local"] == 0).all():
-        notes.append(f"Every read in the trace is remote. The time of a local read {WIDER}.")
+        notes.append(f"Every read in the trace is remote. The time of a local read {FROM_PRIORS}.")
 
     untimed = events["busy"].isna().groupby(events["run"]).all()
     if untimed.any():

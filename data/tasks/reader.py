@@ -1,4 +1,4 @@
-"""Reading a benchmark trace: one row for each timed event in a task."""
+"""Reading and checking a benchmark trace, which has one row for each timed event in a task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -53,116 +53,20 @@ def read_trace(sources: Sources) -> Trace:
     events = pd.concat(
         [_read_events(table).assign(source=i) for i, table in enumerate(tables)], ignore_index=True
     )
-    events["run"] = _number(events, "source", "machine_type", "run", *CLUSTER)
-    events["task"] = _number(events, "run", "task")
+    events["run"] = _group_numbers(events, "source", "machine_type", "run", *CLUSTER)
+    events["task"] = _group_numbers(events, "run", "task")
     events["host"] = pd.factorize(events["host"].replace("", None))[0]
     trace = Trace(
         events=events.drop(columns="source"),
         sources=tuple(table.name for table in tables),
         notes=tuple(f"{table.name}: {note}" for table in tables for note in table.notes),
     )
-    _check_whole(trace)
+    _check_trace(trace)
     return trace
 
 
-def shown_settings(runs: pd.DataFrame) -> list[str]:
-    """The settings worth telling a user, which for dense runs leave out their fill."""
-    return [*SIZES, *(name for name in SPARSITY if (runs[name] != DENSE[name]).any())]
-
-
-def read_setting(table: Table, column: str, *, blank: bool = False) -> Floats:
-    """A column of counts or sizes, small enough that the product of two fits in an integer."""
-    values = table.numbers(column, minimum=1, whole=True, blank=blank)
-    _refuse(table, values > MAX_SETTING, column, f"at most {MAX_SETTING:,}")
-    return values
-
-
-def _read_events(table: Table) -> pd.DataFrame:
-    table.require(*REQUIRED)
-    phase = _read_phases(table)
-    is_read = np.asarray(phase == "read")
-    moves_data = is_read | np.asarray(phase == "write")
-    blank = np.full(len(phase), np.nan)
-    events = pd.DataFrame(
-        {
-            "run": table.text("run"),
-            "task": table.text("task"),
-            "machine_type": table.text("machine_type") if _filled(table, "machine_type") else "",
-            **{name: read_setting(table, name) for name in SIZES},
-            **read_sparsity(table),
-            "phase": phase,
-            "bytes": np.where(moves_data, _read_bytes(table, moves_data), np.nan),
-            "seconds": table.numbers("seconds", minimum=0),
-            "streamed": is_read
-            & (table.flags("streamed") == 1 if table.find("streamed") else False),
-            "local": np.where(
-                is_read, table.flags("local") if table.find("local") else blank, np.nan
-            ),
-            "host": table.text("host", blank=True) if table.find("host") else "",
-            "start": table.numbers("start", blank=True) if table.find("start") else blank,
-        }
-    )
-    _refuse(
-        table, events["replication"] > MAX_REPLICATION, "replication", f"at most {MAX_REPLICATION}"
-    )
-    _refuse(
-        table,
-        ~moves_data & events.duplicated(["machine_type", "run", *CLUSTER, "task", "phase"]),
-        "phase",
-        "one 'compute' and one 'task' row for each task (is a run's number used twice?)",
-    )
-    return events.astype(dict.fromkeys(SIZES, np.int64))
-
-
-def _filled(table: Table, column: str) -> bool:
-    return bool(table.find(column)) and bool((table.text(column, blank=True) != "").any())
-
-
-def _read_phases(table: Table) -> "pd.Categorical[str]":
-    codes, spellings = pd.factorize(table.text("phase"))
-    known = pd.Index(PHASES).get_indexer(pd.Index(spellings).str.lower())[codes]
-    _refuse(table, known < 0, "phase", "read, write, compute or task")
-    return pd.Categorical.from_codes(known, pd.Index(PHASES))
-
-
-def _read_bytes(table: Table, rows: Bools) -> Floats:
-    volume = table.numbers("bytes", minimum=0, rows=rows)
-    _refuse(table, rows & (volume == 0), "bytes", "a number above 0")
-    return volume
-
-
-def _refuse(table: Table, wrong: "Bools | pd.Series[bool]", column: str, accepted: str) -> None:
-    if wrong.any():
-        raise table.reject(int(np.argmax(wrong)), column, accepted)
-
-
-def _number(events: pd.DataFrame, *keys: str) -> "pd.Series[int]":
-    return events.groupby(list(keys), sort=False).ngroup()
-
-
-def _check_whole(trace: Trace) -> None:
-    """Refuse what no single row shows: a missing phase, or more runs than can be fitted."""
-    name = ", ".join(trace.sources)
-    traces = trace.by_machine_type()
-    if "" in traces and len(traces) > 1:
-        raise InputError(f"{name}: only some traces have a 'machine_type'. Give it in all or none.")
-    for machine_type, part in traces.items():
-        where = f"{name}, machine type {machine_type!r}" if machine_type else name
-        for phase in PHASES:
-            if not (part.events["phase"] == phase).any():
-                raise InputError(
-                    f"{where}: no row has '{phase}' in column 'phase'. "
-                    "A trace needs read, write, compute and task rows."
-                )
-        runs = len(part.events.drop_duplicates(["run", *SETTINGS]))
-        if runs > MAX_RUNS:
-            raise InputError(
-                f"{where}: found {runs:,} runs, counting each block shape within a run as one. "
-                f"At most {MAX_RUNS:,} can be fitted."
-            )
-
-
 def overview(trace: Trace) -> dict[str, Any]:
+    """What the trace holds, for `forerun inspect`."""
     events = trace.events
     reads = events[events["phase"] == "read"]
     given = {
@@ -189,3 +93,105 @@ def overview(trace: Trace) -> dict[str, Any]:
         "machine_types": sorted(set(events["machine_type"].unique()) - {""}),
         "optional_columns": [name for name, present in given.items() if present],
     }
+
+
+def shown_settings(runs: pd.DataFrame) -> list[str]:
+    """The settings to show a user. Those of sparsity are left out where every run is dense."""
+    return [*SIZES, *(name for name in SPARSITY if (runs[name] != DENSE[name]).any())]
+
+
+def read_setting(table: Table, column: str, *, blank: bool = False) -> Floats:
+    """A column of counts or sizes, small enough that the product of two fits in an integer."""
+    values = table.numbers(column, minimum=1, whole=True, blank=blank)
+    _reject_first(table, values > MAX_SETTING, column, f"at most {MAX_SETTING:,}")
+    return values
+
+
+def _read_events(table: Table) -> pd.DataFrame:
+    table.require(*REQUIRED)
+    phase = _read_phases(table)
+    is_read = np.asarray(phase == "read")
+    moves_data = is_read | np.asarray(phase == "write")
+    blank = np.full(len(phase), np.nan)
+    events = pd.DataFrame(
+        {
+            "run": table.text("run"),
+            "task": table.text("task"),
+            "machine_type": table.text("machine_type")
+            if _has_values(table, "machine_type")
+            else "",
+            **{name: read_setting(table, name) for name in SIZES},
+            **read_sparsity(table),
+            "phase": phase,
+            "bytes": np.where(moves_data, _read_bytes(table, moves_data), np.nan),
+            "seconds": table.numbers("seconds", minimum=0),
+            "streamed": is_read
+            & (table.flags("streamed") == 1 if table.find("streamed") else False),
+            "local": np.where(
+                is_read, table.flags("local") if table.find("local") else blank, np.nan
+            ),
+            "host": table.text("host", blank=True) if table.find("host") else "",
+            "start": table.numbers("start", blank=True) if table.find("start") else blank,
+        }
+    )
+    _reject_first(
+        table, events["replication"] > MAX_REPLICATION, "replication", f"at most {MAX_REPLICATION}"
+    )
+    _reject_first(
+        table,
+        ~moves_data & events.duplicated(["machine_type", "run", *CLUSTER, "task", "phase"]),
+        "phase",
+        "one 'compute' and one 'task' row for each task (is a run's number used twice?)",
+    )
+    return events.astype(dict.fromkeys(SIZES, np.int64))
+
+
+def _has_values(table: Table, column: str) -> bool:
+    return bool(table.find(column)) and bool((table.text(column, blank=True) != "").any())
+
+
+def _read_phases(table: Table) -> "pd.Categorical[str]":
+    codes, spellings = pd.factorize(table.text("phase"))
+    phase = pd.Index(PHASES).get_indexer(pd.Index(spellings).str.lower())[codes]
+    _reject_first(table, phase < 0, "phase", "read, write, compute or task")
+    return pd.Categorical.from_codes(phase, pd.Index(PHASES))
+
+
+def _read_bytes(table: Table, rows: Bools) -> Floats:
+    volume = table.numbers("bytes", minimum=0, rows=rows)
+    _reject_first(table, rows & (volume == 0), "bytes", "a number above 0")
+    return volume
+
+
+def _reject_first(
+    table: Table, wrong: "Bools | pd.Series[bool]", column: str, accepted: str
+) -> None:
+    """Raise the table's error for the first row that is `wrong`, if there is one."""
+    if wrong.any():
+        raise table.reject(int(np.argmax(wrong)), column, accepted)
+
+
+def _group_numbers(events: pd.DataFrame, *keys: str) -> "pd.Series[int]":
+    return events.groupby(list(keys), sort=False).ngroup()
+
+
+def _check_trace(trace: Trace) -> None:
+    """Refuse faults of the whole trace: a missing phase, or more runs than can be fitted."""
+    name = ", ".join(trace.sources)
+    traces = trace.by_machine_type()
+    if "" in traces and len(traces) > 1:
+        raise InputError(f"{name}: only some traces have a 'machine_type'. Give it in all or none.")
+    for machine_type, of_type in traces.items():
+        where = f"{name}, machine type {machine_type!r}" if machine_type else name
+        for phase in PHASES:
+            if not (of_type.events["phase"] == phase).any():
+                raise InputError(
+                    f"{where}: no row has '{phase}' in column 'phase'. "
+                    "A trace needs read, write, compute and task rows."
+                )
+        runs = len(of_type.events.drop_duplicates(["run", *SETTINGS]))
+        if runs > MAX_RUNS:
+            raise InputError(
+                f"{where}: found {runs:,} runs, counting each block shape within a run as one. "
+                f"At most {MAX_RUNS:,} can be fitted."
+            )

@@ -35,14 +35,23 @@ CONTENTION = {
     "compute": 0.1,
     "init": 0.3,
 }
-SHAPES = [(2, 2, 2), (2, 3, 6), (3, 9, 3), (6, 2, 3), (1, 6, 3), (3, 3, 3), (6, 1, 2)]  # in tiles
+BLOCK_SHAPES = [
+    (2, 2, 2),
+    (2, 3, 6),
+    (3, 9, 3),
+    (6, 2, 3),
+    (1, 6, 3),
+    (3, 3, 3),
+    (6, 1, 2),
+]  # in tiles
 WAVES = 3
+FEATURES = 500
 PHASE_OF = ("read", "read", "write", "write", "compute", "task")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SimulatedCluster:
-    """Traces and job times whose truth is known. All of it is simulated.
+    """Simulated traces and job times, from true parameters that you choose.
 
     `rate`, `shape` and `contention` change the defaults of the parts that they name.
     `rate` is for no load, and for writes it holds at the knot. The slopes are those of the log
@@ -66,8 +75,10 @@ class SimulatedCluster:
 
     def __post_init__(self) -> None:
         for name in ("rate", "shape", "contention"):
-            for part in getattr(self, name).keys() - set(PARTS):
-                raise InputError(f"{name}: found {part!r}, expected one of {', '.join(PARTS)}.")
+            if unknown := getattr(self, name).keys() - set(PARTS):
+                raise InputError(
+                    f"{name}: found {min(unknown)!r}, expected one of {', '.join(PARTS)}."
+                )
 
     def design(self, runs: int = 28) -> pd.DataFrame:
         """Settings for this many benchmark runs, spread over 1–8 machines and 1–2 slots."""
@@ -78,7 +89,7 @@ class SimulatedCluster:
                 1 + run % 2,
                 self.replication,
                 self.tile,
-                *np.multiply(SHAPES[(run + run // 7) % 7], self.tile),
+                *np.multiply(BLOCK_SHAPES[(run + run // 7) % 7], self.tile),
             )
             for run in range(runs)
         ]
@@ -88,17 +99,17 @@ class SimulatedCluster:
         """A trace with three waves of tasks for each row of the design."""
         rng, tables = np.random.default_rng(seed), []
         design = self.design() if design is None else design
-        usual = {"replication": self.replication, "tile": self.tile, **sparsity.DENSE}
-        listed = design.assign(**{name: usual[name] for name in usual if name not in design})
-        for run, own in enumerate(listed[list(SETTINGS)].to_dict("records"), start=1):
-            tasks = WAVES * own["machines"] * own["slots"]
+        defaults = {"replication": self.replication, "tile": self.tile, **sparsity.DENSE}
+        listed = design.assign(**{name: defaults[name] for name in defaults if name not in design})
+        for run, settings in enumerate(listed[list(SETTINGS)].to_dict("records"), start=1):
+            tasks = WAVES * settings["machines"] * settings["slots"]
             job = Job(
-                own["rows"] * tasks, own["inner"], own["cols"], tasks, 1, 1,
-                own["machines"], own["slots"], own["replication"], own["tile"],
-                1, own["density"], own["right_density"], own["skew"],
+                settings["rows"] * tasks, settings["inner"], settings["cols"], tasks, 1, 1,
+                settings["machines"], settings["slots"], settings["replication"], settings["tile"],
+                1, settings["density"], settings["right_density"], settings["skew"],
             )  # fmt: skip
             events = pd.DataFrame(self._run(job, job.products(), self._run_noise(rng), rng))
-            tables.append(pd.DataFrame({"run": run, **own, **events}))
+            tables.append(pd.DataFrame({"run": run, **settings, **events}))
         left_out = [name for name in sparsity.SPARSITY if name not in design]
         return pd.concat(tables, ignore_index=True).drop(columns=left_out)
 
@@ -123,7 +134,7 @@ class SimulatedCluster:
         log_rate = np.log(_by_part(RATE, self.rate))
         past_knot = np.log(settings["machines"] / (self.knot or self.replication + 1))
         log_rate[Part.write] += past_knot * self.write_slopes[int(past_knot > 0)]
-        frequencies, phases = self._waves
+        frequencies, phases = self._fourier_features
         inputs = np.log([settings[name] for name in (*BLOCK, "slots")])
         log_rate[Part.compute] += (
             self.amplitude * np.cos(frequencies @ inputs + phases).sum() / np.sqrt(len(phases) / 2)
@@ -131,12 +142,11 @@ class SimulatedCluster:
         return np.stack([log_rate, log_rate + self.streamed])
 
     @cached_property
-    def _waves(self) -> tuple[Floats, Floats]:
+    def _fourier_features(self) -> tuple[Floats, Floats]:
         """Random Fourier features, whose sum is a draw from the GP."""
         rng = np.random.default_rng(self.surface_seed)
-        return rng.normal(0, np.sqrt(2 * np.array(self.r)), (500, 4)), rng.uniform(
-            0, 2 * np.pi, 500
-        )
+        frequencies = rng.normal(0, np.sqrt(2 * np.array(self.r)), (FEATURES, len(self.r)))
+        return frequencies, rng.uniform(0, 2 * np.pi, FEATURES)
 
     def _run_noise(self, rng: np.random.Generator) -> Floats:
         return rng.normal(0, self.run_sd, len(Part))
@@ -155,14 +165,14 @@ class SimulatedCluster:
         stage: Stage,
         shape: int,
         log_rates: Floats,
-        fills: Floats,
+        density_factors: Floats,
         rng: np.random.Generator,
     ) -> Iterator[tuple[int, int, float, float]]:
         """A task's events in order: part, streamed, bytes, and seconds at no load.
 
-        `fills` are the factors on the density of its rows of tiles.
+        `density_factors` multiply the density of its rows of tiles.
         """
-        sizes = _tile_sizes(job, stage, shape, fills)
+        sizes = _tile_sizes(job, stage, shape, density_factors)
         (loaded, streamed, written), size = map(len, sizes), np.concatenate(sizes)
         reads = loaded + streamed
         local = self._localities(min(1, job.replication / job.machines), reads, rng)
@@ -170,7 +180,7 @@ class SimulatedCluster:
         parts = np.concatenate(
             [np.where(local, 0, 1), [Part.init, Part.compute], [write] * written]
         ).astype(int)
-        volume = np.insert(size, reads, [1, stage.multiply_adds[shape] * fills.mean()])
+        volume = np.insert(size, reads, [1, stage.multiply_adds[shape] * density_factors.mean()])
         is_streamed = np.repeat([0, job.stream, 0], [loaded, streamed, 2 + written])
         seconds = volume * np.exp(log_rates[is_streamed, parts]) * self._event_noise(parts, rng)
         return zip(
@@ -191,13 +201,13 @@ class SimulatedCluster:
         ]  # fmt: skip
         contention = _by_part(CONTENTION, self.contention).tolist()
         rows_in_band = int(np.ceil(stage.blocks[:, 0].max() / job.tile))
-        size = (job.fm * rows_in_band,)
-        fills = (sparsity.uneven(stage.skew, size, rng) if stage.skew else np.ones(size)).reshape(
-            job.fm, -1
-        )
+        density_factors = np.ones((job.fm, rows_in_band))
+        if stage.skew:
+            drawn = sparsity.uneven(stage.skew, (density_factors.size,), rng)
+            density_factors = drawn.reshape(job.fm, -1)
         in_band = len(stage.shape_of_task) // job.fm
         waiting = (
-            (task, self._task(job, stage, s, log_rates[s], fills[task // in_band], rng))
+            (task, self._task(job, stage, s, log_rates[s], density_factors[task // in_band], rng))
             for task, s in enumerate(stage.shape_of_task)
         )
         slots = range(job.machines * job.slots)
@@ -215,7 +225,8 @@ class SimulatedCluster:
                     row |= {"bytes": volume}
                 if part <= Part.remote_read:
                     row |= {"streamed": streamed, "local": 1 - part}
-                rows += [row] * (part != Part.init)
+                if part != Part.init:  # a trace has no row for it
+                    rows.append(row)
                 continue
             rows.append(row | {"phase": "task", "seconds": now - began, "start": began})
             heapq.heappop(running)
@@ -224,12 +235,12 @@ class SimulatedCluster:
         return rows
 
 
-def _tile_sizes(job: Job, stage: Stage, shape: int, fills: Floats) -> list[Floats]:
+def _tile_sizes(job: Job, stage: Stage, shape: int, density_factors: Floats) -> list[Floats]:
     """The bytes of each of a task's left, right and written tiles."""
     operands = (stage.left, stage.right, stage.written)
     each = [operand.size[[shape]] for operand in operands]
     if stage.skew:
-        density = np.minimum(job.density * fills, sparsity.FULLEST)
+        density = np.minimum(job.density * density_factors, sparsity.MAX_SPARSE_DENSITY)
         output = sparsity.product_density(stage.blocks[shape, 1], density, job.right_density)
         each[0], each[2] = (
             sparsity.tile_bytes(job.tile, density),

@@ -1,4 +1,7 @@
-"""The checks that belong to task fits."""
+"""The checks of a task fit: is each part calibrated, and do the model's assumptions hold?
+
+`docs/diagnostics.md` gives their thresholds and remedies.
+"""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +14,7 @@ from forerun.data.tasks.parts import UNLABELLED, Part
 from forerun.data.tasks.reader import BLOCK
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.fits.trees import select
+from forerun.inference.fits.draws import select
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.events import FittedTrace
 from forerun.inference.tasks.task_times import task_times
@@ -54,8 +57,8 @@ MAX_HELD_OUT_RUNS = 300
 HELD_OUT_DRAWS = 20
 
 
-def task_checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
-    fitted = FittedTrace(trace, seed)
+def task_checks(idata: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
+    fitted = FittedTrace(idata, seed)
     quick = [
         *(_calibration(fitted, phase) for phase in SUBJECTS),
         _task_calibration(fitted),
@@ -68,10 +71,10 @@ def task_checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
         return quick
     return [
         *quick,
-        _held_out(fitted),
-        shared.pareto_k(trace),
-        shared.prior_sensitivity(trace, _typical_tasks(fitted)),
-        shared.uninformed(trace, ESSENTIAL),
+        _held_out_compute(fitted),
+        shared.pareto_k(idata),
+        shared.prior_sensitivity(idata, _typical_tasks(fitted)),
+        shared.uninformed(idata, ESSENTIAL),
     ]
 
 
@@ -80,12 +83,12 @@ def _calibration(fitted: FittedTrace, phase: str) -> Check:
     part = events["part"].to_numpy()
     is_local = stream(fitted.seed, "locality").random(len(events)) < events["p_local"]
     part = np.where(part == UNLABELLED, np.where(is_local, Part.local_read, Part.remote_read), part)
-    # Each event counts by the time at stake, so that swift local reads cannot outvote remote ones.
-    at_stake = (
+    # Events are weighted by their part's mean time, so that fast local reads count for little.
+    weight = (
         pd.Series(np.exp(model.log_mean(events, part)).mean(axis=0)).groupby(part).transform("mean")
     )
     return shared.calibration(
-        SUBJECTS[phase], model.cdf(events, part).mean(axis=0), OUTLIERS, at_stake.to_numpy()
+        SUBJECTS[phase], model.cdf(events, part).mean(axis=0), OUTLIERS, weight.to_numpy()
     )
 
 
@@ -95,7 +98,7 @@ def _task_calibration(fitted: FittedTrace) -> Check:
 
 
 def _task_spread(fitted: FittedTrace) -> Check:
-    spread = float(np.median(fitted.rates.task_spread))
+    spread = float(np.median(fitted.posterior.task_spread))
     found = f"Whole tasks vary {spread:.1f} times as much as their single events explain"
     return SPREAD.judge(
         spread, f"{found}, and forecasts allow for it.", f"{found}: something slows whole tasks."
@@ -103,7 +106,7 @@ def _task_spread(fitted: FittedTrace) -> Check:
 
 
 def _separation(fitted: FittedTrace) -> Check:
-    """How often a read's time would mislead, as a share of how often γ/N alone would."""
+    """The error rate of guessing locality from a read's time, over that of guessing from γ/N."""
     reads = fitted.sample("read").query("machines > replication")
     if reads.empty:
         return SEPARATION.not_applicable(
@@ -128,7 +131,7 @@ def _local_share(fitted: FittedTrace) -> Check:
         reads, which = reads[reads["expected"] < 1], "reads on clusters larger than γ"
     found, expected = reads["p_local"].mean(), reads["expected"].mean()
     error = 0.5 / np.sqrt(len(reads))
-    # Too few local reads are modelled, as passed-over copies. Too many are not.
+    # `miss` lets the model explain too few local reads, but nothing explains too many.
     fail = 0.25 + 3 * error if found > expected else None
     words = f"{found:.0%} of {which} were local, where random placement gives {expected:.0%}"
     return Rule("local share", SHARE, review=0.05 + 3 * error, fail=fail).judge(
@@ -138,18 +141,18 @@ def _local_share(fitted: FittedTrace) -> Check:
 
 def _knot(fitted: FittedTrace) -> Check:
     """The share of possible knots with a measured size at or next to them, and two on each side."""
-    chance = fitted.trace["constant_data"]["knot_probability"].to_series()
-    if len(chance) == 1:
+    probability = fitted.idata["constant_data"]["knot_probability"].to_series()
+    if len(probability) == 1:
         return KNOT.not_applicable(
             "With one copy of each tile, the knot can only be at 2 machines."
         )
     sizes, knots = (
-        np.setdiff1d(fitted.rates.runs["machines"], [1]),
-        chance.index.to_numpy()[:, None],
+        np.setdiff1d(fitted.posterior.runs["machines"], [1]),
+        probability.index.to_numpy()[:, None],
     )
     near = (np.abs(sizes - knots) <= 1).any(axis=1)
     placed = near & ((sizes <= knots).sum(axis=1) >= 2) & ((sizes >= knots).sum(axis=1) >= 2)
-    best = f"most likely at {chance.idxmax()} machines ({chance.max():.0%})"
+    best = f"most likely at {probability.idxmax()} machines ({probability.max():.0%})"
     return KNOT.judge(
         placed.mean(),
         f"The measured cluster sizes surround the bend in write time, which is {best}.",
@@ -158,15 +161,15 @@ def _knot(fitted: FittedTrace) -> Check:
     )
 
 
-def _held_out(fitted: FittedTrace) -> Check:
-    if len(fitted.rates.runs) < 3:
+def _held_out_compute(fitted: FittedTrace) -> Check:
+    if len(fitted.posterior.runs) < 3:
         return HELD_OUT.not_applicable("There are too few runs to leave one out.")
     error, sd = compute_errors(fitted)
-    held = np.mean(np.abs(error) < 1.645 * sd)
+    coverage = np.mean(np.abs(error) < 1.645 * sd)
     typical = float(np.expm1(np.abs(error).mean()))
     found = (
         f"Leaving out one run at a time, its compute speed is forecast {typical:.0%} off "
-        f"on average, and inside the 90% interval for {held:.0%} of runs"
+        f"on average, and inside the 90% interval for {coverage:.0%} of runs"
     )
     return HELD_OUT.judge(
         typical, f"{found}.", f"{found}: block shape does not explain compute speed well."
@@ -174,17 +177,19 @@ def _held_out(fitted: FittedTrace) -> Check:
 
 
 def _typical_tasks(fitted: FittedTrace) -> xr.DataArray:
-    """Draws of a middling task's log time on the smallest and the largest measured cluster."""
-    rates, effects = fitted.rates, fitted.trace["effects"]
-    ranked = rates.runs.sort_values(["machines", "slots"])
-    rows, inner, cols = (round(rates.centre[name]) for name in BLOCK)
-    draws = np.empty((rates.size, 2))
+    """Draws of a typical task's log time on the smallest and the largest measured cluster."""
+    posterior, effects = fitted.posterior, fitted.idata["effects"]
+    ranked = posterior.runs.sort_values(["machines", "slots"])
+    rows, inner, cols = (round(posterior.centre[name]) for name in BLOCK)
+    draws = np.empty((posterior.size, 2))
     for column, run in enumerate(ranked.iloc[[0, -1]].to_dict("records")):
         job = Job(
             rows, inner, cols, 1, 1, 1, **{str(k): v for k, v in run.items() if k not in BLOCK}
         )
-        (times,) = task_times(rates, [(job, job.products())], np.zeros((rates.size, len(Part))))
-        draws[rates.order, column] = np.log(times.by_part.sum(axis=(1, 2)))
+        (times,) = task_times(
+            posterior, [(job, job.products())], np.zeros((posterior.size, len(Part)))
+        )
+        draws[posterior.order, column] = np.log(times.by_part.sum(axis=(1, 2)))
     coords = {"chain": effects["chain"], "draw": effects["draw"]}
     return xr.DataArray(
         draws.reshape(effects.sizes["chain"], -1, 2), coords, ("chain", "draw", "cluster")
@@ -207,19 +212,19 @@ def compute_errors(fitted: FittedTrace) -> tuple[Floats, Floats]:
     trend *= [term.prior_sd for term in terms.TREND]
     ratios = events["seconds"].to_numpy() * np.exp(-model.log_mean(events, part))
 
-    scale = np.median(fitted.rates.run_scale[:, run], axis=0)
+    scale = np.median(fitted.posterior.run_scale[:, run], axis=0)
 
     errors, variances = [], []
     for i in range(len(ratios)):
-        p = select(model.p, i)
-        seen = model.run_rate[i, part, run] + np.log(np.bincount(index, ratios[i]) / count)
+        p = select(model.parameters, i)
+        measured = model.run_rate[i, part, run] + np.log(np.bincount(index, ratios[i]) / count)
         precision = np.linalg.inv(
             trend @ trend.T
             + p.amplitude[part] ** 2 * kernels.squared_exponential(inputs, inputs, p.r)
             + p.setting_sd[part] ** 2 * same
             + np.diag((p.run_sd[part] * scale) ** 2 + 1 / (p.shape[part] * count))
         )
-        errors.append(precision @ (seen - seen.mean()) / precision.diagonal())
-        # A run that is left out has not shown whether it was disturbed.
+        errors.append(precision @ (measured - measured.mean()) / precision.diagonal())
+        # The forecast cannot use the left-out run's noise scale, so that is taken as 1.
         variances.append(1 / precision.diagonal() + p.run_sd[part] ** 2 * (1 - scale**2))
     return np.mean(errors, axis=0), np.sqrt(np.mean(variances, axis=0) + np.var(errors, axis=0))

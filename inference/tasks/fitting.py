@@ -1,8 +1,13 @@
-"""From draws of the task model, in either form, to the record of a fit."""
+"""From draws of the task model, in either form, to the groups that a fit stores.
+
+`recover_marginals` draws what the marginal form integrates out, so that the stored posterior holds
+the variables of both forms. `forecast_groups` are all that a forecast reads, and the other groups
+serve the checks, the report and ArviZ.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -14,8 +19,8 @@ from threadpoolctl import threadpool_limits
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part, gaps
 from forerun.data.tasks.reader import SETTINGS, Trace
+from forerun.inference.fits.draws import by_chain, flatten, select, thin
 from forerun.inference.fits.record import Record
-from forerun.inference.fits.trees import by_chain, flatten, select, thin
 from forerun.inference.parallel import batches
 from forerun.inference.sampling import predictive
 from forerun.inference.sampling.convergence import as_nuisance
@@ -33,7 +38,7 @@ from forerun.models.tasks.observations import TaskObservations
 from forerun.models.tasks.priors import term_means, term_sds
 
 FAMILY = "tasks"
-# The variables with a prior of their own, and those that follow from them.
+# The top-level variables, whose priors depend on no others, and those derived from them.
 TOP_LEVEL = (
     *("shape", "contention", "scatter", "misfit_share", "disturbance", "r", "miss"),
     *("cluster_amplitude", "compute_amplitude", "coefficient"),
@@ -49,6 +54,18 @@ MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES = 100, 10_000_000
 EVENTS_OF_PHASE = 100
 SPREAD_PRIOR_TASKS = 4  # the prior on `task_spread` is worth this many tasks with a spread of 1
 LAYERS = ("run", "setting", "node")
+
+
+class TaskGraphs(NamedTuple):
+    """The graph that was sampled, which a user may have changed, and the builder's two forms."""
+
+    sampled: pm.Model
+    explicit: pm.Model
+    marginal: pm.Model
+
+    @classmethod
+    def of(cls, observed: TaskObservations, sampled: pm.Model) -> "TaskGraphs":
+        return cls(sampled, explicit_model(observed), marginal_model(observed))
 
 
 def task_record(
@@ -68,11 +85,13 @@ def task_record(
     for name, observations in observed.items():
         model, draws = draw(observations)
         with threadpool_limits(1):  # threads only get in each other's way on matrices this small
-            traces[name] = _tree(observations, model, draws, stream(seed, name))
+            traces[name] = _tree(
+                observations, TaskGraphs.of(observations, model), draws, stream(seed, name)
+            )
     priors = {name: recorded(observations.priors) for name, observations in observed.items()}
     return Record(
         family=FAMILY,
-        traces=traces,
+        idatas=traces,
         settings={**settings, "priors": priors},
         seed=seed,
         sources=trace.sources,
@@ -81,11 +100,27 @@ def task_record(
 
 
 def _tree(
-    observed: TaskObservations, sampled: pm.Model, draws: xr.DataTree, rng: np.random.Generator
+    observed: TaskObservations, graphs: TaskGraphs, draws: xr.DataTree, rng: np.random.Generator
 ) -> xr.DataTree:
-    """The posterior holds the free variables of both forms, whichever was `sampled`."""
+    """All the groups of one machine type's fit."""
+    groups = forecast_groups(observed, graphs, draws, rng)
+    posterior = groups["posterior"]
+    events = _event_model(observed, posterior)
+    if (stats := sample_stats(draws)) is not None:
+        groups["sample_stats"] = stats
+    groups["log_prior"] = _log_prior(graphs, posterior)
+    groups |= _subsample_groups(observed, graphs, posterior, events, rng)
+    groups["locality"] = _locality(observed, posterior, events, rng)
+    groups["events"] = store_events(observed.events)
+    return xr.DataTree.from_dict(groups)
+
+
+def forecast_groups(
+    observed: TaskObservations, graphs: TaskGraphs, draws: xr.DataTree, rng: np.random.Generator
+) -> dict[str, xr.Dataset]:
+    """The groups `posterior`, `effects` and `constant_data`, from draws of the sampled graph."""
+    sampled, explicit, pooled = graphs
     posterior = draws["posterior"].to_dataset().drop_vars(["local", "read"], errors="ignore")
-    explicit, pooled = explicit_model(observed), marginal_model(observed)
     if "pool_statistics" in sampled.named_vars:
         recovered = recover_marginals(observed, pooled, posterior, rng)
         knot_probability = recovered["knot_probability"].rename(possible_knot="knot")
@@ -101,181 +136,27 @@ def _tree(
         slope = by_chain(posterior, coefficients(posterior, terms.SLOPES), "slope_term")
         posterior["slope"] = slope.assign_coords(slope_term=list(pooled.coords["slope_term"]))
 
-    runs = observed.runs[list(SETTINGS)]
-    events = EventModel(
-        parameters(posterior), flatten(posterior["run_rate"]), runs, observed.centre
-    )
-    posterior["task_spread"] = by_chain(posterior, _task_spread(observed, events, rng))
+    spread = _task_spread(observed, _event_model(observed, posterior), rng)
+    posterior["task_spread"] = by_chain(posterior, spread)
     nuisance = {name: as_nuisance(posterior[name]) for name in NUISANCE if name in posterior}
-    groups = {
-        "posterior": posterior.assign(nuisance),
-        "sample_stats": sample_stats(draws),
-        "log_prior": _log_prior(sampled, explicit, posterior),
-        **_subsample_groups(observed, sampled, pooled, posterior, events, rng),
-        "effects": _effects(observed, posterior),
-        "locality": _locality(observed, posterior, events, rng),
-        "constant_data": _constants(observed, knot_probability).merge(
-            predictive.constant_data(explicit)
-        ),
-        "events": store_events(observed.events),
-    }
-    return xr.DataTree.from_dict({name: g for name, g in groups.items() if g is not None})
-
-
-def _task_spread(observed: TaskObservations, events: EventModel, rng: np.random.Generator) -> Any:
-    """How much more whole tasks vary than independent events would make them.
-
-    A slow moment slows a run of events, so the ratio is usually above 1. It is drawn from its
-    conjugate posterior given the tasks' residuals, and does not feed back into the events' model.
-    """
-    tasks = events.thinned(10).task_moments(observed.events)
-    squares = ((tasks["seconds"] - tasks["mean"]) ** 2 / tasks["variance"]).sum()
-    nu = SPREAD_PRIOR_TASKS + len(tasks) - len(observed.runs) / 2  # run effects take some
-    return np.sqrt((SPREAD_PRIOR_TASKS + squares) / rng.chisquare(nu, len(events.run_rate)))
-
-
-def _log_prior(sampled: pm.Model, explicit: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
-    """Of the top-level variables alone, as power-scaling a hierarchical model calls for."""
-    free = [variable.name for variable in sampled.free_RVs if variable.name in TOP_LEVEL]
-    density = predictive.log_densities(sampled, free, posterior)
-    if "coefficient" not in sampled.named_vars:
-        density.update(predictive.log_densities(explicit, ["coefficient"], posterior))
-    return density
-
-
-def _subsample_groups(
-    observed: TaskObservations,
-    sampled: pm.Model,
-    pooled: pm.Model,
-    posterior: xr.Dataset,
-    events: EventModel,
-    rng: np.random.Generator,
-) -> dict[str, xr.Dataset]:
-    """The prior, and ArviZ's groups for single events on a subsample that the trace alone fixes."""
-    phases = phase_of(observed.events)
-    of_phase = [np.flatnonzero(phases == phase) for phase in PHASE_NAMES]
-    rows = np.concatenate([r[predictive.subsample(len(r), EVENTS_OF_PHASE)] for r in of_phase])
-    kept = observed.events.iloc[rows]
-    # Without their labels, the reads' localities are drawn anew.
-    unlabelled = kept.assign(part=kept["part"].mask(kept["phase"] == "read", UNLABELLED))
-    model = explicit_model(replace(observed, events=unlabelled))
-
-    # The priors that were sampled may not be the builder's, so theirs are drawn first.
-    names = [*TOP_LEVEL, *DERIVED]
-    prior = predictive.prior_draws(sampled, [n for n in names if n in sampled.named_vars], rng)
-    rest = {name: model[name] for name in [*names, "seconds"] if name not in prior}
-    prior.update(predictive.evaluate(model, rest, prior, rng, inputs=model.deterministics))
-    replicated = predictive.evaluate(
-        model, {"seconds": model["seconds"]}, posterior, rng, inputs=model.deterministics
-    )
-    log_likelihood = predictive.with_remainder(
-        by_chain(posterior, events.log_likelihood(kept), "event"),
-        _total_log_likelihood(observed, pooled, posterior),
-        len(observed.events),
-    )
-
-    def group(array: xr.DataArray) -> xr.Dataset:
-        values = array.astype(np.float32).drop_vars("event", errors="ignore")
-        return xr.Dataset(
-            {"log_seconds": values}, {"event": rows, "phase": ("event", phases[rows])}
-        )
-
-    def logged(seconds: xr.DataArray) -> xr.Dataset:
-        return group(xr.ufuncs.log(seconds.clip(np.finfo(float).tiny)))
-
+    constants = _constants(observed, knot_probability)
     return {
-        "prior": prior[names],
-        "prior_predictive": logged(prior["seconds"]),
-        "posterior_predictive": logged(replicated["seconds"]),
-        "observed_data": logged(xr.DataArray(kept["seconds"].to_numpy(), dims="event")),
-        "log_likelihood": group(log_likelihood),
+        "posterior": posterior.assign(nuisance),
+        "effects": _effects(observed, posterior),
+        "constant_data": constants.merge(predictive.constant_data(explicit)),
     }
-
-
-def _total_log_likelihood(
-    observed: TaskObservations, pooled: pm.Model, posterior: xr.Dataset
-) -> xr.DataArray:
-    """Of all the events and labels given each draw's run rates, from the pools' statistics."""
-    run_rate = pt.dmatrix("run_rate")
-    total = marginal.log_likelihood(
-        pooled["pool_statistics"],
-        marginal.layers_of(pooled["events"]),
-        run_rate - pooled["prior_level"][:, None],
-        mixture=observed.has_unlabelled,
-    )
-    total += pm.logp(pooled["local_reads"], pooled["local_counts"], warn_rvs=False).sum()
-    return predictive.evaluate(pooled, {"total": total}, posterior, inputs=[run_rate])["total"]
-
-
-def _effects(observed: TaskObservations, posterior: xr.Dataset) -> xr.Dataset:
-    """What forecasts read of the layers, for a share of the draws."""
-    nodes = max(map(len, observed.nodes))
-    size = len(Part) * (nodes + posterior.sizes["setting"] + posterior.sizes["run"])
-    kept, _ = thin(posterior, min(MAX_EFFECT_DRAWS, max(400, MAX_EFFECT_VALUES // size)))
-    cluster, compute = flatten(kept["cluster_gp"]), flatten(kept["compute_gp"])
-    surface = np.zeros((len(compute), len(Part), nodes))
-    surface[:, CLUSTER_PARTS, : cluster.shape[-1]] = cluster
-    surface[:, Part.compute, : compute.shape[-1]] = compute
-    effects = kept[["setting_effect", "run_rate"]].assign(
-        surface=by_chain(kept, surface, "part", "node"),
-        run_scale=np.exp(terms.log_run_scale(kept["disturbance"] * kept["disturbed"])),
-    )
-    return effects.astype(np.float32).drop_attrs()
-
-
-def _locality(
-    observed: TaskObservations, posterior: xr.Dataset, events: EventModel, rng: np.random.Generator
-) -> xr.Dataset:
-    reads = observed.events[observed.events["phase"] == "read"]
-    kept, rows = thin(posterior, min(MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES // len(reads)))
-    events = replace(events, p=select(events.p, rows), run_rate=events.run_rate[rows])
-    p_local = reads["local"].to_numpy(np.float32, copy=True)
-    local = np.tile(p_local == 1, (len(rows), 1)).astype(np.int8)
-    unknown = np.flatnonzero(np.isnan(p_local))
-    for batch in batches(len(unknown), 10_000):
-        chance = events.p_local(reads.iloc[unknown[batch]])
-        local[:, unknown[batch]] = rng.random(chance.shape) < chance
-        p_local[unknown[batch]] = chance.mean(axis=0)
-    return xr.Dataset({"local": by_chain(kept, local, "read"), "p_local": ("read", p_local)})
-
-
-def _constants(observed: TaskObservations, knot_probability: xr.DataArray) -> xr.Dataset:
-    runs = observed.runs
-    # A part with fewer nodes than another is filled up with ones that are far from any setting.
-    nodes = np.zeros((len(Part), max(map(len, observed.nodes)), len(terms.COMPUTE_INPUTS)))
-    nodes[:, :, 0] = 1e3 * np.arange(1, nodes.shape[1] + 1)
-    for part, inputs in zip(Part, observed.nodes, strict=True):
-        nodes[part, : len(inputs), : inputs.shape[1]] = inputs
-    return xr.Dataset(
-        {
-            "run_settings": (("run", "name"), runs[list(SETTINGS)].to_numpy()),
-            "setting_of_run": ("run", runs["setting"].to_numpy(np.int32)),  # as `pm.Data` is
-            "centre": ("name", [observed.centre[name] for name in SETTINGS]),
-            "nodes": (("part", "node", "input"), nodes),
-            "cluster_r": ("cluster_input", terms.CLUSTER_R),
-            "jitter": kernels.JITTER,
-            "max_run_scale": terms.MAX_RUN_SCALE,
-            "knot_probability": knot_probability,
-            "load_measured": bool(observed.events["busy"].notna().any()),
-        },
-        coords={
-            "name": list(SETTINGS),
-            "part": list(PARTS),
-            "cluster_input": list(terms.CLUSTER_INPUTS),
-        },
-    )
 
 
 def recover_marginals(
     observed: TaskObservations, model: pm.Model, sampled: xr.Dataset, rng: np.random.Generator
 ) -> xr.Dataset:
-    """The explicit model's other variables, but for `local`, given each draw of the marginal one.
+    """Draw the integrated-out variables from their exact conditional, once for each sampled draw.
 
     `knot_probability` is the mean over the draws of the knot's conditional distribution.
     """
     layers = marginal.layers_of(model["events"])
-    evidence, _ = marginal.pass_up(model["pool_statistics"], layers)
-    tensors = {f"{name}_evidence": pt.stack(e) for name, e in zip(LAYERS, evidence, strict=True)}
+    factors, _ = marginal.pass_up(model["pool_statistics"], layers)
+    tensors = {f"{name}_factor": pt.stack(e) for name, e in zip(LAYERS, factors, strict=True)}
     values = evaluate(
         model, tensors | {"scaled_sd": layers.run_sd}, sampled, inputs=model.deterministics
     )
@@ -316,7 +197,7 @@ def _recover_part(
 ) -> dict[str, Floats]:
     """One part's layers, from the top down. `weights` are its coefficients, standardised."""
     runs, settings, nodes = (
-        NormalFactor(*given[f"{name}_evidence"][:, :, part].swapaxes(0, 1)) for name in LAYERS
+        NormalFactor(*given[f"{name}_factor"][:, :, part].swapaxes(0, 1)) for name in LAYERS
     )
     inputs, amplitude = observed.nodes[part], given["amplitude"][:, part, None, None]
     nodes = NormalFactor(*(values[:, : len(inputs)] for values in nodes))
@@ -353,3 +234,156 @@ def _recover_part(
         "setting_effect": setting - at_setting,
         "run_effect": run - at_run,
     }
+
+
+def _event_model(observed: TaskObservations, posterior: xr.Dataset) -> EventModel:
+    run_rate, runs = flatten(posterior["run_rate"]), observed.runs[list(SETTINGS)]
+    return EventModel(parameters(posterior), run_rate, runs, observed.centre)
+
+
+def _task_spread(observed: TaskObservations, events: EventModel, rng: np.random.Generator) -> Any:
+    """How much more whole tasks vary than independent events would make them.
+
+    A brief disturbance slows consecutive events, so the ratio is usually above 1. It is drawn from
+    its conjugate posterior given the tasks' residuals, and does not feed back into the rest.
+    """
+    tasks = events.thinned(10).task_moments(observed.events)
+    squares = ((tasks["seconds"] - tasks["mean"]) ** 2 / tasks["variance"]).sum()
+    nu = SPREAD_PRIOR_TASKS + len(tasks) - len(observed.runs) / 2  # run effects take some
+    return np.sqrt((SPREAD_PRIOR_TASKS + squares) / rng.chisquare(nu, len(events.run_rate)))
+
+
+def _log_prior(graphs: TaskGraphs, posterior: xr.Dataset) -> xr.Dataset:
+    """The log prior of the top-level variables alone, which is what power-scaling perturbs."""
+    sampled, explicit, _ = graphs
+    free = [variable.name for variable in sampled.free_RVs if variable.name in TOP_LEVEL]
+    density = predictive.log_densities(sampled, free, posterior)
+    if "coefficient" not in sampled.named_vars:
+        density.update(predictive.log_densities(explicit, ["coefficient"], posterior))
+    return density
+
+
+def _subsample_groups(
+    observed: TaskObservations,
+    graphs: TaskGraphs,
+    posterior: xr.Dataset,
+    events: EventModel,
+    rng: np.random.Generator,
+) -> dict[str, xr.Dataset]:
+    """The prior, and ArviZ's groups for a subsample of events that depends only on the trace."""
+    phases = phase_of(observed.events)
+    of_phase = [np.flatnonzero(phases == phase) for phase in PHASE_NAMES]
+    rows = np.concatenate([r[predictive.subsample(len(r), EVENTS_OF_PHASE)] for r in of_phase])
+    kept = observed.events.iloc[rows]
+    # Without their labels, the reads' localities are drawn anew.
+    unlabelled = kept.assign(part=kept["part"].mask(kept["phase"] == "read", UNLABELLED))
+    model = explicit_model(replace(observed, events=unlabelled))
+
+    # The priors that were sampled may not be the builder's, so theirs are drawn first.
+    sampled, names = graphs.sampled, [*TOP_LEVEL, *DERIVED]
+    prior = predictive.prior_draws(sampled, [n for n in names if n in sampled.named_vars], rng)
+    rest = {name: model[name] for name in [*names, "seconds"] if name not in prior}
+    prior.update(predictive.evaluate(model, rest, prior, rng, inputs=model.deterministics))
+    replicated = predictive.evaluate(
+        model, {"seconds": model["seconds"]}, posterior, rng, inputs=model.deterministics
+    )
+    log_likelihood = predictive.with_remainder(
+        by_chain(posterior, events.log_likelihood(kept), "event"),
+        _total_log_likelihood(observed, graphs.marginal, posterior),
+        len(observed.events),
+    )
+
+    def group(array: xr.DataArray) -> xr.Dataset:
+        values = array.astype(np.float32).drop_vars("event", errors="ignore")
+        return xr.Dataset(
+            {"log_seconds": values}, {"event": rows, "phase": ("event", phases[rows])}
+        )
+
+    def logged(seconds: xr.DataArray) -> xr.Dataset:
+        return group(xr.ufuncs.log(seconds.clip(np.finfo(float).tiny)))
+
+    return {
+        "prior": prior[names],
+        "prior_predictive": logged(prior["seconds"]),
+        "posterior_predictive": logged(replicated["seconds"]),
+        "observed_data": logged(xr.DataArray(kept["seconds"].to_numpy(), dims="event")),
+        "log_likelihood": group(log_likelihood),
+    }
+
+
+def _total_log_likelihood(
+    observed: TaskObservations, pooled: pm.Model, posterior: xr.Dataset
+) -> xr.DataArray:
+    """The log likelihood of all the events and labels, given each draw's run rates."""
+    run_rate = pt.dmatrix("run_rate")
+    total = marginal.log_likelihood(
+        pooled["pool_statistics"],
+        marginal.layers_of(pooled["events"]),
+        run_rate - pooled["prior_level"][:, None],
+        mixture=observed.has_unlabelled,
+    )
+    total += pm.logp(pooled["local_reads"], pooled["local_counts"], warn_rvs=False).sum()
+    return predictive.evaluate(pooled, {"total": total}, posterior, inputs=[run_rate])["total"]
+
+
+def _effects(observed: TaskObservations, posterior: xr.Dataset) -> xr.Dataset:
+    """The GP values, setting effects and run rates that forecasts read, for thinned draws."""
+    nodes = max(map(len, observed.nodes))
+    size = len(Part) * (nodes + posterior.sizes["setting"] + posterior.sizes["run"])
+    kept, _ = thin(posterior, min(MAX_EFFECT_DRAWS, max(400, MAX_EFFECT_VALUES // size)))
+    cluster, compute = flatten(kept["cluster_gp"]), flatten(kept["compute_gp"])
+    surface = np.zeros((len(compute), len(Part), nodes))
+    surface[:, CLUSTER_PARTS, : cluster.shape[-1]] = cluster
+    surface[:, Part.compute, : compute.shape[-1]] = compute
+    effects = kept[["setting_effect", "run_rate"]].assign(
+        surface=by_chain(kept, surface, "part", "node"),
+        run_scale=np.exp(terms.log_run_scale(kept["disturbance"] * kept["disturbed"])),
+    )
+    return effects.astype(np.float32).drop_attrs()
+
+
+def _locality(
+    observed: TaskObservations, posterior: xr.Dataset, events: EventModel, rng: np.random.Generator
+) -> xr.Dataset:
+    """Thinned draws of each read's locality, and its posterior probability of being local."""
+    reads = observed.events[observed.events["phase"] == "read"]
+    kept, rows = thin(posterior, min(MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES // len(reads)))
+    events = replace(
+        events, parameters=select(events.parameters, rows), run_rate=events.run_rate[rows]
+    )
+    p_local = reads["local"].to_numpy(np.float32, copy=True)
+    local = np.tile(p_local == 1, (len(rows), 1)).astype(np.int8)
+    unlabelled = np.flatnonzero(np.isnan(p_local))
+    for batch in batches(len(unlabelled), 10_000):
+        probability = events.p_local(reads.iloc[unlabelled[batch]])
+        local[:, unlabelled[batch]] = rng.random(probability.shape) < probability
+        p_local[unlabelled[batch]] = probability.mean(axis=0)
+    return xr.Dataset({"local": by_chain(kept, local, "read"), "p_local": ("read", p_local)})
+
+
+def _constants(observed: TaskObservations, knot_probability: xr.DataArray) -> xr.Dataset:
+    """The constants that forecasts need, stored so that a fit never depends on the code's."""
+    runs = observed.runs
+    # A part with fewer nodes than another is padded with nodes that are far from any setting.
+    nodes = np.zeros((len(Part), max(map(len, observed.nodes)), len(terms.COMPUTE_INPUTS)))
+    nodes[:, :, 0] = 1e3 * np.arange(1, nodes.shape[1] + 1)
+    for part, inputs in zip(Part, observed.nodes, strict=True):
+        nodes[part, : len(inputs), : inputs.shape[1]] = inputs
+    return xr.Dataset(
+        {
+            "run_settings": (("run", "name"), runs[list(SETTINGS)].to_numpy()),
+            "setting_of_run": ("run", runs["setting"].to_numpy(np.int32)),  # as `pm.Data` is
+            "centre": ("name", [observed.centre[name] for name in SETTINGS]),
+            "nodes": (("part", "node", "input"), nodes),
+            "cluster_r": ("cluster_input", terms.CLUSTER_R),
+            "jitter": kernels.JITTER,
+            "max_run_scale": terms.MAX_RUN_SCALE,
+            "knot_probability": knot_probability,
+            "load_measured": bool(observed.events["busy"].notna().any()),
+        },
+        coords={
+            "name": list(SETTINGS),
+            "part": list(PARTS),
+            "cluster_input": list(terms.CLUSTER_INPUTS),
+        },
+    )

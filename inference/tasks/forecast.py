@@ -1,8 +1,8 @@
-"""How idle slots speed up a stage's last task.
+"""From the times of tasks, through the scheduler, to the time of a job.
 
-An event's speed is set by the load as it begins. So a slot that falls idle shortens only the
-events still to come: the task's writes first, then its compute, and its reads only if the slot
-was idle for that long.
+A `TaskSource`, which is the task model or the thesis's, gives each stage's task times with every
+slot busy. The scheduler runs them, and `IdleSlotSpeedup` shortens the end of the stage, when slots
+are idle. `TaskForecaster` does this for a table of jobs, and lists the jobs that the planner tries.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,32 +17,46 @@ from forerun.data.errors import InputError
 from forerun.data.job_graph import JobGraph
 from forerun.data.quantities import MEGABYTE
 from forerun.data.tables import Table
-from forerun.data.tasks import jobs
-from forerun.data.tasks.jobs import SIDES, SPLITS, Job, Stage, dask_chunks, slot_bytes, splits
+from forerun.data.tasks.jobs import (
+    REQUIRED,
+    SIDES,
+    SPLITS,
+    Job,
+    Stage,
+    dask_chunks,
+    read_jobs,
+    slot_bytes,
+    splits,
+)
 from forerun.data.tasks.reader import BLOCK, CLUSTER, shown_settings
 from forerun.data.tasks.sparsity import DENSE, SPARSITY
-from forerun.inference.forecasts.times import outside_range, run_name
+from forerun.inference.forecasts import outside_range, run_name
 from forerun.inference.parallel import batches, in_threads
 from forerun.inference.seeds import stream
 from forerun.inference.simulate import Durations, Machines, simulate
 
 BATCH_VALUES = 30_000  # draws × task shapes
-TASKS_FOR_A_VALUE = 100  # this many tasks take as much memory as one of those
+TASKS_PER_VALUE = 100  # this many tasks take as much memory as one of those
 BATCH_TASKS = 250_000
 MIN_BATCH_DRAWS = 4  # since the scheduler advances several at once
 DEFAULTED = ("replication", "tile", *SPARSITY)
 # A very large job gets fewer draws, so that simulating it stays a matter of seconds.
-TASK_DRAWS = 200_000_000
-FEWEST_DRAWS = 200
+MAX_TASK_DRAWS = 200_000_000
+MIN_DRAWS = 200
 # The grid of splits is coarsened, by these steps, until the search has about this many plans.
-STEPS = (1.1, 1.2, 1.4, 1.7, 2, 3)
-WANTED_PLANS = 8_000
-MOST_CLUSTERS = 2_000
-MOST_SEARCHED_TASKS = 300_000_000
+SPLIT_STEPS = (1.1, 1.2, 1.4, 1.7, 2, 3)
+TARGET_PLANS = 8_000
+MAX_CLUSTERS = 2_000
+MAX_SEARCHED_TASKS = 300_000_000
 
 
 class IdleSlotSpeedup(NamedTuple):
-    """Each array is draw × phase, with a task's last phase first."""
+    """How idle slots speed up a stage's last task.
+
+    An event's speed is set by the load as it begins. So a slot that falls idle shortens only the
+    events still to come: the task's writes first, then its compute, and its reads only if the slot
+    was idle for that long. Each array is draw × phase, with a task's last phase first.
+    """
 
     seconds: Floats  # with every slot busy
     event: Floats  # the seconds of one of its events
@@ -53,7 +67,7 @@ class IdleSlotSpeedup(NamedTuple):
         return cls(np.ones((draws, 1)), np.ones((draws, 1)), np.zeros((draws, 1)))
 
     def finish(self, draws: slice, idle_from: Floats, slots: int) -> Floats:
-        """When the last task ends, given when each used slot would were all busy throughout."""
+        """When the last task ends. `idle_from` is when each used slot would end at full load."""
         seconds, event, share = self.seconds[draws], self.event[draws], self.share[draws]
         end: Floats = idle_from.max(axis=1)
         so_far = seconds.cumsum(axis=1)
@@ -73,7 +87,7 @@ class StageTimes(Protocol):
 
     @property
     def speedup(self) -> IdleSlotSpeedup:
-        """What idle slots save."""
+        """How idle slots speed up the last task."""
 
     def draw(self, draws: slice, stage: Stage, rng: np.random.Generator) -> Floats:
         """Seconds with every slot busy, as draw × task."""
@@ -110,7 +124,7 @@ class TimedStage(NamedTuple):
         return self.job.machines * self.job.slots
 
     def by_batch(self, finish: Callable[[slice], Floats]) -> Floats:
-        """A value for each posterior draw, from `finish` on batches of them."""
+        """Call `finish` on batches of the posterior draws, and join its results."""
         size = max(MIN_BATCH_DRAWS, BATCH_TASKS // len(self.stage.shape_of_task))
         return np.concatenate(in_threads(finish, batches(len(self.times.speedup.share), size)))
 
@@ -120,41 +134,40 @@ class TimedStage(NamedTuple):
         return self.times.draw(draws, self.stage, rng)
 
     def idle_from(self, seconds: Floats, workload: float) -> Floats:
-        """When each slot would fall idle, were these tasks not sped up by the others' idleness."""
+        """When each slot falls idle, before the speed-up from idle slots is applied."""
         graph, machines = JobGraph.single_stage(seconds.shape[1]), Machines.of_slots(self.slots)
         idle_from = simulate(graph, machines, Durations(seconds), workload=workload).idle_from
         assert idle_from is not None
         return idle_from
 
+    def stage_seconds(self, workload: float, seed: int, run: int = 0) -> Floats:
+        """The time of one new run of the stage, for each posterior draw.
+
+        `workload` is that of the whole forecast, as `simulate` takes it.
+        """
+
+        def finish(draws: slice) -> Floats:
+            idle_from = self.idle_from(self.task_seconds(draws, seed, run), workload)
+            return self.times.speedup.finish(draws, idle_from, self.slots)
+
+        return self.by_batch(finish)
+
 
 def timed_stages(
     source: TaskSource, jobs: Mapping[int, Job], count: int, *, sum_stage: bool, run: int = 0
 ) -> Iterator[TimedStage]:
-    """Every stage of the jobs, in order. The model is asked about many at once."""
+    """Every stage of the jobs, in order. Task times are computed for a batch of stages at once."""
     waiting: list[tuple[int, int, Job, Stage]] = []
     held = 0
     for position, (row, job) in enumerate(jobs.items(), start=1):
         for number, stage in enumerate(job.stages(sum_stage)):
             waiting.append((row, number, job, stage))
-            held += count * len(stage.blocks) + len(stage.shape_of_task) // TASKS_FOR_A_VALUE
+            held += count * len(stage.blocks) + len(stage.shape_of_task) // TASKS_PER_VALUE
         if held >= BATCH_VALUES or position == len(jobs):
             work = [(job, stage) for *_, job, stage in waiting]
             times = source.task_times(work, count, run)
             yield from (TimedStage(*entry, t) for entry, t in zip(waiting, times, strict=True))
             waiting, held = [], 0
-
-
-def stage_seconds(timed: TimedStage, workload: float, seed: int, run: int = 0) -> Floats:
-    """The time of one new run of the stage, for each posterior draw.
-
-    `workload` is that of the whole forecast, as `simulate` takes it.
-    """
-
-    def finish(draws: slice) -> Floats:
-        idle_from = timed.idle_from(timed.task_seconds(draws, seed, run), workload)
-        return timed.times.speedup.finish(draws, idle_from, timed.slots)
-
-    return timed.by_batch(finish)
 
 
 class TaskForecaster:
@@ -164,24 +177,26 @@ class TaskForecaster:
         self.sources, self.seed = sources, seed
         self.sum_stage = sum_stage
         self.size = min(source.size for source in sources.values())
-        self.names = (*jobs.REQUIRED, "stream", *DEFAULTED, *["machine_type"] * ("" not in sources))
+        self.names: tuple[str, ...] = (*REQUIRED, "stream", *DEFAULTED)
+        if "" not in sources:
+            self.names += ("machine_type",)
 
     def settings(self, table: Table) -> pd.DataFrame:
         machine_type = self._machine_types(table)
-        usual = pd.DataFrame({name: usual_settings(own.runs) for name, own in self.sources.items()})
+        usual = pd.DataFrame({name: usual_settings(s.runs) for name, s in self.sources.items()})
         defaults = {name: usual.loc[name][machine_type].to_numpy(float) for name in DEFAULTED}
-        return jobs.read_jobs(table, defaults).assign(machine_type=machine_type)
+        return read_jobs(table, defaults).assign(machine_type=machine_type)
 
     def outside(self, settings: pd.DataFrame) -> pd.DataFrame:
         found = []
-        for machine_type, own in settings.groupby("machine_type"):
+        for machine_type, group in settings.groupby("machine_type"):
             runs = self.sources[str(machine_type)].runs
             words = {
-                name: outside_range(name, own[name], runs[name])
+                name: outside_range(name, group[name], runs[name])
                 for name in (*CLUSTER, "tile", *SPARSITY)
             }
-            for name, side, split in zip(BLOCK, jobs.SIDES, jobs.SPLITS, strict=True):
-                size = np.ceil(own[side] / own[split])
+            for name, side, split in zip(BLOCK, SIDES, SPLITS, strict=True):
+                size = np.ceil(group[side] / group[split])
                 label = f"{side}/{split}"
                 words[label] = outside_range(f"the block's {name} ({label})", size, runs[name])
             found.append(pd.DataFrame(words))
@@ -189,23 +204,25 @@ class TaskForecaster:
 
     def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
         seconds = np.full((len(settings), count), np.nan)
-        work = settings[[*jobs.SPLITS, "machines", "slots"]].astype(float).prod(axis="columns")
+        work = settings[[*SPLITS, "machines", "slots"]].astype(float).prod(axis="columns")
         workload = float(count * work.clip(lower=1_000).sum())
         for timed in self.stages(settings, count, run):
-            own = stage_seconds(timed, workload, self.seed, run)
-            so_far = seconds[timed.row, : len(own)]
-            so_far[:] = so_far + own if timed.number else own
+            stage = timed.stage_seconds(workload, self.seed, run)
+            if timed.number == 0:
+                seconds[timed.row, : len(stage)] = stage
+            else:
+                seconds[timed.row, : len(stage)] += stage
         return seconds
 
     def stages(self, settings: pd.DataFrame, count: int, run: int = 0) -> Iterator[TimedStage]:
         """Each job's stages, in order, with at most `count` draws."""
-        tasks = settings[list(jobs.SPLITS)].prod(axis="columns").to_numpy()
-        affordable = np.minimum(count, np.maximum(FEWEST_DRAWS, TASK_DRAWS // tasks))
-        numbers = settings[[field.name for field in fields(jobs.Job)]].reset_index(drop=True)
-        for (name, draws), own in numbers.groupby(
+        tasks = settings[list(SPLITS)].prod(axis="columns").to_numpy()
+        affordable = np.minimum(count, np.maximum(MIN_DRAWS, MAX_TASK_DRAWS // tasks))
+        numbers = settings[[field.name for field in fields(Job)]].reset_index(drop=True)
+        for (name, draws), group in numbers.groupby(
             [settings["machine_type"].to_numpy(), affordable]
         ):
-            listed = {row: jobs.Job(*values) for row, *values in own.itertuples(name=None)}
+            listed = {row: Job(*values) for row, *values in group.itertuples(name=None)}
             source = self.sources[str(name)]
             yield from timed_stages(
                 source, listed, int(str(draws)), sum_stage=self.sum_stage, run=run
@@ -215,8 +232,39 @@ class TaskForecaster:
         return settings["machines"].to_numpy(float)
 
     def alternatives(self, wanted: Table, memory: float | None) -> Table:
-        measured = {name: source.runs for name, source in self.sources.items()}
-        return alternatives(wanted, memory, measured, self.settings)
+        """The jobs that complete the `wanted` settings and need at most `memory` for each slot.
+
+        Machine types, sizes and slots default to all that were measured, and splits are enumerated.
+        Loading the right block whole is searched only where a limit says whether it fits.
+        """
+        wanted.require(*SIDES)
+        runs, table = pd.concat(source.runs for source in self.sources.values()), wanted
+        measured = {
+            "machine_type": [name for name in self.sources if name],
+            **{name: sorted(set(runs[name])) for name in ("machines", "slots")},
+        }
+        for name, values in measured.items():
+            if values and not table.find(name):
+                rows = np.arange(len(table.frame)).repeat(len(values))
+                table = table.take(rows, {name: np.resize(values, len(rows))})
+
+        if searched := [name for name in SPLITS if not table.find(name)]:
+            jobs = self.settings(
+                table.take(np.arange(len(table.frame)), dict.fromkeys(searched, 1))
+            )
+            if memory is not None and not table.find("stream"):
+                searched.append("stream")
+            table = _with_splits(table, jobs, searched, memory)
+        jobs = self.settings(table)
+        needed = slot_bytes(jobs)
+        if memory is not None and needed.min() > memory:
+            raise InputError(
+                f"memory: no plan fits in {memory / MEGABYTE:,.6g} MB for each slot. "
+                f"The smallest needs {needed.min() / MEGABYTE:,.1f} MB."
+            )
+        kept = np.flatnonzero(needed <= (memory or np.inf))
+        _check_search_size(jobs.iloc[kept])
+        return table.take(kept, {"memory_mb": np.round(needed[kept] / MEGABYTE, 1)})
 
     def details(self, settings: pd.DataFrame) -> pd.DataFrame:
         """The defaults that were taken, so that a plan can be run as it stands, and its chunks."""
@@ -224,85 +272,57 @@ class TaskForecaster:
         return settings[taken].reset_index(drop=True).join(dask_chunks(settings))
 
     def _machine_types(self, table: Table) -> list[str]:
-        known = list(self.sources)
-        if known == [""] or (len(known) == 1 and not table.find("machine_type")):
-            return known * len(table.frame)
+        names = list(self.sources)
+        if names == [""] or (len(names) == 1 and not table.find("machine_type")):
+            return names * len(table.frame)
         if not table.find("machine_type"):
             raise InputError(
                 f"{table.name}: 'machine_type' is missing. This fit has a model for each of "
-                f"{', '.join(known)}."
+                f"{', '.join(names)}."
             )
         given = table.text("machine_type")
-        for row in np.flatnonzero(~np.isin(given, known))[:1]:
-            raise table.reject(row, "machine_type", f"one of {', '.join(known)}")
+        unknown = ~np.isin(given, names)
+        if unknown.any():
+            raise table.reject(
+                int(np.argmax(unknown)), "machine_type", f"one of {', '.join(names)}"
+            )
         return list(given)
 
 
 def usual_settings(runs: pd.DataFrame) -> dict[str, Any]:
-    """The commonest replication and tile. Operands are dense, unless no run had any other fill."""
-    fills = {
+    """The defaults for a job: the commonest replication and tile, and dense operands.
+
+    A density or skew that every run shares is the default instead.
+    """
+    sparsity = {
         name: runs[name].iloc[0] if runs[name].nunique() == 1 else DENSE[name] for name in SPARSITY
     }
-    return {name: runs[name].mode()[0] for name in ("replication", "tile")} | fills
-
-
-def alternatives(
-    wanted: Table,
-    memory: float | None,
-    measured: Mapping[str, pd.DataFrame],
-    check: Callable[[Table], pd.DataFrame],
-) -> Table:
-    """Machine types, sizes and slots default to all that were measured, and splits are enumerated.
-
-    `measured` holds the runs of each machine type, and `check` reads a table's settings.
-    Loading the right block whole is searched only where a limit says whether it fits.
-    """
-    wanted.require(*SIDES)
-    runs, table = pd.concat(measured.values()), wanted
-    usual = {name: sorted(set(runs[name])) for name in ("machines", "slots")}
-    for name, values in {"machine_type": list(filter(None, measured)), **usual}.items():
-        if values and not table.find(name):
-            rows = np.arange(len(table.frame)).repeat(len(values))
-            table = table.take(rows, {name: np.resize(values, len(rows))})
-
-    if searched := [name for name in SPLITS if not table.find(name)]:
-        jobs = check(table.take(np.arange(len(table.frame)), dict.fromkeys(searched, 1)))
-        searched += ["stream"] * (memory is not None and not table.find("stream"))
-        table = _with_splits(table, jobs, searched, memory)
-    jobs = check(table)
-    needed = slot_bytes(jobs)
-    if memory is not None and needed.min() > memory:
-        raise InputError(
-            f"memory: no plan fits in {memory / MEGABYTE:,.6g} MB for each slot. "
-            f"The smallest needs {needed.min() / MEGABYTE:,.1f} MB."
-        )
-    kept = np.flatnonzero(needed <= (memory or np.inf))
-    _check_work(jobs.iloc[kept])
-    return table.take(kept, {"memory_mb": np.round(needed[kept] / MEGABYTE, 1)})
+    return {name: runs[name].mode()[0] for name in ("replication", "tile")} | sparsity
 
 
 def _with_splits(
     table: Table, jobs: pd.DataFrame, searched: list[str], memory: float | None
 ) -> Table:
-    if len(jobs) > MOST_CLUSTERS:
+    """The table with each row repeated for every split to try."""
+    if len(jobs) > MAX_CLUSTERS:
         raise InputError(
-            f"Splits can be enumerated for {MOST_CLUSTERS:,} clusters at most, and there are "
+            f"Splits can be enumerated for {MAX_CLUSTERS:,} clusters at most, and there are "
             f"{len(jobs):,}. Give fewer values, or fix fm, fl and fn."
         )
     listed = [{str(k): v for k, v in job.items()} for job in jobs.to_dict("records")]
-    for step in STEPS:
+    for step in SPLIT_STEPS:
         found = [splits(job, searched, memory, step) for job in listed]
-        counts = [len(own[searched[0]]) for own in found]
-        if sum(counts) <= WANTED_PLANS:
+        counts = [len(grid[searched[0]]) for grid in found]
+        if sum(counts) <= TARGET_PLANS:
             break
-    columns = {name: np.concatenate([own[name] for own in found]) for name in searched}
+    columns = {name: np.concatenate([grid[name] for grid in found]) for name in searched}
     return table.take(np.arange(len(jobs)).repeat(counts), columns)
 
 
-def _check_work(jobs: pd.DataFrame) -> None:
+def _check_search_size(jobs: pd.DataFrame) -> None:
     tasks = jobs[list(SPLITS)].prod(axis="columns").sum()
-    if tasks > MOST_SEARCHED_TASKS:
+    if tasks > MAX_SEARCHED_TASKS:
         raise InputError(
             f"The search's {len(jobs):,} plans have {tasks:,} tasks in all, over the limit of "
-            f"{MOST_SEARCHED_TASKS:,}. Fix more settings, or give fewer values."
+            f"{MAX_SEARCHED_TASKS:,}. Fix more settings, or give fewer values."
         )

@@ -1,4 +1,8 @@
-"""How each part's rate changes with one setting, while the others stay typical."""
+"""The statistics behind the figures in a task fit's report.
+
+They are curves of each part's rate along one setting, histograms of measured times beside simulated
+ones, and a typical task's time and schedule.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,8 +27,8 @@ from forerun.models.tasks import terms
 BAND = (0.05, 0.5, 0.95)
 DRAWS = 400
 STEPS = 40
-FEWEST_READS = 2.5  # a run with fewer reads of a kind says too little to be shown
-FEWEST_BINS, MOST_BINS = 12, 48
+MIN_READS = 2.5  # a run with fewer reads of a kind says too little to be shown
+MIN_BINS, MAX_BINS = 12, 48
 MAX_SIZES = 8
 WAVES = 3.5
 
@@ -34,7 +38,7 @@ class Curve:
     """TaskPosterior in seconds for a unit of volume, with every slot busy.
 
     `band` has a row for each quantile in `BAND`. Each measured run gives one `run_x` and one
-    `run_rate`, moved along the model from its own settings to those of the curve.
+    `run_rate`, moved along the model from the run's settings to those of the curve.
     """
 
     x: Floats
@@ -46,26 +50,28 @@ class Curve:
         return float(np.interp(x, self.x, self.band[1]))
 
 
-def typical(rates: TaskPosterior) -> dict[str, Any]:
-    """The largest measured cluster, with a middling block of whole tiles."""
-    largest = rates.runs.sort_values(["machines", "slots"]).iloc[-1]
+def typical(posterior: TaskPosterior) -> dict[str, Any]:
+    """The largest measured cluster, with a typical block of whole tiles."""
+    largest = posterior.runs.sort_values(["machines", "slots"]).iloc[-1]
     settings: dict[str, Any] = {name: int(largest[name]) for name in (*CLUSTER, "tile")}
     settings |= {name: float(largest[name]) for name in SPARSITY}
-    units = {name: min(settings["tile"], int(rates.runs[name].min())) for name in BLOCK}
-    return settings | {name: n * round(rates.centre[name] / n) for name, n in units.items()}
+    units = {name: min(settings["tile"], int(posterior.runs[name].min())) for name in BLOCK}
+    return settings | {name: n * round(posterior.centre[name] / n) for name, n in units.items()}
 
 
-def by_cluster_size(fitted: FittedTrace, part: Part, least: int) -> Curve:
-    """From `least` machines to the most measured, and at any rate past the last possible knot."""
-    settings = typical(fitted.rates)
-    bends = np.arange(least, 2 * settings["replication"] + 3)
-    spread = np.geomspace(least, max(least, settings["machines"]), STEPS).round()
+def by_cluster_size(fitted: FittedTrace, part: Part, smallest: int) -> Curve:
+    """From `smallest` machines to the largest measured cluster, or past the last knot."""
+    settings = typical(fitted.posterior)
+    bends = np.arange(smallest, 2 * settings["replication"] + 3)
+    spread = np.geomspace(smallest, max(smallest, settings["machines"]), STEPS).round()
     return PartRate(fitted, part).along("machines", np.union1d(bends, spread))
 
 
-def average_read(rates: TaskPosterior, local: Curve, remote: Curve) -> Floats:
+def average_read(posterior: TaskPosterior, local: Curve, remote: Curve) -> Floats:
     """The two curves' medians along `local.x`, each weighted by its share of the reads."""
-    share = terms.local_share(typical(rates) | {"machines": local.x}) * (1 - rates.p.miss.mean())
+    share = terms.local_share(typical(posterior) | {"machines": local.x}) * (
+        1 - posterior.parameters.miss.mean()
+    )
     blend: Floats = share * local.band[1] + (1 - share) * np.interp(
         local.x, remote.x, remote.band[1]
     )
@@ -74,7 +80,7 @@ def average_read(rates: TaskPosterior, local: Curve, remote: Curve) -> Floats:
 
 def compute_curves(fitted: FittedTrace) -> dict[str, Curve]:
     """Along each input of the GP, a little beyond what was measured."""
-    rate, runs = PartRate(fitted, Part.compute), fitted.rates.runs
+    rate, runs = PartRate(fitted, Part.compute), fitted.posterior.runs
     low, high = (runs.min() / 1.5).clip(lower=1), (runs.max() * 1.5).clip(lower=2)
     return {
         name: rate.along(name, np.geomspace(low[name], high[name], STEPS))
@@ -86,42 +92,44 @@ class PartRate:
     """One part's trend and GP, without the misfit of single settings and runs."""
 
     def __init__(self, fitted: FittedTrace, part: Part):
-        self.rates, self.part = fitted.rates, part
+        self.posterior, self.part = fitted.posterior, part
         self._streamed = fitted.sample("read")["streamed"].mean()
         self._misfit = self._run_misfit(_measured_log_rate(fitted, part))
 
     def along(self, name: str, x: Floats) -> Curve:
-        rates, part = self.rates, self.part
-        run_x = rates.runs[name].to_numpy(float)[self._misfit.index]
+        posterior, part = self.posterior, self.part
+        run_x = posterior.runs[name].to_numpy(float)[self._misfit.index]
         on_curve = (x[0] <= run_x) & (run_x <= x[-1])
-        values, place = np.unique(np.concatenate([x, run_x[on_curve]]), return_inverse=True)
-        settings = {key: np.full(len(values), value) for key, value in typical(rates).items()}
+        values, index = np.unique(np.concatenate([x, run_x[on_curve]]), return_inverse=True)
+        settings = {key: np.full(len(values), value) for key, value in typical(posterior).items()}
         settings = terms.with_volumes(settings | {name: values}) | {"streamed": self._streamed}
 
         load = terms.load(settings["machines"] * settings["slots"], settings["machines"])
         mean, sd = self._surface(settings)
-        mean += rates.regression(settings, DRAWS)[:, part]
-        mean += np.log1p(rates.p.contention[:DRAWS, part, None] * load)
-        draws = mean + sd * stream(rates.seed, "curve").standard_normal((len(mean), 1))
+        mean += posterior.regression(settings, DRAWS)[:, part]
+        mean += np.log1p(posterior.parameters.contention[:DRAWS, part, None] * load)
+        draws = mean + sd * stream(posterior.seed, "curve").standard_normal((len(mean), 1))
         return Curve(
             x,
-            np.exp(np.quantile(draws[:, place[: len(x)]], BAND, axis=0)),
+            np.exp(np.quantile(draws[:, index[: len(x)]], BAND, axis=0)),
             run_x[on_curve],
-            np.exp(mean.mean(axis=0)[place[len(x) :]] + self._misfit.to_numpy()[on_curve]),
+            np.exp(mean.mean(axis=0)[index[len(x) :]] + self._misfit.to_numpy()[on_curve]),
         )
 
     def _run_misfit(self, measured: "pd.Series[float]") -> "pd.Series[float]":
-        rates = self.rates
-        settings = terms.with_volumes({name: rates.runs[name].to_numpy() for name in SETTINGS})
-        trend = terms.trend_by_part(rates.trend[:DRAWS], rates.knot[:DRAWS], settings, rates.centre)
+        posterior = self.posterior
+        settings = terms.with_volumes({name: posterior.runs[name].to_numpy() for name in SETTINGS})
+        trend = terms.trend_by_part(
+            posterior.trend[:DRAWS], posterior.knot[:DRAWS], settings, posterior.centre
+        )
         smooth: Floats = (trend[:, self.part] + self._surface(settings)[0]).mean(axis=0)
         return measured - smooth[measured.index]
 
     def _surface(self, settings: terms.Settings) -> tuple[Floats, Floats]:
         """The mean and standard deviation of the GP given its nodes, as draw × row."""
-        inputs, place = np.unique(terms.gp_inputs(self.part, settings), axis=0, return_inverse=True)
-        mean, sd = self.rates.surface_at([self.part], inputs, DRAWS)
-        return mean[:, 0, place], sd[:, 0, place]
+        inputs, index = np.unique(terms.gp_inputs(self.part, settings), axis=0, return_inverse=True)
+        mean, sd = self.posterior.surface_at([self.part], inputs, DRAWS)
+        return mean[:, 0, index], sd[:, 0, index]
 
 
 def _measured_log_rate(fitted: FittedTrace, part: Part) -> "pd.Series[float]":
@@ -137,7 +145,8 @@ def _measured_log_rate(fitted: FittedTrace, part: Part) -> "pd.Series[float]":
     beyond_run = model.log_mean(events, part) - model.run_rate[:, part, events["run"]]
     weighted = events["weight"] * events["seconds"] * np.exp(-beyond_run.mean(axis=0))
     sums = events[["run", "weight"]].assign(rate=weighted).groupby("run").sum()
-    sums = sums[sums["weight"] > FEWEST_READS * is_read]
+    if is_read:
+        sums = sums[sums["weight"] > MIN_READS]
     return pd.Series(np.log(sums["rate"] / sums["weight"]))
 
 
@@ -162,33 +171,31 @@ class ReadHistograms:
     model: Floats
 
 
-def of_phase(fitted: FittedTrace, phase: str) -> PredictiveHistogram:
+def phase_histogram(fitted: FittedTrace, phase: str) -> PredictiveHistogram:
+    """The single events of one phase."""
     events, rng = fitted.sample(phase), stream(fitted.seed, "predictive", phase)
     prior = fitted.prior_seconds(phase)
     return _predictive(events["seconds"].to_numpy(), prior, fitted.model.replicate(events, rng))
 
 
-def of_tasks(fitted: FittedTrace) -> PredictiveHistogram:
-    """The prior is so wide that the time of an average task shows it as well as every task's."""
+def task_histogram(fitted: FittedTrace) -> PredictiveHistogram:
+    """Whole tasks. The prior is so wide that it is drawn only for an average task."""
     per_task = fitted.events["phase"].value_counts() / fitted.events["task"].nunique()
     prior = np.sum([n * fitted.prior_seconds(str(p)).mean(axis=1) for p, n in per_task.items()], 0)
     measured, posterior = fitted.replicate_tasks()
     return _predictive(measured, prior, posterior)
 
 
-def of_reads(fitted: FittedTrace) -> ReadHistograms:
-    """Measured reads count towards each locality by their chance of having had it."""
-    reads, model, rng = (
-        fitted.sample("read"),
-        fitted.model.thinned(40),
-        stream(fitted.seed, "mixture"),
-    )
+def read_histograms(fitted: FittedTrace) -> ReadHistograms:
+    """Measured reads count towards each locality by their posterior probability of it."""
+    reads, model = fitted.sample("read"), fitted.model.thinned(40)
+    rng = stream(fitted.seed, "mixture")
     volume, p_local = reads["volume"].to_numpy(), reads["p_local"].to_numpy()
     rate = reads["seconds"].to_numpy() / volume
     edges, chance = _edges(rate, margin=2), model.local_prior(reads)
     simulated = []
     for part, weight in [(Part.local_read, chance), (Part.remote_read, 1 - chance)]:
-        shape = model.p.shape[:, [part]]
+        shape = model.parameters.shape[:, [part]]
         seconds = np.exp(model.log_mean(reads, part)) * rng.gamma(shape, 1 / shape, weight.shape)
         simulated.append(_shares(seconds / volume, edges, weight))
     measured = [_shares(rate, edges, weight) for weight in (p_local, 1 - p_local)]
@@ -214,7 +221,7 @@ def _predictive(measured: Floats, prior: Floats, posterior: Floats) -> Predictiv
 
 
 def _edges(values: Floats, margin: float) -> Floats:
-    bins = int(np.clip(2 * np.sqrt(len(values)), FEWEST_BINS, MOST_BINS))
+    bins = int(np.clip(2 * np.sqrt(len(values)), MIN_BINS, MAX_BINS))
     return np.geomspace(values.min() / margin, values.max() * margin, bins + 1)
 
 
@@ -222,25 +229,25 @@ def _shares(values: Floats, edges: Floats, weights: Floats | None = None) -> Flo
     return np.histogram(values, edges, weights=weights)[0] / values.size
 
 
-def time_by_part(rates: TaskPosterior) -> pd.DataFrame:
+def time_by_part(posterior: TaskPosterior) -> pd.DataFrame:
     """The expected seconds of each part (columns) on measured numbers of machines (rows)."""
-    sizes = np.unique(rates.runs["machines"]).astype(int)
+    sizes = np.unique(posterior.runs["machines"]).astype(int)
     sizes = sizes[np.unique(np.linspace(len(sizes) - 1, 0, MAX_SIZES).round().astype(int))]
-    quiet, rows = np.zeros((min(DRAWS, rates.size), len(Part))), []
+    no_noise, rows = np.zeros((min(DRAWS, posterior.size), len(Part))), []
     for machines in sizes:
-        job = _job(typical(rates) | {"machines": int(machines)}, tasks=1)
-        (times,) = task_times(rates, [(job, job.products())], quiet)
+        job = _job(typical(posterior) | {"machines": int(machines)}, tasks=1)
+        (times,) = task_times(posterior, [(job, job.products())], no_noise)
         rows.append(times.by_part.mean(axis=0)[:, 0])
     return pd.DataFrame(rows, sizes, list(PARTS))
 
 
-def one_schedule(rates: TaskPosterior) -> pd.DataFrame:
+def one_schedule(posterior: TaskPosterior) -> pd.DataFrame:
     """A few waves of typical tasks on the largest measured cluster, under one posterior draw."""
-    settings = typical(rates)
+    settings = typical(posterior)
     slots = settings["machines"] * settings["slots"]
     job = _job(settings, tasks=int(np.ceil(WAVES * slots)))
-    stage, rng = job.products(), stream(rates.seed, "schedule")
-    (times,) = task_times(rates, [(job, stage)], rng.standard_normal((1, len(Part))))
+    stage, rng = job.products(), stream(posterior.seed, "schedule")
+    (times,) = task_times(posterior, [(job, stage)], rng.standard_normal((1, len(Part))))
     return schedule(times.draw(slice(1), stage, rng)[0], slots, times.speedup)
 
 

@@ -1,4 +1,8 @@
-"""From the rates of parts to the times of tasks."""
+"""From the posterior of each part's rate to the distribution of a whole task's time.
+
+A task's time is the sum of its events. Its mean and variance follow from the rates and the task's
+volumes, and it is drawn from the log-normal that has them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +35,7 @@ class TaskTimes:
     log_median: Floats  # draw × shape, as is the next
     log_sd: Floats
     speedup: IdleSlotSpeedup
-    pliancy: Floats  # the share of a task's time that is in proportion to its left block's density
+    density_elasticity: Floats  # d log(seconds) / d log(the left block's density)
     job: Job
 
     def draw(self, draws: slice, stage: Stage, rng: np.random.Generator) -> Floats:
@@ -45,8 +49,8 @@ class TaskTimes:
         if stage.skew:
             # The tasks of a band share its rows of tiles, and so their mean density.
             bands, rows = self.job.fm, max(1, self.job.m / self.job.fm / self.job.tile)
-            fills = sparsity.uneven(stage.skew / np.sqrt(rows), (len(seconds), bands), rng)
-            factors = 1 + self.pliancy[draws, None] * (fills - 1)
+            densities = sparsity.uneven(stage.skew / np.sqrt(rows), (len(seconds), bands), rng)
+            factors = 1 + self.density_elasticity[draws, None] * (densities - 1)
             seconds *= factors.repeat(seconds.shape[1] // bands, axis=1)
         return seconds
 
@@ -54,34 +58,35 @@ class TaskTimes:
 class FittedTasks:
     """The task model as a `TaskSource`."""
 
-    def __init__(self, trace: xr.DataTree, seed: int):
-        self.rates = TaskPosterior(trace, seed)
-        self.size, self.runs = self.rates.size, self.rates.runs
+    def __init__(self, idata: xr.DataTree, seed: int):
+        self.posterior = TaskPosterior(idata, seed)
+        self.size, self.runs = self.posterior.size, self.posterior.runs
 
     def task_times(self, work: Work, count: int, run: int = 0) -> list[TaskTimes]:
-        return task_times(self.rates, work, self.rates.run_noise(count, run))
+        return task_times(self.posterior, work, self.posterior.run_noise(count, run))
 
 
-def task_times(rates: TaskPosterior, work: Work, run_noise: Floats) -> list[TaskTimes]:
-    """`run_noise` is in units of `run_sd`, draw × part, and its length is the number of draws.
+def task_times(posterior: TaskPosterior, work: Work, run_noise: Floats) -> list[TaskTimes]:
+    """The distribution of task times in each stage of `work`.
 
-    The task shapes of all the stages are worked out together, along one axis.
+    `run_noise` is draw × part, in units of `run_sd`, and its length sets the number of draws. The
+    task shapes of all the stages are computed together, along one axis.
     """
-    count, p = len(run_noise), rates.p
+    count, p = len(run_noise), posterior.parameters
     lengths = [len(stage.blocks) for _, stage in work]
     starts = np.cumsum([0, *lengths[:-1]])
     shapes = _shapes(work, lengths)
     main = starts + [stage.shape_of_task[0] for _, stage in work]
     settings = {name: values for name, values in shapes.items() if name not in OPERANDS}
-    log_rate = rates.log_rate(settings, count, main.repeat(lengths))
+    log_rate = posterior.log_rate(settings, count, main.repeat(lengths))
 
     machines, contention = shapes["machines"], p.contention[:count, :, None]
     slowdown = 1 + contention * terms.load(machines * shapes["slots"], machines)
     rate = np.exp(log_rate + (p.run_sd[:count] * run_noise)[..., None]) * slowdown
-    mean, variance, pliant = _moments(rates, shapes, rate)
+    mean, variance, density_seconds = _mean_and_variance(posterior, shapes, rate)
     total = mean.sum(axis=1)
-    spread = np.log1p(variance * (rates.task_spread[:count, None] / total) ** 2)
-    log_median, log_sd = np.log(total) - spread / 2, np.sqrt(spread)
+    log_variance = np.log1p(variance * (posterior.task_spread[:count, None] / total) ** 2)
+    log_median, log_sd = np.log(total) - log_variance / 2, np.sqrt(log_variance)
 
     def of_average_task(values: Floats) -> Floats:
         return np.add.reduceat(values * shapes["share"], starts, axis=-1)
@@ -90,22 +95,25 @@ def task_times(rates: TaskPosterior, work: Work, run_noise: Floats) -> list[Task
     saved = PHASES @ of_average_task(mean * contention / slowdown / machines)
     written, read = of_average_task(np.ceil([shapes["writes"], shapes["reads"]]))
     events = np.stack(np.broadcast_arrays(written, 1, 1, read))
-    share = rates.load_measured * saved / np.maximum(seconds, np.finfo(float).tiny)
-    pliancy = of_average_task(np.clip(pliant / total, 0, 1))
+    share = saved / np.maximum(seconds, np.finfo(float).tiny)
+    if not posterior.load_measured:  # without start times, the speed-up could not be learned
+        share = np.zeros_like(share)
+    density_elasticity = of_average_task(np.clip(density_seconds / total, 0, 1))
     speedups = np.stack([seconds, seconds / events, share])
-    return [
-        TaskTimes(
-            mean[..., own],
-            log_median[:, own],
-            log_sd[:, own],
-            IdleSlotSpeedup(*speedups[..., i]),
-            pliancy[:, i],
-            job,
+    times = []
+    for i, (job, _) in enumerate(work):
+        of_stage = slice(starts[i], starts[i] + lengths[i])
+        times.append(
+            TaskTimes(
+                by_part=mean[..., of_stage],
+                log_median=log_median[:, of_stage],
+                log_sd=log_sd[:, of_stage],
+                speedup=IdleSlotSpeedup(*speedups[..., i]),
+                density_elasticity=density_elasticity[:, i],
+                job=job,
+            )
         )
-        for i, ((job, _), own) in enumerate(
-            zip(work, map(slice, starts, starts + lengths), strict=True)
-        )
-    ]
+    return times
 
 
 def _shapes(work: Work, lengths: list[int]) -> dict[str, Floats]:
@@ -115,32 +123,34 @@ def _shapes(work: Work, lengths: list[int]) -> dict[str, Floats]:
     shapes = {name: np.repeat([getattr(job, name) for job in jobs], lengths) for name in of_job}
     shapes["uneven"] = np.repeat([stage.skew for stage in stages], lengths)
     shapes |= zip(BLOCK, np.concatenate([stage.blocks for stage in stages]).T, strict=True)
-    own = [
+    by_stage = [
         {"share": stage.share, "multiply_adds": stage.multiply_adds, **stage.volumes}
         | {name: getattr(stage, name) for name in OPERANDS}
         for stage in stages
     ]
-    return shapes | {name: np.concatenate([o[name] for o in own], axis=-1) for name in own[0]}
+    return shapes | {
+        name: np.concatenate([o[name] for o in by_stage], axis=-1) for name in by_stage[0]
+    }
 
 
-def _moments(
-    rates: TaskPosterior, shapes: dict[str, Floats], rate: Floats
+def _mean_and_variance(
+    posterior: TaskPosterior, shapes: dict[str, Floats], rate: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Each part's expected seconds, and the variance of their sum were all events independent.
+    """Each part's expected seconds, and the variance of their sum for independent events.
 
-    Last come the seconds that are in proportion to the left block's density.
+    The third result is d seconds / d log(the left block's density).
     """
-    count, p = len(rate), rates.p
+    count, p = len(rate), posterior.parameters
     squared_cv, slope = 1 / p.shape[:count, :, None], p.slope[:count, :, None]
     dense_bytes = sparsity.tile_bytes(shapes["tile"], 1)
 
     def transfer(operand: str, parts: list[Part]) -> tuple[Floats, Floats, Floats]:
-        """Its seconds were all tiles of each part, its tiles, and the power of their size."""
+        """The seconds if all tiles were of each part, the tiles, and the elasticity in size."""
         tiles, size = shapes[operand]
-        shrunk = np.log(size / dense_bytes)
-        bend = slope[:, terms.slope_of("small", *parts)] * shrunk
+        log_size = np.log(size / dense_bytes)
+        bend = slope[:, terms.slope_of("small", *parts)] * log_size
         power = 1 + slope[:, terms.slope_of("size", *parts)] + bend
-        seconds = rate[:, parts] * (tiles * dense_bytes) * np.exp(power * shrunk)
+        seconds = rate[:, parts] * (tiles * dense_bytes) * np.exp(power * log_size)
         return seconds, np.maximum(np.ceil(tiles), 1), power + bend
 
     mean, events = rate.copy(), np.ones_like(rate[0])
@@ -150,28 +160,28 @@ def _moments(
     mean[:, WRITES] *= [shapes["machines"] > 1, shapes["machines"] == 1]
     variance = (mean**2 * squared_cv / events).sum(axis=1)
     (of_density,) = terms.slope_of("density", Part.compute)
-    pliant = mean[:, Part.compute] * (1 + slope[:, of_density])
-    pliant += (mean[:, WRITES] * power).sum(axis=1) * _output_response(shapes)
+    density_seconds = mean[:, Part.compute] * (1 + slope[:, of_density])
+    density_seconds += (mean[:, WRITES] * power).sum(axis=1) * _output_elasticity(shapes)
 
     local = terms.local_share(shapes) * (1 - p.miss[:count])
     chance = np.stack([local, 1 - local], axis=1)
     for operand in ("left", "right"):
-        were_all, tiles, power = transfer(operand, READS)  # were all local, or all remote
+        if_all, tiles, power = transfer(operand, READS)  # if all were local, or all remote
         if operand == "left":
             # The mean of a power of the tiles' log-normal sizes.
-            were_all *= (1 + shapes["uneven"] ** 2) ** (power * (power - 1) / 2)
-            pliant += (chance * were_all * power).sum(axis=1)
+            if_all *= (1 + shapes["uneven"] ** 2) ** (power * (power - 1) / 2)
+            density_seconds += (chance * if_all * power).sum(axis=1)
         else:
-            were_all *= np.exp(slope[:, terms.slope_of("streamed", *READS)] * shapes["stream"])
-        expected = chance * were_all
-        second_moment = (expected * were_all * (1 + squared_cv[:, READS])).sum(axis=1)
+            if_all *= np.exp(slope[:, terms.slope_of("streamed", *READS)] * shapes["stream"])
+        expected = chance * if_all
+        second_moment = (expected * if_all * (1 + squared_cv[:, READS])).sum(axis=1)
         mean[:, READS] += expected
         variance += (second_moment - expected.sum(axis=1) ** 2) / tiles
-    return mean, variance, pliant
+    return mean, variance, density_seconds
 
 
-def _output_response(shapes: dict[str, Floats]) -> Floats:
-    """The power of the left block's density, to which the size of the output is proportional."""
+def _output_elasticity(shapes: dict[str, Floats]) -> Floats:
+    """d log(the output's size) / d log(the left block's density), by a finite difference."""
     left, right, skew = (shapes[name] for name in sparsity.SPARSITY)
     less, same = (
         sparsity.product_density(shapes["inner"] * f, left, right, skew) for f in (0.9, 1)

@@ -30,7 +30,7 @@ from forerun.models.priors import Tensor
 READS = [Part.local_read, Part.remote_read]
 # The parts of the regressions over cluster settings. The writes follow, once for each knot.
 KNOTLESS = [*READS, Part.lone_write, Part.init]
-TINY = 1e-9  # stands for nothing seen, where 0 would be divided by
+TINY = 1e-9  # takes the place of a count or precision of 0, which would be divided by
 
 
 class Layers(NamedTuple):
@@ -80,7 +80,11 @@ def layers_of(events: Tensor) -> Layers:
 
 
 def log_density(statistics: Tensor, layers: Layers, *, mixture: bool) -> Tensor:
-    """The exact likelihood at one θ, times the evidence's integral over its value at that θ."""
+    """The log marginal likelihood of the pools' statistics.
+
+    It is the integral of the Normal factors over all the layers, corrected by the ratio of the
+    exact likelihood to the runs' factors at one value of θ.
+    """
     (runs, settings, nodes), log_integral = pass_up(statistics, layers)
     basis, covariance = layers.cluster_basis, layers.compute_covariance
     cluster = NormalFactor(*(values[layers.regression_part, : basis.shape[1]] for values in nodes))
@@ -123,7 +127,7 @@ def log_likelihood(
     )
     if not mixture:
         return (layers.pool_count * density).sum()
-    # A pool whose part is known has the same density twice, so mixing leaves it as it is.
+    # A pool of one definite part has the same density twice, so mixing leaves it as it is.
     run = layers.cell_run[cell[0]]
     local = density[0] + pt.log(layers.p_local)[run]
     remote = density[1] + pt.log(1 - layers.p_local + TINY**2)[run]
@@ -131,7 +135,7 @@ def log_likelihood(
 
 
 def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[NormalFactor], Tensor]:
-    """The evidence about runs, settings and nodes, and the log of the factors left on the way."""
+    """The Normal factors of runs, settings and nodes, and the log of their omitted constants."""
     per_cell = partial(_sum_into, pt.zeros(layers.cell_part.shape), layers.pool_cell)
     by_run = pt.zeros((len(Part), layers.setting_of_run.shape[0]))
     per_run = partial(_sum_into, by_run, (layers.cell_part, layers.cell_run))
@@ -144,11 +148,11 @@ def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[NormalFactor], Ten
         precision=weight * (weight + 1) / (weight + 1.5),
     )
     size = layers.node_of_setting.shape[1]  # the settings, which no part has more nodes than
-    settings, run_factor = _pool(runs, layers.run_sd, layers.setting_of_run, size)
-    nodes, setting_factor = _pool(
+    settings, run_constant = _pool(runs, layers.run_sd, layers.setting_of_run, size)
+    nodes, setting_constant = _pool(
         settings, layers.setting_sd[:, None], layers.node_of_setting, size
     )
-    return [runs, settings, nodes], run_factor + setting_factor
+    return [runs, settings, nodes], run_constant + setting_constant
 
 
 def _pool(
@@ -172,15 +176,15 @@ def _sum_into(zeros: Tensor, index: Any, values: Tensor) -> Tensor:
 # What follows serves NumPy as well as PyTensor, for `recover_marginals`. `xp` is either of them.
 
 
-def integrate(xp: Any, covariance: Tensor, evidence: NormalFactor) -> tuple[Tensor, Tensor]:
-    """The log of the evidence averaged over MvNormal(0, covariance), and B⁻¹.
+def integrate(xp: Any, covariance: Tensor, factor: NormalFactor) -> tuple[Tensor, Tensor]:
+    """The log of the factor averaged over MvNormal(0, covariance), and B⁻¹.
 
     With D the diagonal of precisions, B = I + D^½ · covariance · D^½, and the average is
     MvNormal(0, B) at D^½ · estimate, as in Rasmussen and Williams's section 3.4. It is written with
     an inverse because the gradient of a batch of Cholesky factors is slow to compile and to run.
     """
-    root = evidence.precision**0.5
-    whitened = root * evidence.estimate
+    root = factor.precision**0.5
+    whitened = root * factor.estimate
     b = xp.eye(covariance.shape[-1]) + _outer(root) * covariance
     inverse = xp.linalg.inv(b)
     return -(xp.log(xp.linalg.det(b)) + (inverse * _outer(whitened)).sum((-2, -1))) / 2, inverse
@@ -200,22 +204,22 @@ def split_noise(noise: Tensor, *layers: NormalFactor) -> list[Tensor]:
 
 
 def draw_weights(
-    basis: Tensor, inverse: Tensor, evidence: NormalFactor, noise: Tensor, prior_weights: Tensor
+    basis: Tensor, inverse: Tensor, factor: NormalFactor, noise: Tensor, prior_weights: Tensor
 ) -> Tensor:
-    """A draw of the weights given the evidence about the nodes, by Matheron's rule.
+    """A draw of the weights given the nodes' factor, by Matheron's rule.
 
-    A draw from their prior is moved by its regression on what it leaves unexplained.
+    A draw from their prior is corrected by the regression of the weights on its residuals.
     """
-    root = evidence.precision**0.5
-    residual = root * (evidence.estimate - (basis * prior_weights[:, None]).sum(-1)) - noise
+    root = factor.precision**0.5
+    residual = root * (factor.estimate - (basis * prior_weights[:, None]).sum(-1)) - noise
     alpha = root * (inverse * residual[:, None]).sum(-1)
     return prior_weights + (basis * alpha[..., None]).sum(-2)
 
 
-def draw_children(parent: Tensor, sd: Tensor, evidence: NormalFactor, noise: Tensor) -> Tensor:
-    """A draw of Normal(parent, sd) given the evidence."""
-    shrinkage = 1 / (1 + evidence.precision * sd**2)
-    return shrinkage * parent + (1 - shrinkage) * evidence.estimate + shrinkage**0.5 * sd * noise
+def draw_children(parent: Tensor, sd: Tensor, factor: NormalFactor, noise: Tensor) -> Tensor:
+    """A draw from the posterior whose prior is Normal(parent, sd) and likelihood the `factor`."""
+    shrinkage = 1 / (1 + factor.precision * sd**2)
+    return shrinkage * parent + (1 - shrinkage) * factor.estimate + shrinkage**0.5 * sd * noise
 
 
 def _random(layers: Layers) -> Tensor:

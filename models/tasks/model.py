@@ -10,7 +10,8 @@ For each part, with θ the log rate of a run:
     knot    ~ Uniform{γ+1, …, 2γ}, where the trend of writes bends
 
 N is the number of machines and γ the replication. A GP's kernel is amplitude² · exp(−Σ r_d Δ_d²).
-`explicit_model` says just this. `marginal_model` is the same, in a form that NUTS samples well.
+`explicit_model` states these equations as they stand. `marginal_model` is the same model in a form
+that NUTS samples well. `terms.py` lists the regressors of the trends and slopes.
 """
 
 from functools import partial
@@ -193,12 +194,13 @@ def _hyperparameters(priors: TaskPriors) -> None:
     prior("contention", priors.contention, "part")
     prior("miss", priors.miss)
 
-    # Without repeated settings only the sum of the two variances is seen, so it is sampled apart.
+    # Without repeated settings only the sum of the two variances is identified, so the model is
+    # parameterised by that sum and by one variance's share of it.
     scatter = prior("scatter", priors.scatter, "part")
     misfit_share = prior("misfit_share", priors.misfit_share, "part")
     pm.Deterministic("run_sd", scatter * pt.sqrt(1 - misfit_share), dims="part")
     pm.Deterministic("setting_sd", scatter * pt.sqrt(misfit_share), dims="part")
-    # One run in a noisy moment must not bend the trends, nor widen every interval.
+    # Heavy tails keep one disturbed run from bending the trends or widening every interval.
     prior("disturbance", priors.disturbance)
     pm.Normal("disturbed", dims="run")
 
@@ -210,9 +212,9 @@ def _hyperparameters(priors: TaskPriors) -> None:
     pm.Deterministic("length_scale", (2 * r) ** -0.5, dims="compute_input")
 
 
-def _coefficient_prior(priors: TaskPriors, listed: tuple[terms.Term, ...]) -> Distribution:
+def _coefficient_prior(priors: TaskPriors, chosen: tuple[terms.Term, ...]) -> Distribution:
     return Distribution(
-        "Normal", {"mu": term_means(priors, listed), "sigma": term_sds(priors, listed)}
+        "Normal", {"mu": term_means(priors, chosen), "sigma": term_sds(priors, chosen)}
     )
 
 
@@ -251,9 +253,9 @@ def _log_scale(
     return slopes + pt.log1p(model["contention"][part] * load)
 
 
-def _sum_by_part(coefficients: Tensor, design: Tensor, listed: tuple[terms.Term, ...]) -> Tensor:
+def _sum_by_part(coefficients: Tensor, design: Tensor, chosen: tuple[terms.Term, ...]) -> Tensor:
     """Each part's sum over its terms, as part × row."""
-    return (terms.of_part(listed) * coefficients) @ design.T
+    return (terms.of_part(chosen) * coefficients) @ design.T
 
 
 def _compute_covariance(model: pm.Model, observed: TaskObservations) -> Tensor:

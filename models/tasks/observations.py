@@ -1,12 +1,16 @@
 """A trace, reduced to what the task model's graphs read.
 
-Events hang from runs, runs from their distinct settings, and settings from the nodes at which a
-part's Gaussian process is evaluated. For sampling, events are reduced to sufficient statistics:
+Each event belongs to a run, each run to a distinct setting, and each setting to one of the nodes at
+which a part's Gaussian process is evaluated. For sampling, events are reduced to sufficient
+statistics:
 
     cell   the events of one part and run that are alike in streaming, load and size,
            and so share a mean
-    pool   those of a cell whose part is known, or unlabelled reads that are about equally likely
-           to be local. Such a pool belongs to two cells, one for each kind of read
+    pool   the events of a cell whose part is certain, or else unlabelled reads that are about
+           equally likely to be local. A pool of such reads belongs to two cells, local and remote
+
+Those reads are pooled by a first guess at their locality. The guess only groups them and guides
+the sampler, and never enters the posterior.
 """
 
 from dataclasses import dataclass
@@ -26,7 +30,7 @@ LOAD_LEVELS = 8  # events share a cell when their load is in the same eighth of 
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
 MAX_NODES = 32
 EM_ROUNDS = 25
-PRIOR_READS = 3.0  # how strongly one run's mean is drawn to the mean of all runs
+PRIOR_READS = 3.0  # the weight, in reads, that shrinks a run's mean towards the overall mean
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class TaskObservations:
         return bool((self.events["part"] == UNLABELLED).any())
 
     def trend_basis(self, part: Part, knot: int) -> Floats:
-        """A part's regressors times their priors' sds, as node × term, filled up with zeros."""
+        """A part's regressors times their priors' sds, as node × term, padded with zeros."""
         belongs = terms.of_part(terms.TREND)[part].astype(bool)
         first = np.unique(self.node_of_setting[part], return_index=True)[1]
         scaled = (self.trend_design[knot, first] * term_sds(self.priors, terms.TREND))[:, belongs]
@@ -57,11 +61,12 @@ class TaskObservations:
 
 
 def observe(trace: Trace, priors: TaskPriors) -> TaskObservations:
+    """Reduce the trace of one machine type."""
     events = split_into_parts(trace)
-    # One machine has no other to fetch from. Left open, its stalled reads would pass for fast
-    # remote ones, and bend their trend in N.
-    alone = (events["part"] == UNLABELLED) & (events["machines"] == 1)
-    events.loc[alone, ["part", "local"]] = Part.local_read, 1
+    # A single machine has no other to fetch from. Unless its reads were labelled local, the slow
+    # ones would be taken for fast remote reads, and would bias the trend of those in N.
+    on_one_machine = (events["part"] == UNLABELLED) & (events["machines"] == 1)
+    events.loc[on_one_machine, ["part", "local"]] = Part.local_read, 1
     events["rate"] = events["seconds"] / events["volume"]
     capacity = events["machines"] * events["slots"]
     busy = events["busy"].fillna(capacity)
@@ -69,7 +74,7 @@ def observe(trace: Trace, priors: TaskPriors) -> TaskObservations:
     events["load_level"] = LOAD_LEVELS * (busy - 1) // np.maximum(capacity - 1, 1)
     events["size_level"] = np.round(SIZE_LEVELS * np.log2(events["volume"]))
     is_read = events["phase"] == "read"
-    events.loc[is_read, "log_odds"] = guess_log_odds(events[is_read])
+    events.loc[is_read, "log_odds"] = _guess_log_odds(events[is_read])
 
     runs = events.groupby("run")[list(SETTINGS)].first()
     runs["setting"] = runs.groupby(list(SETTINGS), sort=False).ngroup()
@@ -107,7 +112,7 @@ def slope_design(rows: pd.DataFrame, runs: pd.DataFrame, centre: terms.Settings)
     settings = {name: runs[name].to_numpy()[rows["run"]] for name in SETTINGS}
     settings["streamed"] = rows["streamed"].to_numpy(float)
     settings["bytes"] = volume = rows["volume"].to_numpy(float)
-    settings["task_fill"] = volume / nominal_work(settings)
+    settings["relative_density"] = volume / nominal_work(settings)
     return terms.design(terms.SLOPES, terms.with_volumes(settings), centre)
 
 
@@ -120,31 +125,32 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     alike = events.groupby(["phase", "run", "streamed", "load_level", "size_level"], observed=True)
     is_unlabelled = events["part"] == UNLABELLED
     events = events.assign(
-        place=alike.ngroup(),
+        group=alike.ngroup(),
         log_rate=np.log(events["rate"]),
         log_volume=np.log(events["volume"]),
         guess=expit(events["log_odds"]).where(is_unlabelled, 1.0),
-        # Pools are narrow where the kind of read is in doubt.
-        doubt=is_unlabelled * np.round(5 * np.arcsinh(events["log_odds"].fillna(0).clip(-12, 12))),
+        # Pools are narrow where the kind of read is uncertain.
+        odds_level=is_unlabelled
+        * np.round(5 * np.arcsinh(events["log_odds"].fillna(0).clip(-12, 12))),
     )
-    places = events.groupby("place").agg(
+    groups = events.groupby("group").agg(
         {"run": "first", "streamed": "first", "load": "mean", "log_volume": "mean"}
     )
-    grouped = events.groupby(["place", "part", "doubt"])
+    grouped = events.groupby(["group", "part", "odds_level"])
     pools = grouped[["rate", "log_rate", "guess"]].mean().assign(count=grouped.size()).reset_index()
 
     candidates = [
-        np.column_stack([pools["place"], pools["part"].replace(UNLABELLED, int(part))])
+        np.column_stack([pools["group"], pools["part"].replace(UNLABELLED, int(part))])
         for part in (Part.local_read, Part.remote_read)
     ]
     keys, cell = np.unique(np.concatenate(candidates), axis=0, return_inverse=True)
-    cells = places.iloc[keys[:, 0]].reset_index(drop=True)
+    cells = groups.iloc[keys[:, 0]].reset_index(drop=True)
     cells = cells.assign(part=keys[:, 1], volume=np.exp(cells["log_volume"]))
     return cells, pools.assign(local_cell=cell[: len(pools)], remote_cell=cell[len(pools) :])
 
 
 def _merge_neighbours(inputs: Floats) -> Ints:
-    """A node for each row: its own, unless there are so many that close ones must share."""
+    """The node of each row. Distinct rows share a node only where there are too many of them."""
     width = 1e-6
     while True:
         distinct, index = np.unique(np.round(inputs / width), axis=0, return_inverse=True)
@@ -157,27 +163,27 @@ def _mean_by(values: Floats, group: Ints) -> Floats:
     return pd.DataFrame(values).groupby(group).mean().to_numpy()
 
 
-def guess_log_odds(reads: pd.DataFrame) -> Floats:
+def _guess_log_odds(reads: pd.DataFrame) -> Floats:
     """The log odds that each read was local, by EM on two Gamma components. Labels give ±∞."""
     rate, label = reads["rate"].to_numpy(), reads["local"].to_numpy()
     run = pd.factorize(reads["run"])[0]
     streamed = reads["streamed"].to_numpy(np.int64)
     share = 0.99 * local_share({k: reads[k].to_numpy() for k in ("machines", "replication")})
-    known = ~np.isnan(label)
-    if known.all():
+    is_labelled = ~np.isnan(label)
+    if is_labelled.all():
         return np.where(label == 1, np.inf, -np.inf)
 
     # Starting with the fastest reads as the local ones settles which component is which.
     fastest = reads.groupby(["run", "streamed"])["rate"].rank(pct=True).to_numpy() <= share / 0.99
     odds = np.where(fastest, 30.0, -30.0)
     for _ in range(EM_ROUNDS):
-        local = np.where(known, label, expit(odds))
-        fits = [_component(rate, weight, run, streamed) for weight in (local, 1 - local)]
+        local = np.where(is_labelled, label, expit(odds))
+        fits = [_fit_component(rate, weight, run, streamed) for weight in (local, 1 - local)]
         odds = logit(share) + fits[0] - fits[1]
-    return np.where(known, np.where(label == 1, np.inf, -np.inf), odds)
+    return np.where(is_labelled, np.where(label == 1, np.inf, -np.inf), odds)
 
 
-def _component(rate: Floats, weight: Floats, run: Ints, streamed: Ints) -> Floats:
+def _fit_component(rate: Floats, weight: Floats, run: Ints, streamed: Ints) -> Floats:
     """Each read's log density under a Gamma fitted with these weights."""
     # A component with no members yet starts broad and slow, as the remote one would be.
     mean = np.full_like(rate, (weight @ rate + 0.01 * rate.max()) / (weight.sum() + 0.01))
@@ -191,6 +197,6 @@ def _component(rate: Floats, weight: Floats, run: Ints, streamed: Ints) -> Float
 
 
 def gamma_log_density(shape: Floats | float, log_mean: Floats, value: Floats) -> Floats:
-    """The log density of log(value), which does not depend on the unit."""
+    """The density of log(value) for a Gamma `value`, on the log scale. It is free of units."""
     ratio = np.log(value) - log_mean
     return shape * (np.log(shape) + ratio - np.exp(ratio)) - gammaln(shape)

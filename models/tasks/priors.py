@@ -8,7 +8,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
-from forerun.data.tasks.parts import PARTS, Part
+from forerun.data.tasks.parts import PARTS
 from forerun.models.priors import Beta, LogNormal, Prior, check_fields
 from forerun.models.tasks.terms import SLOPES, TREND, Term
 
@@ -23,7 +23,7 @@ class TaskPriors:
         Parts left out take it from the trace.
     coefficient_sd: standard deviations by term, such as {"write: above_knot": 0.05}.
     shape: the Gamma shape of single events, which is 1 / (coefficient of variation)².
-    contention: the slow-down for each other busy slot a machine.
+    contention: the relative slow-down for each further busy slot per machine.
     amplitude, compute_amplitude: the size of the GPs, on the log scale.
     r: the compute GP's kernel is exp(−Σ r_d Δ_d²), over log inputs.
     scatter: how far runs lie from the trend and GP, on the log scale.
@@ -46,25 +46,32 @@ class TaskPriors:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        for name, known in [("rate", PARTS), ("coefficient_sd", [t.name for t in TREND + SLOPES])]:
-            for key in getattr(self, name).keys() - set(known):
-                raise InputError(f"priors, {name}: found {key!r}, expected one of {list(known)}.")
+        keys = {"rate": list(PARTS), "coefficient_sd": [term.name for term in TREND + SLOPES]}
+        for name, accepted in keys.items():
+            if unknown := getattr(self, name).keys() - set(accepted):
+                raise InputError(
+                    f"priors, {name}: found {min(unknown)!r}, expected one of {accepted}."
+                )
 
 
 def term_sds(priors: TaskPriors, terms: tuple[Term, ...]) -> Floats:
+    """The standard deviation of each coefficient's Normal prior."""
     return np.array([priors.coefficient_sd.get(term.name, term.prior_sd) for term in terms])
 
 
 def term_means(priors: TaskPriors, terms: tuple[Term, ...]) -> Floats:
     """A level is centred on the log of its part's rate, and every other coefficient on 0."""
-    return np.array([np.log(priors.rate[t.part.name]) * (t.feature == "level") for t in terms])
+    return np.array(
+        [np.log(priors.rate[t.part.name]) if t.feature == "level" else 0.0 for t in terms]
+    )
 
 
 def scaled_to(priors: TaskPriors, events: pd.DataFrame) -> TaskPriors:
     """The priors with a `rate` for every part, from the events' mean rates."""
-    seen = {Part(part).name: r for part, r in events.groupby("part")["rate"].mean().items()}  # type: ignore[arg-type]
-    # A part that was never seen is expected to cost what its nearest kin does.
-    local = seen.get("local_read") or seen["remote_read"] / 10
-    network = seen.get("remote_read") or seen.get("write") or 10 * local
-    kin = {"local_read": local, "remote_read": network, "write": network, "lone_write": local}
-    return replace(priors, rate=kin | seen | dict(priors.rate))
+    means = events.groupby("part")["rate"].mean()
+    measured = {PARTS[part]: rate for part, rate in zip(means.index, means, strict=True)}
+    # A part that the trace lacks takes the rate of the most similar part.
+    local = measured.get("local_read") or measured["remote_read"] / 10
+    network = measured.get("remote_read") or measured.get("write") or 10 * local
+    borrowed = {"local_read": local, "remote_read": network, "write": network, "lone_write": local}
+    return replace(priors, rate=borrowed | measured | dict(priors.rate))

@@ -1,4 +1,9 @@
-"""The regressors of each part's log rate, and the inputs of its Gaussian process."""
+"""The regression terms of each part's log rate, and the inputs of its Gaussian process.
+
+A term is a part, a feature and the standard deviation of its coefficient's prior. `TREND` and
+`SLOPES` list the terms, and `features` computes each feature from a task's settings. The graphs and
+the forecasts both read these tables.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -30,7 +35,7 @@ def _terms(table: Mapping[Part, Mapping[str, float]]) -> tuple[Term, ...]:
     return tuple(Term(part, *term) for part, terms in table.items() for term in terms.items())
 
 
-# These depend only on the inputs of the part's GP, so they are integrated out with it.
+# A trend term may depend only on the inputs of its part's GP, and is integrated out with that GP.
 TREND = _terms(
     {
         Part.local_read: {"level": 1.5, "machines": 0.2, "slots": 0.3},
@@ -47,7 +52,7 @@ TREND = _terms(
         Part.init: {"level": 1.5, "machines": 0.2, "slots": 0.3},
     }
 )
-# These vary within a cluster or within a run, and NUTS samples them.
+# A slope may depend on any setting, or vary within a run. NUTS samples these coefficients.
 SLOPES = _terms(
     {
         Part.local_read: {"streamed": 0.5, "size": 0.3, "small": 0.1},
@@ -69,9 +74,42 @@ ALL = tuple(sorted(TREND + SLOPES, key=lambda term: term.part))
 MAX_TREND_TERMS = max(Counter(term.part for term in TREND).values())  # in any one part
 COMPUTE_INPUTS = ("rows", "inner", "cols", "slots")
 CLUSTER_INPUTS = ("machines", "slots", "replication")
-# The cluster GPs only mop up misfit, which a dozen clusters cannot give a length scale to.
+# The cluster GPs only absorb the trends' misfit. Their r is fixed, because a dozen clusters are too
+# few to infer it from.
 CLUSTER_R = np.array([2.0, 0.5, 2.0])
 MAX_RUN_SCALE = 12.0
+
+
+def features(settings: Settings, knot: Any) -> dict[str, Any]:
+    """Every feature that a term can name, before centring."""
+    machines, replication = settings["machines"], settings["replication"]
+    copies = np.minimum(machines, replication) - 1
+    sent = settings["written_bytes"] * np.maximum(copies, 1)
+    fetched = settings["read_bytes"] * (1 - local_share(settings))
+    past_knot = np.log(machines / knot)
+    dense_size = sparsity.tile_bytes(settings["tile"], 1)
+    size = settings.get("bytes", dense_size)
+    moved = settings["read_bytes"] + settings["written_bytes"]
+    tiles = settings["reads"] + settings["writes"]
+    logged = ("machines", "slots", "tile", "rows", "inner", "cols", "right_density")
+    return {
+        **{name: np.log(settings[name]) for name in logged},
+        "level": 1.0,
+        # In a fit these are a single event's bytes, and a single task's density.
+        "size": np.log(size),
+        "small": np.log(size / dense_size) ** 2,  # latency bends the line for small tiles
+        "bulk": np.log(moved / tiles / dense_size),  # any tile queues behind the task's large ones
+        "density": np.log(settings["density"] * settings.get("relative_density", 1)),
+        "sparse": 1.0 * (settings["density"] < 1),
+        "right_sparse": 1.0 * (settings["right_density"] < 1),
+        "streamed": settings.get("streamed", 0.0),
+        "all_local": 1.0 * (machines <= replication),
+        "copies": np.log(np.maximum(copies, 1)),
+        "below_knot": np.minimum(past_knot, 0),
+        "above_knot": np.maximum(past_knot, 0),
+        "write_share": sent / (sent + fetched),
+        "tiles": np.log(tiles),
+    }
 
 
 def knots(replication: int) -> Floats:
@@ -80,12 +118,12 @@ def knots(replication: int) -> Floats:
 
 
 def load(busy: Any, machines: Any) -> Any:
-    """The other busy slots, for each machine."""
+    """The number of other busy slots per machine."""
     return (busy - 1) / machines
 
 
 def log_run_scale(disturbed: Any, limit: float = MAX_RUN_SCALE) -> Any:
-    """The log of the factor on a run's noise. Unless it were bounded, no time would have a mean."""
+    """The log of the factor on a run's noise, bounded softly so that times have a finite mean."""
     return disturbed * (1 + (disturbed / np.log(limit)) ** 2) ** -0.5
 
 
@@ -110,16 +148,16 @@ def with_volumes(settings: Settings) -> dict[str, Any]:
 
 
 def centre_of(runs: pd.DataFrame) -> dict[str, Any]:
-    """The settings from which regressors are measured."""
+    """The settings at which regressors are centred: the geometric means over the runs."""
     logged = [name for name in SETTINGS if name != "skew"]
     return with_volumes(
         np.exp(np.log(runs[logged]).mean()).to_dict() | {"skew": runs["skew"].mean()}
     )
 
 
-def positions(listed: tuple[Term, ...]) -> list[int]:
+def positions(terms: tuple[Term, ...]) -> list[int]:
     """Where these terms are among `ALL`."""
-    return [ALL.index(term) for term in listed]
+    return [ALL.index(term) for term in terms]
 
 
 def slope_of(feature: str, *parts: Part) -> list[int]:
@@ -128,6 +166,7 @@ def slope_of(feature: str, *parts: Part) -> list[int]:
 
 
 def gp_inputs(part: Part, settings: Settings) -> Floats:
+    """The log inputs of the part's GP, along a last axis."""
     names = COMPUTE_INPUTS if part == Part.compute else CLUSTER_INPUTS
     return np.log(
         np.stack(np.broadcast_arrays(*(settings[n] for n in names)), axis=-1), dtype=float
@@ -137,10 +176,10 @@ def gp_inputs(part: Part, settings: Settings) -> Floats:
 def design(
     terms: tuple[Term, ...], settings: Settings, centre: Settings, knot: Any = 1.0
 ) -> Floats:
-    """The terms' regressors along a last axis, measured from the `centre` of the trace."""
-    here, there = _features(settings, knot), _features(centre, knot)
-    there |= {"level": 0, "streamed": 0}
-    columns = [here[term.feature] - there[term.feature] for term in terms]
+    """The terms' regressors along a last axis, centred at the settings `centre`."""
+    values, at_centre = features(settings, knot), features(centre, knot)
+    at_centre |= {"level": 0, "streamed": 0}
+    columns = [values[term.feature] - at_centre[term.feature] for term in terms]
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
 
@@ -150,9 +189,9 @@ def of_part(terms: tuple[Term, ...]) -> Floats:
 
 
 def sum_by_part(coefficients: Floats, regressors: Floats, terms: tuple[Term, ...]) -> Floats:
-    """Each part's sum over its own terms, as draw × part × row."""
-    owned = of_part(terms)[:, None, :] * regressors
-    return np.tensordot(coefficients, owned, axes=(-1, -1))
+    """Each part's sum over its terms, as draw × part × row."""
+    by_part = of_part(terms)[:, None, :] * regressors
+    return np.tensordot(coefficients, by_part, axes=(-1, -1))
 
 
 def trend_by_part(
@@ -164,34 +203,3 @@ def trend_by_part(
         regressors = design(TREND, settings, centre, value)
         total[knot == value] = sum_by_part(coefficients[knot == value], regressors, TREND)
     return total
-
-
-def _features(settings: Settings, knot: Any) -> dict[str, Any]:
-    machines, replication = settings["machines"], settings["replication"]
-    copies = np.minimum(machines, replication) - 1
-    sent = settings["written_bytes"] * np.maximum(copies, 1)
-    fetched = settings["read_bytes"] * (1 - local_share(settings))
-    past_knot = np.log(machines / knot)
-    dense_size = sparsity.tile_bytes(settings["tile"], 1)
-    size = settings.get("bytes", dense_size)
-    moved = settings["read_bytes"] + settings["written_bytes"]
-    tiles = settings["reads"] + settings["writes"]
-    logged = ("machines", "slots", "tile", "rows", "inner", "cols", "right_density")
-    return {
-        **{name: np.log(settings[name]) for name in logged},
-        "level": 1.0,
-        # An event's own bytes and a task's own density, where the settings have them.
-        "size": np.log(size),
-        "small": np.log(size / dense_size) ** 2,  # latency bends the line for small tiles
-        "bulk": np.log(moved / tiles / dense_size),  # any tile queues behind the task's large ones
-        "density": np.log(settings["density"] * settings.get("task_fill", 1)),
-        "sparse": 1.0 * (settings["density"] < 1),
-        "right_sparse": 1.0 * (settings["right_density"] < 1),
-        "streamed": settings.get("streamed", 0.0),
-        "all_local": 1.0 * (machines <= replication),
-        "copies": np.log(np.maximum(copies, 1)),
-        "below_knot": np.minimum(past_knot, 0),
-        "above_knot": np.maximum(past_knot, 0),
-        "write_share": sent / (sent + fetched),
-        "tiles": np.log(tiles),
-    }

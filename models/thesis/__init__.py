@@ -1,1 +1,1 @@
-"""The thesis's own model of a task: Normal errors, its regressors and no run effects."""
+"""The thesis's model of a task: Normal errors, its regressors and no run effects."""

@@ -132,7 +132,7 @@ def _two_normals(
 def _two_normals_logp(
     y: Tensor, log_w0: Tensor, log_w1: Tensor, mu0: Tensor, mu1: Tensor, sd0: Tensor, sd1: Tensor
 ) -> Tensor:
-    """`pm.Mixture`'s own log density, in a form that takes under half the time for each read."""
+    """`pm.Mixture`'s log density, in a form that takes under half the time for each read."""
     first = log_w0 + _normal_logp(y - mu0, sd0**2)
     second = log_w1 + _normal_logp(y - mu1, sd1**2)
     return first + pt.softplus(second - first)

@@ -1,4 +1,9 @@
-"""One machine type's trace, as the rates that the thesis regresses."""
+"""A trace, reduced to what the thesis's model reads.
+
+`measure` gives the rates of single events, which the closed forms regress. For joint inference,
+`observe` reduces them to sufficient statistics beside the priors, and `read_start` finds where the
+sampler starts.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -77,7 +82,7 @@ def measure(trace: Trace) -> Measurements:
 def typical_rates(measured: Measurements, local: Floats) -> dict[str, float]:
     """Each part's mean rate, given 1 for each local read and 0 for each remote one.
 
-    A kind of read that the trace lacks costs what its nearest kin does.
+    A kind of read that the trace lacks takes its rate from the most similar part.
     """
     rate, write = measured.reads["rate"], float(measured.writes["rate"].mean())
     remote = float(rate[local == 0].mean()) if (local == 0).any() else write
@@ -109,6 +114,8 @@ class Regression(NamedTuple):
 
 @dataclass(frozen=True)
 class ThesisObservations:
+    """What the joint model is built from."""
+
     measured: Measurements
     priors: ThesisPriors  # with every `rate` filled in
     regressions: Mapping[str, Regression]  # by part, with only the labelled reads
@@ -196,7 +203,7 @@ def read_start(observed: ThesisObservations) -> tuple[Floats, Floats]:
             root = regression.prior_sd[:, None] * axes / np.sqrt(1 + np.maximum(precisions, 0))
             score = x.T @ (weight * (mixture.rate - x @ regression.prior_mean)) / sigmas[kind] ** 2
             mode = regression.prior_mean + root @ (root.T @ score)
-            # One imaginary read keeps the variance of a kind without reads away from zero.
+            # One pseudo-observation keeps the variance of a kind without reads away from zero.
             squares = weight @ (mixture.rate - x @ mode) ** 2 + (START_NOISE * rates[kind]) ** 2
             sigmas[kind] = np.sqrt(squares / (weight.sum() + 1))
             modes.append(mode)

@@ -43,6 +43,6 @@ def thesis_priors(given: Any) -> ThesisPriors:
     if given is not None and not isinstance(given, Mapping):
         raise InputError(
             f"priors: found a {type(given).__name__}, expected a dict. The thesis's likelihood "
-            f"has priors of its own: {', '.join(ThesisPriors.__dataclass_fields__)}."
+            f"has different priors: {', '.join(ThesisPriors.__dataclass_fields__)}."
         )
     return as_priors(ThesisPriors, given)

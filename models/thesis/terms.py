@@ -45,6 +45,6 @@ def compute_rows(inputs: Floats) -> Floats:
 
 
 def local_chance(settings: Settings) -> Floats:
-    """The chance that a read is local, before its time is seen [3.4]."""
+    """The chance that a read is local, before its time is observed [3.4]."""
     share = np.minimum(1, settings["replication"] / settings["machines"])
     return np.asarray(share * (1 - MISS))

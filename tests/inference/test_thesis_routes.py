@@ -9,7 +9,7 @@ import pytest
 import forerun
 from forerun import exact
 from forerun.inference.baselines.thesis.posterior import ThesisPosterior
-from forerun.inference.fits.trees import flatten
+from forerun.inference.fits.draws import flatten
 from forerun.inference.sampling import compiling
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.models.thesis import terms
@@ -122,8 +122,8 @@ def test_the_posterior_matches_the_t_emulators(either, trace, part):
 
 def test_compute_matches_the_t_process_given_r_and_the_nugget(either, trace):
     new = pd.DataFrame([[300, 700, 1500, 1], [4000, 256, 256, 3]], columns=terms.INPUTS)
-    emulators = ThesisPosterior(either.trace, seed=1)
-    mean, sd = emulators.compute(new, emulators.size)
+    drawn = ThesisPosterior(either.trace, seed=1)
+    mean, sd = drawn.compute(new, drawn.size)
 
     given = zip(flatten(either.trace["posterior"]["r"])[::15], nuggets(either)[::15], strict=True)
     forms = [process_of(trace, *own).predict(np.log(new), noise=False) for own in given]

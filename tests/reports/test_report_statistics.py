@@ -31,33 +31,35 @@ def test_the_write_curve_and_its_runs_follow_the_truth(fitted, cluster):
         slowdown = 1 + CONTENTION["write"] * terms.load(2 * machines, machines)
         return RATE["write"] * np.exp(slope * past_knot) * slowdown
 
-    curve = summaries.by_cluster_size(fitted, Part.write, least=2)
+    curve = summaries.by_cluster_size(fitted, Part.write, smallest=2)
     assert curve.band[1] == pytest.approx(truth(curve.x), rel=0.1)
-    assert len(curve.run_x) == (fitted.rates.runs["machines"] > 1).sum()
+    assert len(curve.run_x) == (fitted.posterior.runs["machines"] > 1).sum()
     assert np.abs(np.log(curve.run_rate / truth(curve.run_x))).mean() < 0.06
 
 
 def test_the_compute_curve_is_the_one_that_forecasts_use(fitted):
-    rates, curve = fitted.rates, summaries.compute_curves(fitted)["inner"]
-    settings = {name: np.full(len(curve.x), x) for name, x in summaries.typical(rates).items()}
+    posterior, curve = fitted.posterior, summaries.compute_curves(fitted)["inner"]
+    settings = {name: np.full(len(curve.x), x) for name, x in summaries.typical(posterior).items()}
     settings = terms.with_volumes(settings | {"inner": curve.x})
-    log_rate = rates.log_rate(settings, summaries.DRAWS, np.arange(len(curve.x)))
-    slowdown = 1 + rates.p.contention[: summaries.DRAWS, [Part.compute]] * terms.load(16, 8)
+    log_rate = posterior.log_rate(settings, summaries.DRAWS, np.arange(len(curve.x)))
+    slowdown = 1 + posterior.parameters.contention[: summaries.DRAWS, [Part.compute]] * terms.load(
+        16, 8
+    )
     expected = np.median(np.exp(log_rate[:, Part.compute]) * slowdown, axis=0)
     assert curve.band[1] / expected == pytest.approx(1, abs=0.02)
 
 
 def test_a_true_model_matches_its_histograms_and_its_prior_is_wider(fitted):
-    for times in [summaries.of_phase(fitted, "write"), summaries.of_tasks(fitted)]:
+    for times in [summaries.phase_histogram(fitted, "write"), summaries.task_histogram(fitted)]:
         assert times.measured.sum() == pytest.approx(1)
         assert np.abs(times.posterior[1] - times.measured).sum() < 0.25
         assert times.prior.max() < times.posterior[1].max()
-    mixture = summaries.of_reads(fitted)
+    mixture = summaries.read_histograms(fitted)
     assert np.abs(mixture.model - mixture.measured).sum() < 0.15
 
 
 def test_small_clusters_spend_no_time_on_remote_reads(fitted):
-    seconds = time_by_part(fitted.rates)
+    seconds = time_by_part(fitted.posterior)
     share = seconds["remote_read"] / seconds.sum(axis="columns")
     assert share.loc[:3].max() < 0.05 < share.loc[4] < share.loc[8]
 
@@ -69,8 +71,8 @@ def test_the_drawn_schedule_is_the_forecasts_own():
     found = simulate(JobGraph.single_stage(14), Machines.of_slots(4), Durations(seconds[None]))
     (finish,) = speedup.finish(slice(1), found.idle_from, 4)
     assert tasks["end"].max() == pytest.approx(finish)
-    for _, own in tasks.groupby("slot"):
-        assert list(own["start"]) == [0, *own["end"][:-1]]
+    for _, of_slot in tasks.groupby("slot"):
+        assert list(of_slot["start"]) == [0, *of_slot["end"][:-1]]
 
 
 def test_numbers_read_well():

@@ -52,14 +52,14 @@ def degrees_of_freedom(values: ArrayLike) -> Floats:
     return require("Degrees of freedom", array, array >= 1, "at least 1 (inf for a Normal)")
 
 
-def counts(name: str, values: ArrayLike, least: int = 1) -> Floats:
+def counts(name: str, values: ArrayLike, minimum: int = 1) -> Floats:
     array = finite(name, values)
-    whole = (array >= least) & (array % 1 == 0)
-    return require(name, array, whole, f"a whole number of at least {least}")
+    whole = (array >= minimum) & (array % 1 == 0)
+    return require(name, array, whole, f"a whole number of at least {minimum}")
 
 
-def count(name: str, value: ArrayLike, least: int = 1) -> int:
-    return int(single(name, counts(name, value, least)))
+def count(name: str, value: ArrayLike, minimum: int = 1) -> int:
+    return int(single(name, counts(name, value, minimum)))
 
 
 def single(name: str, values: Floats) -> float:

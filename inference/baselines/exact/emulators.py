@@ -1,4 +1,9 @@
-"""What the emulators predict: Student t variables, one at a time or jointly."""
+"""The thesis's emulators: regressions with flat priors, whose predictions are Student t variables.
+
+`TEmulator` is a Normal linear regression with a flat prior on β and 1/σ² on the variance. Reads and
+writes each have one, for their rate in seconds for each byte, and the knot's posterior compares
+those of writes. Compute has a `TProcess`: a Gaussian process with β and σ² integrated out.
+"""
 
 from dataclasses import dataclass
 
@@ -8,6 +13,7 @@ from numpy.typing import ArrayLike
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
 from forerun.inference.baselines.exact import arguments
+from forerun.models.kernels import squared_exponential
 
 REDUNDANT = 1e-9  # the share of a column's length that earlier columns must leave unexplained
 
@@ -68,13 +74,15 @@ class TEmulator:
         """A new observation at each row of x, or without `noise` its mean."""
         rows = arguments.matrix("x", x, len(self.coefficients))
         leverage = np.sum(rows @ self.unscaled_covariance * rows, axis=1)
-        scale = np.sqrt(self.scale2 * (noise + leverage))
+        scale = np.sqrt(self.scale2 * (1 + leverage if noise else leverage))
         return StudentT(rows @ self.coefficients, scale, self.df)
 
     def joint(self, x: ArrayLike, *, noise: bool = True) -> JointT:
         """The same as `predict`, with the dependence between rows."""
         rows = arguments.matrix("x", x, len(self.coefficients))
-        unscaled = noise * np.eye(len(rows)) + rows @ self.unscaled_covariance @ rows.T
+        unscaled = rows @ self.unscaled_covariance @ rows.T
+        if noise:
+            unscaled += np.eye(len(rows))
         return JointT(rows @ self.coefficients, self.scale2 * unscaled, self.df)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -218,28 +226,35 @@ class TProcess:
 
     def predict(self, inputs: ArrayLike, *, noise: bool = True) -> StudentT:
         """A new observation at each row of inputs, or without `noise` the process itself."""
-        location, known, unknown = self._condition(self._rows(inputs))
-        from_trend = np.sum(unknown @ self.trend.unscaled_covariance * unknown, axis=1)
-        unscaled = np.maximum(1 - np.sum(known**2, axis=1), 0) + from_trend + noise * self.nugget
+        location, projection, trend_rows = self._condition(self._rows(inputs))
+        from_trend = np.sum(trend_rows @ self.trend.unscaled_covariance * trend_rows, axis=1)
+        unscaled = np.maximum(1 - np.sum(projection**2, axis=1), 0) + from_trend
+        if noise:
+            unscaled += self.nugget
         return StudentT(location, np.sqrt(self.trend.scale2 * unscaled), self.df)
 
     def joint(self, inputs: ArrayLike, *, noise: bool = True) -> JointT:
         """The same as `predict`, with the dependence between rows."""
         rows = self._rows(inputs)
-        location, known, unknown = self._condition(rows)
-        unscaled = _kernel(rows, rows, self.r) - known @ known.T
-        unscaled += unknown @ self.trend.unscaled_covariance @ unknown.T
-        unscaled += noise * self.nugget * np.eye(len(rows))
+        location, projection, trend_rows = self._condition(rows)
+        unscaled = squared_exponential(rows, rows, self.r) - projection @ projection.T
+        unscaled += trend_rows @ self.trend.unscaled_covariance @ trend_rows.T
+        if noise:
+            unscaled += self.nugget * np.eye(len(rows))
         return JointT(location, self.trend.scale2 * unscaled, self.df)
 
     def _rows(self, inputs: ArrayLike) -> Floats:
         return arguments.matrix("inputs", inputs, len(self.r))
 
     def _condition(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
-        """The location, the whitened correlation with the data, and what is left to the trend."""
-        known = _kernel(rows, self.inputs, self.r) @ self.whitener.T
-        unknown = _linear(rows) - known @ (self.whitener @ _linear(self.inputs))
-        return _linear(rows) @ self.trend.coefficients + known @ self.residuals, known, unknown
+        """The location, the whitened correlation with the data, and the regressors it leaves."""
+        projection = squared_exponential(rows, self.inputs, self.r) @ self.whitener.T
+        trend_rows = _linear(rows) - projection @ (self.whitener @ _linear(self.inputs))
+        return (
+            _linear(rows) @ self.trend.coefficients + projection @ self.residuals,
+            projection,
+            trend_rows,
+        )
 
 
 def t_process(inputs: ArrayLike, y: ArrayLike, r: ArrayLike, nugget: float) -> TProcess:
@@ -260,7 +275,9 @@ def t_process(inputs: ArrayLike, y: ArrayLike, r: ArrayLike, nugget: float) -> T
     means = np.bincount(group, observed) / repeats
     within = float(np.sum((observed - means[group]) ** 2))
     try:
-        root = np.linalg.cholesky(_kernel(distinct, distinct, decay) + np.diag(nugget / repeats))
+        root = np.linalg.cholesky(
+            squared_exponential(distinct, distinct, decay) + np.diag(nugget / repeats)
+        )
     except np.linalg.LinAlgError:
         raise InputError(
             f"The kernel matrix is singular with a nugget of {nugget:g}. Raise the nugget or r."
@@ -269,11 +286,6 @@ def t_process(inputs: ArrayLike, y: ArrayLike, r: ArrayLike, nugget: float) -> T
     x, whitened = whitener @ _linear(distinct), whitener @ means
     trend = regress(x, whitened, len(rows) - len(distinct), within / nugget)
     return TProcess(distinct, decay, nugget, trend, whitener, whitened - x @ trend.coefficients)
-
-
-def _kernel(left: Floats, right: Floats, r: Floats) -> Floats:
-    correlation: Floats = np.exp(-((left[:, None] - right) ** 2) @ r)
-    return correlation
 
 
 def _linear(rows: Floats) -> Floats:

@@ -1,4 +1,7 @@
-"""Which reads were local: the collapsed Gibbs sampler [3.8]."""
+"""Which reads were local: their prior probability [3.4] and the collapsed Gibbs sampler [3.8].
+
+`bernoulli_error` bounds the error of taking reads as independent (the thesis's figure 3.6).
+"""
 
 from math import comb, hypot, lgamma, log
 
@@ -47,19 +50,19 @@ def locality_gibbs(
 
     The chain starts with the fastest reads of each setting taken as local.
     """
-    known = arguments.numbers("labels", np.nan if labels is None else labels)
-    arguments.require("labels", known, np.isin(known, (0, 1)) | np.isnan(known), "0, 1 or NaN")
-    rate, stream, size, copies, known = arguments.columns(
+    label = arguments.numbers("labels", np.nan if labels is None else labels)
+    arguments.require("labels", label, np.isin(label, (0, 1)) | np.isnan(label), "0, 1 or NaN")
+    rate, stream, size, copies, label = arguments.columns(
         rates=arguments.finite("rates", rates),
         streamed=arguments.flags("streamed", streamed),
         machines=arguments.counts("machines", machines),
         replication=arguments.counts("replication", replication),
-        labels=known,
+        labels=label,
     )
     chance = local_chance(size, copies, miss)
-    sweeps, warmup = arguments.count("sweeps", sweeps), arguments.count("warmup", warmup, least=0)
+    sweeps, warmup = arguments.count("sweeps", sweeps), arguments.count("warmup", warmup, minimum=0)
 
-    result = np.where(np.isnan(known) & np.isin(chance, (0, 1)), chance, known)
+    result = np.where(np.isnan(label) & np.isin(chance, (0, 1)), chance, label)
     free = np.flatnonzero(np.isnan(result))
     if not free.size:
         return result
@@ -75,7 +78,7 @@ def locality_gibbs(
     rng, total = np.random.default_rng(seed), np.zeros(len(free))
     for sweep in range(warmup + sweeps):
         # Starting afresh in each sweep keeps the updates' rounding errors from building up.
-        local, remote = _Kind(as_local[is_local]), _Kind(as_remote[~is_local])
+        local, remote = _ReadRegression(as_local[is_local]), _ReadRegression(as_remote[~is_local])
         thresholds = rng.logistic(size=len(free)) - prior_odds
         evidence = _sweep(local, remote, reads, is_local[free].tolist(), thresholds.tolist())
         is_local[free] = evidence > thresholds
@@ -95,7 +98,7 @@ def _fastest(rates: Floats, settings: Floats) -> Floats:
     return chosen
 
 
-class _Kind:
+class _ReadRegression:
     """The conjugate regression of one kind of read on [1, streamed, size].
 
     It is written out in floats, because a call to NumPy costs more than a whole 3 × 3 update.
@@ -120,7 +123,7 @@ class _Kind:
         error = y - level - streaming * s - slope * n
         spread = 1 + step * (a + s * (2 * b + d * s) + n * (2 * (c + e * s) + f * n))
         growth = 1 + step * error * error / (spread * self.squares)
-        return self.height[step] - step * (log(spread) + (self.df + step) * log(growth)) / 2
+        return self.log_constant[step] - step * (log(spread) + (self.df + step) * log(growth)) / 2
 
     def move(self, read: Read, step: int) -> None:
         """Add or remove a read, by Sherman and Morrison's rank-one update."""
@@ -139,14 +142,14 @@ class _Kind:
 
     def _normalise(self) -> None:
         half, width = self.df / 2, log(self.squares) / 2
-        self.height = {1: lgamma(half + 0.5) - lgamma(half) - width}
+        self.log_constant = {1: lgamma(half + 0.5) - lgamma(half) - width}
         if self.df > 1:
-            self.height[-1] = lgamma(half) - lgamma(half - 0.5) - width
+            self.log_constant[-1] = lgamma(half) - lgamma(half - 0.5) - width
 
 
 def _sweep(
-    local: _Kind,
-    remote: _Kind,
+    local: _ReadRegression,
+    remote: _ReadRegression,
     reads: list[tuple[Read, Read]],
     were_local: list[bool],
     thresholds: list[float],

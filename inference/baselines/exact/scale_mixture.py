@@ -40,6 +40,7 @@ def normal_mixture(
     return total.weights, np.sqrt(total.values), rounds * ERROR_PER_ROUND
 
 
+# A task's mixture has a sum for each count of local reads, and they share most of these.
 @lru_cache(maxsize=1024)
 def _of_copies(df: float, copies: int) -> _Variance:
     """The variance behind a sum of independent standard t variables, by repeated doubling."""
@@ -63,10 +64,10 @@ def _of_one(df: float) -> _Variance:
 def _add(left: _Variance, right: _Variance) -> _Variance:
     values = np.add.outer(left.values, right.values).ravel()
     weights = np.outer(left.weights, right.weights).ravel()
-    least = values.min()
-    cells, within = np.divmod(np.log(values / least), STEP)
+    smallest = values.min()
+    cells, within = np.divmod(np.log(values / smallest), STEP)
     below, upper = cells.astype(int), weights * np.expm1(within) / np.expm1(STEP)
     size = int(below.max()) + 2
     shared = np.bincount(below, weights - upper, size) + np.bincount(below + 1, upper, size)
     kept = np.flatnonzero(shared > TAIL / size)
-    return _Variance(least * np.exp(STEP * kept), shared[kept] / shared[kept].sum())
+    return _Variance(smallest * np.exp(STEP * kept), shared[kept] / shared[kept].sum())

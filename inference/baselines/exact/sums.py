@@ -1,4 +1,8 @@
-"""Mixtures of sums of independent t variables, each sum worked out by the best route for it."""
+"""Sums of independent t variables, and a task's time as a mixture of such sums (section 3.6.1).
+
+A sum with odd degrees of freedom is exact, by `walker_saw.py`. Any other sum, or one that is too
+costly that way, is computed by the quadrature in `scale_mixture.py`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -19,7 +23,7 @@ from forerun.inference.baselines.exact.scale_mixture import normal_mixture
 from forerun.inference.baselines.exact.walker_saw import walker_saw
 
 # Walker and Saw's polynomial has degree Σ (ν − 1)/2, and its cost grows faster than the cube.
-MOST_DEGREE = 200
+MAX_DEGREE = 200
 NEGLIGIBLE = 1e-12  # the total probability of the counts of local reads that may be left out
 
 
@@ -40,7 +44,7 @@ class Summand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Centred:
+class CentredMixture:
     """A finite mixture of t distributions that share a location."""
 
     location: float
@@ -128,18 +132,18 @@ class TMixture(ABC):
         return np.array([weight for weight, _ in self._sums()])
 
     @cached_property
-    def _parts(self) -> list[Centred]:
+    def _parts(self) -> list[CentredMixture]:
         return self._solve(float)
 
     def _average(self, values: Iterable[Floats | float]) -> Floats:
         return np.tensordot(self._weights, np.array(list(values)), axes=1)
 
-    def _solve(self, adjust_df: Callable[[float], float]) -> list[Centred]:
+    def _solve(self, adjust_df: Callable[[float], float]) -> list[CentredMixture]:
         sums = [
             _merge_stable([term._replace(df=adjust_df(term.df)) for term in terms if term.copies])
             for _, terms in self._sums()
         ]
-        affordable = sum(_degree(terms) ** 3 for terms in sums) <= MOST_DEGREE**3
+        affordable = sum(_degree(terms) ** 3 for terms in sums) <= MAX_DEGREE**3
         return [_add_up(terms, affordable) for terms in sums]
 
 
@@ -162,27 +166,27 @@ def _merge_stable(terms: list[Summand]) -> list[Summand]:
     return merged
 
 
-def _add_up(terms: list[Summand], affordable: bool) -> Centred:
+def _add_up(terms: list[Summand], affordable: bool) -> CentredMixture:
     location = _location(terms)
     _, scales, dfs, copies = zip(*terms, strict=True)
     if copies == (1,):
-        return Centred(location, np.ones(1), np.array(scales), np.array(dfs))
+        return CentredMixture(location, np.ones(1), np.array(scales), np.array(dfs))
     if affordable:
         each_scale, each_df = np.repeat(scales, copies), np.repeat(dfs, copies).astype(int)
-        return Centred(location, *walker_saw(each_scale.tolist(), each_df.tolist()))
+        return CentredMixture(location, *walker_saw(each_scale.tolist(), each_df.tolist()))
     weights, normal_scales, error = normal_mixture(scales, dfs, copies)
-    return Centred(location, weights, normal_scales, np.full(len(weights), inf), error)
+    return CentredMixture(location, weights, normal_scales, np.full(len(weights), inf), error)
 
 
 def _root(increasing: Callable[[float], float]) -> float:
-    reach = 1.0
-    while increasing(-reach) > 0 or increasing(reach) < 0:
-        reach *= 8
-    return float(optimize.brentq(increasing, -reach, reach, maxiter=500))
+    half_width = 1.0
+    while increasing(-half_width) > 0 or increasing(half_width) < 0:
+        half_width *= 8
+    return float(optimize.brentq(increasing, -half_width, half_width, maxiter=500))
 
 
 @dataclass(frozen=True)
-class _Sum(TMixture):
+class _TSum(TMixture):
     terms: tuple[Summand, ...]
 
     def repeated(self, times: int) -> Self:
@@ -194,7 +198,7 @@ class _Sum(TMixture):
 
 
 @dataclass(frozen=True)
-class _Task(_Sum):
+class _TaskSum(_TSum):
     """Fixed terms, and reads of which a binomial number are local."""
 
     local: Summand
@@ -231,7 +235,7 @@ def t_sum(scales: ArrayLike, dfs: ArrayLike, locations: ArrayLike = 0.0) -> TMix
     )
     if not columns[0].size:
         raise InputError("A sum needs at least one term, but there are no scales.")
-    return _Sum(tuple(Summand(*row) for row in np.column_stack(columns).tolist()))
+    return _TSum(tuple(Summand(*row) for row in np.column_stack(columns).tolist()))
 
 
 def task_time(
@@ -261,14 +265,14 @@ def task_time(
 
     work = term("compute", compute)
     init = arguments.single("init", arguments.finite("init", init))
-    return _Task(
+    return _TaskSum(
         terms=(
-            term("write", write).repeated(arguments.count("writes", writes, least=0)),
+            term("write", write).repeated(arguments.count("writes", writes, minimum=0)),
             work._replace(location=work.location + init),
         ),
         local=term("local_read", local_read),
         remote=term("remote_read", remote_read),
-        reads=arguments.count("reads", reads, least=0),
+        reads=arguments.count("reads", reads, minimum=0),
         chance=arguments.single(
             "local_chance", arguments.probabilities("local_chance", local_chance)
         ),

@@ -1,4 +1,8 @@
-"""How a job's tasks fall into waves, and whether the waves stay apart (section 3.6.2)."""
+"""A job's time by the wave formulas (section 3.6.2).
+
+Tasks run in q1 waves, of which the last has q2 tasks. While the waves stay apart, the job's time is
+the latest of q2 slots that each run q1 tasks in a row [3.37, 3.38, 3.40].
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +17,7 @@ from forerun.data.errors import InputError, warn
 from forerun.inference.baselines.exact import arguments
 from forerun.inference.baselines.exact.sums import TMixture
 
-MOST_OVERSHOOT = 0.01
+MAX_OVERSHOOT = 0.01
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Waves:
 
     def mix_slowly(self, mean: float, sd: float, confidence: float = 0.95) -> bool:
         """[3.36]: √q1 · sd · K < mean, where q2 Normals all stay below K with this confidence."""
-        mean, sd = moments(mean, sd)
+        mean, sd = _checked_mean_and_sd(mean, sd)
         confidence = arguments.single(
             "confidence", arguments.probabilities("confidence", confidence)
         )
@@ -38,8 +42,10 @@ class Waves:
         They give the last wave to any q2 slots, but a scheduler gives it to the first that are
         free. This compares when the latest of those slots starts, in each case.
         """
-        mean, sd = moments(mean, sd)
-        earlier = normal_order(self.last, self.last) - normal_order(self.last, self.slots)
+        mean, sd = _checked_mean_and_sd(mean, sd)
+        earlier = _normal_order_statistic(self.last, self.last) - _normal_order_statistic(
+            self.last, self.slots
+        )
         return sqrt(self.count - 1) * sd * earlier / (self.count * mean)
 
 
@@ -50,7 +56,7 @@ def waves(tasks: int, slots: int) -> Waves:
     return Waves(before + 1, last + 1, slots)
 
 
-def moments(mean: float, sd: float) -> tuple[float, float]:
+def _checked_mean_and_sd(mean: float, sd: float) -> tuple[float, float]:
     """A task's mean time and its standard deviation, checked."""
     return (
         arguments.single("mean", arguments.positive("A task's mean time", mean)),
@@ -58,7 +64,7 @@ def moments(mean: float, sd: float) -> tuple[float, float]:
     )
 
 
-def normal_order(rank: int, among: int) -> float:
+def _normal_order_statistic(rank: int, among: int) -> float:
     """The mean of the rank-th smallest among independent standard Normals."""
     z = np.linspace(-9, 9, 1801)
     below, above = (rank - 1) * special.log_ndtr(z), (among - rank) * special.log_ndtr(-z)
@@ -105,27 +111,29 @@ class JobTime:
 def job_time(task: TMixture, tasks: int, slots: int) -> JobTime:
     """The job's time on N · S slots in all. It warns if the wave formulas do not apply."""
     layout = waves(tasks, slots)
-    if doubt := _doubt(layout, task.mean, sqrt(task.variance)):
+    if doubt := _why_inapplicable(layout, task.mean, sqrt(task.variance)):
         warn(doubt)
     return JobTime(task.repeated(layout.count), layout, doubt)
 
 
 def normal_job_mean(mean: float, sd: float, tasks: int, slots: int) -> float:
     """[3.40]: q1 · mean + √q1 · sd · E[the largest of q2 standard Normals]. It warns likewise."""
-    layout, (mean, sd) = waves(tasks, slots), moments(mean, sd)
-    if doubt := _doubt(layout, mean, sd):
+    layout, (mean, sd) = waves(tasks, slots), _checked_mean_and_sd(mean, sd)
+    if doubt := _why_inapplicable(layout, mean, sd):
         warn(doubt)
-    return layout.count * mean + sqrt(layout.count) * sd * normal_order(layout.last, layout.last)
+    return layout.count * mean + sqrt(layout.count) * sd * _normal_order_statistic(
+        layout.last, layout.last
+    )
 
 
-def _doubt(layout: Waves, mean: float, sd: float) -> str | None:
+def _why_inapplicable(layout: Waves, mean: float, sd: float) -> str | None:
     if layout.count == 1 or layout.slots == 1:
         return None
     if sd == inf:
         reason = "task times have no finite variance"
     elif not layout.mix_slowly(mean, sd):
         reason = f"{layout.count} waves mix when task times vary by {sd / mean:.0%}"
-    elif (overshoot := layout.overshoot(mean, sd)) > MOST_OVERSHOOT:
+    elif (overshoot := layout.overshoot(mean, sd)) > MAX_OVERSHOOT:
         reason = (
             f"the last wave takes the first {layout.last} of {layout.slots} slots to be free, "
             f"so they may overstate the time by about {overshoot:.1%}"

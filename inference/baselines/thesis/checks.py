@@ -10,7 +10,7 @@ from forerun.models.thesis import terms
 
 DRAWS = 200
 DEFAULT = "Fit the default model, without --method and --likelihood."
-JOINTLY = "Fit with --method joint, which carries this doubt into the forecasts."
+JOINTLY = "Fit with --method joint, which carries this uncertainty into the forecasts."
 RUNS = Rule("runs agree", DEFAULT, review=1)
 NEGATIVE = Rule("negative times", DEFAULT, review=0.05)
 KNOT = Rule("fixed knot", JOINTLY, review=0.1)
@@ -18,17 +18,17 @@ LABELS = Rule("fixed labelling", JOINTLY, review=0.02)
 FALSE_ALARMS = 0.001  # for each part
 
 
-def thesis_checks(trace: xr.DataTree, seed: int) -> list[Check]:
-    emulators = ThesisPosterior(trace, seed)
-    return [_runs_agree(emulators), _negative_times(emulators), *_shortcuts(trace)]
+def thesis_checks(idata: xr.DataTree, seed: int) -> list[Check]:
+    posterior = ThesisPosterior(idata, seed)
+    return [_runs_agree(posterior), _negative_times(posterior), *_shortcuts(idata)]
 
 
-def _runs_agree(emulators: ThesisPosterior) -> Check:
-    """The runs' squared standardised errors, over the most that chance would explain."""
+def _runs_agree(posterior: ThesisPosterior) -> Check:
+    """The runs' squared standardised errors, over the χ² test's critical value."""
     excess = {}
     for part in terms.PARTS:
-        cells, sigma = emulators.cells(part), emulators.sigma[part].mean()
-        fitted = emulators.at_cells(part, DRAWS).mean(axis=0)
+        cells, sigma = posterior.cells(part), posterior.sigma[part].mean()
+        fitted = posterior.at_cells(part, DRAWS).mean(axis=0)
         if len(cells) and sigma > 1e-9 * abs(fitted).max():
             squares = cells["count"] @ ((cells["rate"] - fitted) / sigma) ** 2
             excess[part] = float(squares / chdtri(len(cells), FALSE_ALARMS))
@@ -43,13 +43,13 @@ def _runs_agree(emulators: ThesisPosterior) -> Check:
     )
 
 
-def _negative_times(emulators: ThesisPosterior) -> Check:
+def _negative_times(posterior: ThesisPosterior) -> Check:
     shares = {}
     for part in terms.PARTS:
-        count = emulators.cells(part)["count"]
+        count = posterior.cells(part)["count"]
         if len(count):
-            sigma = np.maximum(emulators.sigma[part][:DRAWS, None], 1e-100)
-            below = ndtr(-emulators.at_cells(part, DRAWS) / sigma).mean(axis=0)
+            sigma = np.maximum(posterior.sigma[part][:DRAWS, None], 1e-100)
+            below = ndtr(-posterior.at_cells(part, DRAWS) / sigma).mean(axis=0)
             shares[part] = float(np.average(below, weights=count))
     worst = max(shares, key=shares.__getitem__)
     return NEGATIVE.judge(
@@ -60,11 +60,11 @@ def _negative_times(emulators: ThesisPosterior) -> Check:
     )
 
 
-def _shortcuts(trace: xr.DataTree) -> list[Check]:
-    locality = trace["locality"]
+def _shortcuts(idata: xr.DataTree) -> list[Check]:
+    locality = idata["locality"]
     if "label" not in locality:
         return [rule.not_applicable("This fit averages over it.") for rule in (KNOT, LABELS)]
-    elsewhere = 1 - float(trace["constant_data"]["knot_probability"].max())
+    elsewhere = 1 - float(idata["constant_data"]["knot_probability"].max())
     wrong = float(abs(locality["label"] - locality["p_local"]).mean())
     return [
         KNOT.judge(

@@ -1,4 +1,4 @@
-"""The thesis's own method: closed forms, given the best knot, a fixed r and one labelling."""
+"""The thesis's method: closed forms, given the likeliest knot, a fixed r and one labelling."""
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,8 @@ R = 0.3  # for every log input: doubling one leaves a correlation of 0.87
 NUGGETS = np.geomspace(1e-3, 1e3, 25)
 MIN_DF = 3  # with fewer, a t variable has no variance
 GUESSED_SPREAD = 0.5  # of a rate that was hardly measured, as a share of it
-# One labelling needs few sweeps, and a long trace settles in the fewest.
+# The Gibbs sampler makes about this many visits to reads in all. A single labelling needs few
+# sweeps, and the longer the trace is, the sooner the sampler settles.
 GIBBS_VISITS, MIN_SWEEPS, MAX_SWEEPS = 100_000, 12, 100
 
 
@@ -38,9 +39,9 @@ def conditional(
     typical, nugget = typical_rates(measured, label), 1.0
     fits, notes = {}, []
     for part, (x, y) in _regressions(measured, label, knot).items():
-        if not _enough(x):
+        if not _has_enough_rows(x):
             fits[part] = _level_only(y, x.shape[1], typical[part])
-            notes.append(_too_few(part, len(y), typical[part]))
+            notes.append(_too_few_note(part, len(y), typical[part]))
         elif part == "compute":
             process = _best_process(x[:, 1:], y)
             fits[part], nugget = process.trend, process.nugget
@@ -63,8 +64,8 @@ def conditional(
 
 
 def _p_local(reads: pd.DataFrame, rng: np.random.Generator) -> Floats:
-    unknown = max(1, int(reads["local"].isna().sum()))
-    sweeps = int(np.clip(GIBBS_VISITS // unknown, MIN_SWEEPS, MAX_SWEEPS))
+    unlabelled = max(1, int(reads["local"].isna().sum()))
+    sweeps = int(np.clip(GIBBS_VISITS // unlabelled, MIN_SWEEPS, MAX_SWEEPS))
     return locality_gibbs(
         reads["rate"],
         reads["streamed"].astype(int),
@@ -105,7 +106,7 @@ def _regressions(
     return found | {"compute": (rows, measured.computes["rate"].to_numpy())}
 
 
-def _enough(x: Floats) -> bool:
+def _has_enough_rows(x: Floats) -> bool:
     return len(x) > MIN_DF and len(x) - int(np.linalg.matrix_rank(x)) >= MIN_DF
 
 
@@ -117,7 +118,7 @@ def _level_only(y: Floats, width: int, typical: float) -> TEmulator:
     return TEmulator(typical * level, float(squares / df), df, np.diag(level) / max(len(y), 1))
 
 
-def _too_few(part: str, count: int, typical: float) -> str:
+def _too_few_note(part: str, count: int, typical: float) -> str:
     unit = "multiply-add" if part == "compute" else "byte"
     return (
         f"The trace has too few {part.replace('_', ' ')} events ({count}) for a regression. "
@@ -126,7 +127,7 @@ def _too_few(part: str, count: int, typical: float) -> str:
 
 
 def _best_process(inputs: Floats, y: Floats) -> TProcess:
-    """The process at the likeliest nugget, or at 1 where the data cannot tell."""
+    """The process at the likeliest nugget, or at 1 where the data favour none."""
     candidates = [t_process(inputs, y, R, nugget) for nugget in NUGGETS]
     evidence = np.array([_log_evidence(process, y) for process in candidates])
     as_good = evidence > evidence.max() - 1e-6

@@ -1,4 +1,7 @@
-"""What both ways of fitting the thesis's model find, and the record and notes that hold it."""
+"""From an `Estimate` of the thesis's model to the groups and notes that a fit stores.
+
+`conditional.py` makes an estimate by the closed forms, and `joint.py` makes one from PyMC's draws.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,8 +14,8 @@ import xarray as xr
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import SHORTEST_SECONDS
 from forerun.data.tasks.reader import SETTINGS, Trace
+from forerun.inference.fits.draws import by_chain
 from forerun.inference.fits.record import Record
-from forerun.inference.fits.trees import by_chain
 from forerun.models.thesis import terms
 from forerun.models.thesis.observations import Measurements
 
@@ -23,7 +26,7 @@ MISSING = (
 )
 LEFT_OUT = {
     "conditional": "The conditional method fixes the knot, the GP's r and nugget, and which reads "
-    f"were local, so it leaves out the doubt about them. It also leaves out {MISSING}. "
+    f"were local, so it leaves out the uncertainty about them. It also leaves out {MISSING}. "
     "Expect its intervals to be too narrow.",
     "joint": f"The thesis's likelihood leaves out {MISSING}. "
     "Expect its intervals to be too narrow.",
@@ -67,7 +70,7 @@ def thesis_record(
     ]
     return Record(
         family=FAMILY,
-        traces={name: _tree(*pair) for name, pair in fitted.items()},
+        idatas={name: _tree(*pair) for name, pair in fitted.items()},
         settings={"likelihood": FAMILY, **settings},
         seed=seed,
         sources=trace.sources,
@@ -76,7 +79,7 @@ def thesis_record(
 
 
 def _gaps(measured: Measurements, method: str) -> list[str]:
-    """What the trace is too thin to teach."""
+    """A note on each thing that the trace cannot inform, or that contradicts the model."""
     notes, runs, reads = [], measured.runs, measured.reads
     unmeasured = UNMEASURED[method]
     if runs["machines"].nunique() == 1:
@@ -86,7 +89,7 @@ def _gaps(measured: Measurements, method: str) -> list[str]:
         )
     if np.linalg.matrix_rank(terms.compute_rows(measured.inputs)) <= len(terms.INPUTS):
         notes.append(
-            f"The trace does not vary each of {', '.join(terms.INPUTS)} on its own. "
+            f"The trace does not vary each of {', '.join(terms.INPUTS)} independently. "
             f"The trend of compute speed in a direction that it misses {unmeasured}."
         )
     all_copies = reads["local"].isna() & (reads["machines"] <= reads["replication"])

@@ -45,9 +45,9 @@ class NormalTimes:
 class ThesisTasks:
     """Implements `TaskSource`. A mean rate that a regression puts below zero counts as zero."""
 
-    def __init__(self, trace: xr.DataTree, seed: int):
-        self.emulators, self.seed = ThesisPosterior(trace, seed), seed
-        self.size, self.runs = self.emulators.size, self.emulators.runs
+    def __init__(self, idata: xr.DataTree, seed: int):
+        self.posterior, self.seed = ThesisPosterior(idata, seed), seed
+        self.size, self.runs = self.posterior.size, self.posterior.runs
 
     def task_times(
         self, work: Sequence[tuple[Job, Stage]], count: int, run: int = 0
@@ -67,7 +67,7 @@ class ThesisTasks:
             ],
             axis=0,
         )
-        return NormalTimes(mean, np.sqrt(variance), self.emulators.init)
+        return NormalTimes(mean, np.sqrt(variance), self.posterior.init)
 
     def _transfers(
         self, job: Job, chances: dict[str, float], moved: Transfer, streamed: int, count: int
@@ -75,17 +75,17 @@ class ThesisTasks:
         """The total over these tiles, each of which belongs to a part with the given chance."""
         first, second = np.zeros((2, count, 1))
         for part, chance in chances.items():
-            rate = np.maximum(self.emulators.transfer(part, job.machines, streamed, count), 0)
+            rate = np.maximum(self.posterior.transfer(part, job.machines, streamed, count), 0)
             first += chance * rate
-            second += chance * (rate**2 + self.emulators.sigma[part][:count, None] ** 2)
+            second += chance * (rate**2 + self.posterior.sigma[part][:count, None] ** 2)
         volume, events = moved.size * moved.tiles, np.maximum(np.ceil(moved.tiles), 1)
         return first * volume, np.maximum(second - first**2, 0) * volume**2 / events
 
     def _compute(self, job: Job, stage: Stage, count: int) -> Moments:
         settings = {"slots": job.slots, **dict(zip(BLOCK, stage.blocks.T, strict=True))}
-        mean, sd = self.emulators.compute(settings, count)
+        mean, sd = self.posterior.compute(settings, count)
         # Named after the main block, so that jobs with that block share the GP's value there.
         block = np.ceil(stage.blocks[stage.shape_of_task[0]]).astype(int).tolist()
         noise = stream(self.seed, "gp", job.slots, *block).standard_normal((count, 1))
-        rate, sigma = np.maximum(mean + sd * noise, 0), self.emulators.sigma["compute"]
+        rate, sigma = np.maximum(mean + sd * noise, 0), self.posterior.sigma["compute"]
         return rate * stage.multiply_adds, (sigma[:count, None] * stage.multiply_adds) ** 2

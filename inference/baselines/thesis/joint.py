@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from forerun.data.arrays import Floats, Ints
 from forerun.inference.baselines.thesis.fitting import Estimate
-from forerun.inference.fits.trees import flatten
+from forerun.inference.fits.draws import flatten
 from forerun.inference.parallel import batches
 from forerun.inference.sampling.nuts import sample_stats
 from forerun.inference.sampling.predictive import constant_data, log_densities, prior_draws
@@ -38,8 +38,8 @@ def joint(
         flatten(posterior[name]) for name in ("read_coefficient", "sigma", "amplitude", "r")
     )
     writes = observed.regressions["write"]
-    chances = _knot_chances(writes, sigma[:, WRITE])
-    knot = np.argmax(chances.cumsum(axis=1) > rng.random((len(chances), 1)), axis=1)
+    probabilities = _knot_probabilities(writes, sigma[:, WRITE])
+    knot = np.argmax(probabilities.cumsum(axis=1) > rng.random((len(probabilities), 1)), axis=1)
     write = _write_coefficients(writes, knot, sigma[:, WRITE], rng)
     compute = [
         _compute_coefficients(observed, amplitude[batch], r[batch], sigma[batch, COMPUTE], rng)
@@ -51,7 +51,7 @@ def joint(
         amplitude=amplitude,
         r=r,
         knot=observed.measured.knots[knot],
-        knot_probability=chances.mean(axis=0),
+        knot_probability=probabilities.mean(axis=0),
         p_local=_p_local(observed, reads, sigma[:, : len(terms.READS)]),
         layout=posterior,
         groups=_model_groups(model, draws, rng),
@@ -71,14 +71,14 @@ def _model_groups(
     return groups
 
 
-def _knot_chances(writes: Regression, sigma: Floats) -> Floats:
-    """Draw × knot."""
+def _knot_probabilities(writes: Regression, sigma: Floats) -> Floats:
+    """The knot's conditional distribution given each draw of σ, as draw × knot."""
     axes, trend_variances = write_spectrum(writes)
     on_axes = ((writes.mean - writes.prior_mean[0]) * np.sqrt(writes.events)) @ axes
     variances = trend_variances + sigma[:, None, None] ** 2
     deviance = np.sum(np.log(variances) + on_axes**2 / variances, axis=2)
-    chances: Floats = softmax(-deviance / 2, axis=1)
-    return chances
+    probabilities: Floats = softmax(-deviance / 2, axis=1)
+    return probabilities
 
 
 def _write_coefficients(

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats
-from forerun.inference.fits.trees import flatten
+from forerun.inference.fits.draws import flatten
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.posterior import stored_runs
 from forerun.models import kernels
@@ -18,14 +18,14 @@ MAX_KERNEL_VALUES = 20_000_000  # over all draws
 
 
 class ThesisPosterior:
-    """The draws are shuffled, so that the first few stand for all. Results are draw × row.
+    """A fit's draws, shuffled so that the first few are a random sample of them all.
 
-    Nothing here keeps a rate from being negative.
+    Results are draw × row. Errors are Normal, so a rate may be negative.
     """
 
-    def __init__(self, trace: xr.DataTree, seed: int):
-        posterior, constants = trace["posterior"].to_dataset(), trace["constant_data"]
-        self.trace, self.runs, self.init = trace, stored_runs(trace), float(constants["init"])
+    def __init__(self, idata: xr.DataTree, seed: int):
+        posterior, constants = idata["posterior"].to_dataset(), idata["constant_data"]
+        self.idata, self.runs, self.init = idata, stored_runs(idata), float(constants["init"])
         self.inputs, self.centre, self.repeats, self.compute_means = (
             constants[name].to_numpy() for name in ("inputs", "centre", "repeats", "compute_mean")
         )
@@ -42,6 +42,7 @@ class ThesisPosterior:
         self.amplitude, self.r, self.knot = draws("amplitude"), draws("r"), draws("knot")
 
     def transfer(self, part: str, machines: Any, streamed: Any, count: int) -> Floats:
+        """The mean rate of a read or a write, under the first `count` draws."""
         rows = terms.transfer_rows(part, machines, streamed, self.knot[:count, None])
         rates: Floats = np.sum(rows * self.coefficients[part][:count, None], axis=-1)
         return rates
@@ -49,20 +50,21 @@ class ThesisPosterior:
     def compute(self, settings: terms.Settings, count: int) -> tuple[Floats, Floats]:
         """The mean and standard deviation of the GP, given each draw and the measured rates."""
         points = terms.log_inputs(settings) - self.centre
-        near = kernels.squared_exponential(self.inputs, points, self.r[:count])
-        whitened = self._whitener[:count] @ near
+        correlation = kernels.squared_exponential(self.inputs, points, self.r[:count])
+        whitened = self._whitener[:count] @ correlation
         trend = self.coefficients["compute"][:count] @ terms.compute_rows(points).T
-        left = np.maximum(1 - np.sum(whitened**2, axis=1), 0)
+        unexplained = np.maximum(1 - np.sum(whitened**2, axis=1), 0)
         mean = trend + np.sum(whitened * self._residuals[:count], axis=1)
-        return mean, self.amplitude[:count, None] * np.sqrt(left)
+        return mean, self.amplitude[:count, None] * np.sqrt(unexplained)
 
     def cells(self, part: str) -> pd.DataFrame:
         """The `count` and mean `rate` of a part's events, by run and streaming."""
-        stored = self.trace["cells"].data_vars
+        stored = self.idata["cells"].data_vars
         cells = pd.DataFrame({name: values.to_numpy() for name, values in stored.items()})
         return cells[cells["part"] == terms.PARTS.index(part)].join(self.runs, on="run")
 
     def at_cells(self, part: str, count: int) -> Floats:
+        """The mean rate at the settings of each of the part's `cells`."""
         cells = self.cells(part)
         if part == "compute":
             return self.compute(cells, count)[0]

@@ -10,7 +10,7 @@ from pathlib import Path
 from common import fastest, figure, peak_bytes, shared, show, timed
 
 import forerun
-from forerun.data.spark.logs.archives import Walk
+from forerun.data.spark.archives import EventStreams
 
 
 def parse_every_line(path):
@@ -21,7 +21,7 @@ def parse_every_line(path):
 
 def main(folder):
     packed = shared("spark") / "nds_q72_dataproc_2_2.zstd"
-    text = b"".join(chunk for _, chunks in Walk(packed) for chunk in chunks)
+    text = "".join(stream.text.read() for stream in EventStreams(packed)).encode()
     plain, large = folder / "plain", folder / "large"
     plain.write_bytes(text)
     ours, theirs = fastest([lambda: forerun.inspect(plain), lambda: parse_every_line(plain)], 5)

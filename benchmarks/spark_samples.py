@@ -21,7 +21,7 @@ from spark_logs import as_bytes
 
 import forerun
 from forerun.data import example
-from forerun.data.spark.logs.archives import Walk
+from forerun.data.spark.archives import EventStreams
 
 TESTS = Path(__file__).resolve().parents[1] / "tests" / "samples"
 PRIVATE = {"Properties", "Details", "Log Urls", "RDD Info", "User", "Accumulables"}
@@ -33,7 +33,7 @@ def scrubbed(folder):
     def kept(fields):
         return {name: value for name, value in fields.items() if name not in PRIVATE}
 
-    text = b"".join(chunk for _, chunks in Walk(folder) for chunk in chunks).decode()
+    text = "".join(stream.text.read() for stream in EventStreams(folder))
     lines = re.sub(r" at /[^\s\"]*/", " at ", text).splitlines()
     return as_bytes(
         json.loads(line, object_hook=kept) for line in lines if "Environment" not in line[:50]

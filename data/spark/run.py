@@ -1,5 +1,10 @@
-"""One log as the work that it did: stages, their tasks, and which had to wait for which."""
+"""One run of an application: its stages, their tasks, and which had to wait for which.
 
+A log records attempts. Here they are reduced to one time for each task, and the rest of the run is
+accounted for as work that was lost, slots that stood idle, and time spent in the driver.
+"""
+
+import heapq
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,21 +12,20 @@ import pandas as pd
 
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import InputError
-from forerun.data.spark.logs.limits import MAX_EVENTS
-from forerun.data.spark.logs.log import Log
-from forerun.data.spark.logs.part import Ending
-from forerun.data.spark.slots import tenancy
+from forerun.data.spark.events import MAX_EVENTS, TaskOutcome
+from forerun.data.spark.log import EventLog
 
 MAX_STAGES = 2_000
 MAX_TASKS = MAX_EVENTS
-SHORTEST = 0.001  # a log counts in milliseconds
-LAG = 0.005  # what it takes to hand a slot its next task. Any more is the stage's `wait`
-STEADY = 0.95  # the share of its most slots that a fixed cluster has on average
-TASK = ["stage", "attempt", "index"]
+MAX_SLOTS = 1_000_000
+MIN_SECONDS = 0.001  # a log counts in milliseconds
+MAX_HANDOVER = 0.005  # seconds to hand a slot its next task. Any more is the stage's `wait`
+FIXED_SHARE = 0.95  # a cluster counts as fixed if its average slots are this near its peak
+TASK = ["stage", "attempt", "index"]  # the columns that identify a task
 
 
 @dataclass(frozen=True)
-class Run:
+class SparkRun:
     """Skipped stages are left out, and a retried stage is one stage.
 
     stages: in Spark's order of priority. `due` is when one could start, given a free slot.
@@ -32,7 +36,7 @@ class Run:
     parent: whether the column's stage reads the row's output.
     """
 
-    log: Log
+    log: EventLog
     stages: pd.DataFrame
     tasks: pd.DataFrame
     before: Bools
@@ -47,18 +51,18 @@ class Run:
     @property
     def is_fixed(self) -> bool:
         """Whether the cluster kept its size while the tasks ran."""
-        size = self.log.most_executors * self.log.commonest("slots")
-        usual = np.average(self.stages["slots"], weights=self.stages["work"])
-        return bool(STEADY * size <= usual <= size / STEADY)
+        size = self.log.peak_executors * self.log.commonest("slots")
+        mean_slots = np.average(self.stages["slots"], weights=self.stages["work"])
+        return bool(FIXED_SHARE * size <= mean_slots <= size / FIXED_SHARE)
 
 
-def as_run(log: Log) -> Run:
-    attempts = log.tasks[log.tasks["ending"] != Ending.resubmitted]
+def as_run(log: EventLog) -> SparkRun:
+    attempts = log.tasks[log.tasks["outcome"] != TaskOutcome.resubmitted]
     _check_size(log.name, attempts)
     # An attempt whose end was not logged, such as a straggler's, held its slot to its stage's end.
     last = attempts.groupby("stage")["finish"].transform("max")
     attempts = attempts.assign(
-        finish=last.where(attempts["ending"] == Ending.unknown, attempts["finish"])
+        finish=last.where(attempts["outcome"] == TaskOutcome.unknown, attempts["finish"])
     )
     attempts = _with_slots(attempts.sort_values(["launch", "index"], ignore_index=True), log)
     tasks, lost = _tasks(attempts, log.stages["tasks"])
@@ -68,11 +72,11 @@ def as_run(log: Log) -> Run:
         key=tasks["index"] + MAX_TASKS * tasks["attempt"],
     ).sort_values(["stage", "begun", "launch"], ignore_index=True)
     tasks = tasks[["stage", "key", "seconds", "first", "remote", "volume"]]
-    return Run(log, stages.reset_index(names="id"), tasks, *_order(stages))
+    return SparkRun(log, stages.reset_index(names="id"), tasks, *_order(stages))
 
 
 def _check_size(name: str, attempts: pd.DataFrame) -> None:
-    if not (attempts["ending"] == Ending.success).any():
+    if not (attempts["outcome"] == TaskOutcome.success).any():
         raise InputError(
             f"{name} has no task that finished, so there is nothing to fit. "
             "Give the log of a run that did its work."
@@ -84,25 +88,60 @@ def _check_size(name: str, attempts: pd.DataFrame) -> None:
         )
 
 
-def _with_slots(attempts: pd.DataFrame, log: Log) -> pd.DataFrame:
-    free, first, slots = tenancy(attempts, log.executors, log.name)
+def _with_slots(attempts: pd.DataFrame, log: EventLog) -> pd.DataFrame:
+    """Add when each attempt had `begun` to hold its slot, and for how many `seconds`."""
+    free, first, slots = _assign_slots(attempts, log.executors, log.name)
     launch, finish = attempts["launch"], attempts["finish"]
     opened = launch.groupby([attempts["stage"], attempts["attempt"]]).transform("min")
     # The driver may reuse a slot before it has fetched the last task's result.
-    could = np.minimum(np.maximum(free, opened), (launch + finish) / 2)
-    could = np.where(attempts.duplicated(TASK), launch, could)
-    begun = np.maximum(could, launch - LAG)
-    given = attempts["input_bytes"].clip(lower=0) + attempts["input_records"].clip(lower=0)
+    earliest = np.minimum(np.maximum(free, opened), (launch + finish) / 2)
+    earliest = np.where(attempts.duplicated(TASK), launch, earliest)
+    begun = np.maximum(earliest, launch - MAX_HANDOVER)
+    scanned = attempts["input_bytes"].clip(lower=0) + attempts["input_records"].clip(lower=0)
     return attempts.assign(
         free=free,
         first=first,
         slots=slots,
         begun=begun,
-        idle=begun - could,
-        seconds=np.maximum(finish - begun, SHORTEST),
-        input=given,
-        volume=given + attempts["shuffle_bytes"].clip(lower=0),
+        idle=begun - earliest,
+        seconds=np.maximum(finish - begun, MIN_SECONDS),
+        input=scanned,
+        volume=scanned + attempts["shuffle_bytes"].clip(lower=0),
     )
+
+
+def _assign_slots(
+    attempts: pd.DataFrame, executors: pd.DataFrame, name: str
+) -> tuple[Floats, Bools, Floats]:
+    """Give each attempt, in order of launch, the slot that has been free the longest.
+
+    `simulate` does the same, so task times counted from when the slot fell free replay the log.
+    Returns, for each attempt, that time; whether the slot was new to its stage, which puts the
+    attempt in the first wave; and the number of slots that the cluster had at its launch.
+    """
+    if executors["slots"].sum() > MAX_SLOTS:
+        raise InputError(f"{name} has over {MAX_SLOTS:,} slots, which is the limit.")
+    added, removed = (
+        executors[c].to_numpy().repeat(executors["slots"]) for c in ("added", "removed")
+    )
+    # Waiting for the very first executor is part of starting up, whatever the cluster's size.
+    heap = sorted(
+        zip(np.where(added == added.min(), -np.inf, added), range(len(added)), strict=True)
+    )
+    free, first, used = [], [], set()
+    for stage, launch, finish in attempts[["stage", "launch", "finish"]].itertuples(index=False):
+        while len(heap) > 1 and removed[heap[0][1]] < launch:
+            heapq.heappop(heap)
+        since, slot = heap[0]
+        heapq.heapreplace(heap, (finish, slot))
+        free.append(since)
+        first.append((stage, slot) not in used)
+        used.add((stage, slot))
+    launches = attempts["launch"].to_numpy()
+    alive = np.sort(added).searchsorted(launches, "right") - np.sort(removed).searchsorted(launches)
+    # An executor can be announced a moment after its first task.
+    alive = np.maximum(alive, executors["slots"].min())
+    return np.array(free), np.array(first), alive.astype(float)
 
 
 def _tasks(attempts: pd.DataFrame, sizes: "pd.Series[int]") -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -110,11 +149,11 @@ def _tasks(attempts: pd.DataFrame, sizes: "pd.Series[int]") -> tuple[pd.DataFram
 
     A task that never succeeded, in a job that failed, is its last attempt.
     """
-    failed = attempts["ending"] != Ending.success
+    failed = attempts["outcome"] != TaskOutcome.success
     ranked = attempts.assign(
         failed=failed, rank=attempts["finish"].where(~failed, -attempts["finish"])
     )
-    ranked = ranked[ranked["ending"] != Ending.unknown]
+    ranked = ranked[ranked["outcome"] != TaskOutcome.unknown]
     final = ranked.sort_values(["failed", "attempt", "rank"]).drop_duplicates(TASK)
     # A stage's later attempts number their tasks afresh. They fill its gaps, or else repeat work.
     by_attempt = final.groupby(["stage", "attempt"]).size().groupby("stage").first()
@@ -123,27 +162,30 @@ def _tasks(attempts: pd.DataFrame, sizes: "pd.Series[int]") -> tuple[pd.DataFram
     tasks = final[needed]
 
     # A task that was raced by a speculative copy lasts from its launch until either finished.
-    rivals = attempts[attempts["ending"] != Ending.failure].groupby(TASK)["begun"].transform("min")
-    begun = rivals.reindex(tasks.index).where(tasks["speculative"] > 0).fillna(tasks["begun"])
-    tasks = tasks.assign(begun=begun, seconds=np.maximum(tasks["finish"] - begun, SHORTEST))
+    first_begun = (
+        attempts[attempts["outcome"] != TaskOutcome.failure].groupby(TASK)["begun"].transform("min")
+    )
+    begun = first_begun.reindex(tasks.index).where(tasks["speculative"] > 0).fillna(tasks["begun"])
+    tasks = tasks.assign(begun=begun, seconds=np.maximum(tasks["finish"] - begun, MIN_SECONDS))
     # Work is repeated when it is begun after it was done, or is not needed in a later attempt.
     done = attempts["finish"].where(~failed).groupby([attempts[c] for c in TASK]).transform("min")
     repeated = (attempts["launch"] >= done) | attempts.index.isin(final.index[~needed])
-    lost = (attempts["ending"] == Ending.failure) | (repeated & ~failed)
+    lost = (attempts["outcome"] == TaskOutcome.failure) | (repeated & ~failed)
     lost &= ~attempts.index.isin(tasks.index)
     return tasks, attempts[lost]
 
 
 def _stages(
-    log: Log, attempts: pd.DataFrame, tasks: pd.DataFrame, lost: pd.DataFrame
+    log: EventLog, attempts: pd.DataFrame, tasks: pd.DataFrame, lost: pd.DataFrame
 ) -> pd.DataFrame:
-    opening = attempts.drop_duplicates("stage").set_index("stage")
+    """The table of `SparkRun.stages`, by stage ID."""
+    first_attempts = attempts.drop_duplicates("stage").set_index("stage")
     stages = (
-        tasks.assign(prompt=tasks["finish"] - tasks["idle"])
+        tasks.assign(finish_if_no_idle=tasks["finish"] - tasks["idle"])
         .groupby("stage")
         .agg(
             idle=("idle", "sum"),
-            prompt=("prompt", "max"),
+            finish_if_no_idle=("finish_if_no_idle", "max"),
             tasks=("seconds", "size"),
             work=("seconds", "sum"),
             finish=("finish", "max"),
@@ -152,20 +194,22 @@ def _stages(
             volume=("volume", "sum"),
         )
     )
-    known, start = log.stages.reindex(stages.index), opening["launch"].reindex(stages.index)
-    submitted = start.where(~(known["submitted"].astype(float) < start), known["submitted"])
+    logged, start = log.stages.reindex(stages.index), first_attempts["launch"].reindex(stages.index)
+    submitted = start.where(~(logged["submitted"].astype(float) < start), logged["submitted"])
     submitted = submitted.astype(float)
     stages = stages.assign(
-        name=known["name"].fillna(""),
-        parents=known["parents"],
+        name=logged["name"].fillna(""),
+        parents=logged["parents"],
         start=start,
-        whole=~(stages["tasks"] < known["tasks"].astype(float)) | log.ended,
-        wait=np.maximum(stages["idle"] / stages["slots"], stages["finish"] - stages["prompt"]),
+        whole=~(stages["tasks"] < logged["tasks"].astype(float)) | log.ended,
+        wait=np.maximum(
+            stages["idle"] / stages["slots"], stages["finish"] - stages["finish_if_no_idle"]
+        ),
         redone=np.fmax(
             lost.groupby("stage")["finish"].max().reindex(stages.index), stages["finish"]
         ),
         submitted=submitted,
-        due=submitted + (start - np.maximum(submitted, opening["free"])).clip(lower=0),
+        due=submitted + (start - np.maximum(submitted, first_attempts["free"])).clip(lower=0),
         failures=lost.groupby("stage").size().reindex(stages.index, fill_value=0),
         lost=lost.groupby("stage")["seconds"].sum().reindex(stages.index, fill_value=0.0),
     )
@@ -174,10 +218,10 @@ def _stages(
     asked = asked[asked["completed"].to_numpy(float) >= start.reindex(asked["stages"]).to_numpy()]
     job = asked.drop_duplicates("stages").set_index("stages").reindex(stages.index).astype(float)
     # Where the log lacks a job's times, its stages give them.
-    own = stages.groupby(job["job"].fillna(pd.Series(-1 - stages.index, stages.index)))
-    stages["job_submitted"] = np.fmin(job["submitted"], own["submitted"].transform("min"))
+    by_job = stages.groupby(job["job"].fillna(pd.Series(-1 - stages.index, stages.index)))
+    stages["job_submitted"] = np.fmin(job["submitted"], by_job["submitted"].transform("min"))
     ended = job["completed"].where(job["completed"] < np.inf)
-    stages["job_completed"] = ended.fillna(own["finish"].transform("max"))
+    stages["job_completed"] = ended.fillna(by_job["finish"].transform("max"))
     return stages.sort_values(["job_submitted", "stage"])
 
 

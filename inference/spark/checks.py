@@ -5,10 +5,10 @@ import xarray as xr
 
 from forerun.data.arrays import Floats
 from forerun.data.errors import counted
-from forerun.data.spark.application import busy_seconds
+from forerun.data.spark.reader import busy_seconds
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.fits.trees import flatten
+from forerun.inference.fits.draws import flatten
 from forerun.inference.spark.forecast.forecaster import clusters_of
 from forerun.inference.spark.forecast.new_runs import Cluster, NewRuns
 from forerun.inference.spark.groups import OBSERVED

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forerun.data.spark.application import Application
+from forerun.data.spark.reader import Application
+from forerun.inference.fits.draws import entries
 from forerun.inference.fits.record import Record
-from forerun.inference.fits.trees import entries
 from forerun.inference.sampling.nuts import sample_stats
 from forerun.inference.spark.groups import arviz_groups
 from forerun.inference.spark.posterior import BY_CELL
@@ -60,7 +60,7 @@ def spark_record(
     groups |= arviz_groups(posterior, app, seen.tasks, priors, seed) | store_application(app)
     return Record(
         family=FAMILY,
-        traces={"": xr.DataTree.from_dict(groups)},
+        idatas={"": xr.DataTree.from_dict(groups)},
         settings={**settings, "priors": asdict(priors)},
         seed=seed,
         sources=tuple(app.runs["name"]),

@@ -8,8 +8,8 @@ import xarray as xr
 from scipy import stats
 
 from forerun.data.arrays import Floats
-from forerun.data.spark.application import Application
-from forerun.inference.fits.trees import by_chain, draw_priors, log_priors, thin
+from forerun.data.spark.reader import Application
+from forerun.inference.fits.draws import by_chain, draw_priors, log_priors, thin
 from forerun.inference.seeds import stream
 from forerun.inference.spark.posterior import expected, parameters
 from forerun.models.priors import LogNormal, Normal

@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats
-from forerun.data.spark.application import Application
-from forerun.inference.fits.trees import flatten
+from forerun.data.spark.reader import Application
+from forerun.inference.fits.draws import flatten
 from forerun.models.spark.process import Parameters
 
 BY_CELL = ("offset", "warm_up_offset")

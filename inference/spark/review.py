@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.spark.slots import MAX_SLOTS
+from forerun.data.spark.run import MAX_SLOTS
 from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.spark.forecast.forecaster import clusters_of
 from forerun.inference.spark.forecast.new_runs import Batch, NewRuns

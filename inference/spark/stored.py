@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import xarray as xr
 
-from forerun.data.spark.application import Application
+from forerun.data.spark.reader import Application
 
 # Each table's group, and the dimension of its rows.
 GROUPS = {"runs": "run", "stages": "stage", "edges": "edge", "cells": "cell", "tasks": "task"}

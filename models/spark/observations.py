@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.spark.application import Application
+from forerun.data.spark.reader import Application
 
 # A stage's tasks share hosts and moments, so that more than a few dozen would overstate what they
 # teach about its parameters. Forecasts still start from every task.

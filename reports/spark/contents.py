@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from forerun.data.spark.application import Application
+from forerun.data.spark.reader import Application
 from forerun.inference.checks.comparison import fingerprint
 from forerun.inference.spark.forecast.new_runs import NewRuns
 from forerun.inference.spark.review import Review

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from forerun.data.arrays import Floats
 from forerun.data.prices import HOUR
-from forerun.data.spark.slots import MAX_SLOTS
+from forerun.data.spark.run import MAX_SLOTS
 from forerun.data.tables import read_table
 from forerun.inference.spark.forecast.forecaster import SparkForecaster
 from forerun.inference.spark.forecast.growth import slots_of

@@ -26,8 +26,9 @@ from spark_logs import (
 
 import forerun
 from forerun import InputError
-from forerun.data.spark.application import read_application
-from forerun.data.spark.logs import limits
+from forerun.data.spark import archives
+from forerun.data.spark.events import MAX_BROKEN
+from forerun.data.spark.reader import read_application
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 EVENTS = application([[Stage([1.0] * 8), Stage([2.0] * 4, (0,))], [Stage([0.5])]], 2, 2, gap=1)
@@ -85,6 +86,8 @@ FORMS = {
     "tar": tarred(TEXT),
     "windows": b"\xef\xbb\xbf" + TEXT.replace(b"\n", b"\r\n") + b"\r\n",
     "powershell": TEXT.decode().encode("utf-16"),
+    "big-endian": ("\ufeff" + TEXT.decode()).encode("utf-16-be"),
+    "powershell, zipped": zipped(log=TEXT.decode().encode("utf-16")),
     "spaced": "\n".join(json.dumps(dict(reversed(one.items()))) for one in EVENTS).encode(),
     "another listener": TEXT + b'{"Event":"com.example.Tick","time":"noon"}\n',
     **{name: zipped(**parts) for name, parts in LAYOUTS.items()},
@@ -150,7 +153,7 @@ def test_a_cut_off_log_counts_to_its_last_event(inspect, pack):
 
 
 def test_broken_lines_are_counted_whatever_their_kind(inspect, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LINE", 2_000)
+    monkeypatch.setattr("forerun.data.spark.events.MAX_LINE", 2_000)
     broken = [b'{"Event":"SparkListenerEnvironmentUpdate",_"a":1}', b"\xff\x00", b"[" * 1_500]
     broken += [b'{"Event":"SparkListenerTaskEnd"}', b"x" * 5_000]
     facts = inspect(b"\n".join([*broken, TEXT]))
@@ -188,13 +191,13 @@ def test_what_is_no_log_is_refused_by_its_cause(inspect, content, words):
 
 def test_archives_past_the_limits_are_refused(inspect, monkeypatch):
     deep = TEXT
-    for _ in range(limits.MAX_NESTING + 1):
+    for _ in range(archives.MAX_NESTING + 1):
         deep = gzip.compress(deep)
     with pytest.raises(InputError, match="layers of archives"):
         inspect(deep, kind="spark")
     with pytest.raises(InputError, match="lines that are not Spark events"):
-        inspect(gzip.compress(TEXT + b"\n" * 2 * limits.MAX_BROKEN))
-    monkeypatch.setattr(limits, "ALWAYS_ALLOWED", 0)
+        inspect(gzip.compress(TEXT + b"\n" * 2 * MAX_BROKEN))
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 0)
     with pytest.raises(InputError, match="times its size on disk"):
         inspect(zstandard.compress(TEXT + b" " * 10**7), kind="spark")
 
@@ -250,6 +253,7 @@ def test_a_log_with_too_much_in_it_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("forerun.data.spark.run.MAX_STAGES", 2)
     with pytest.raises(InputError, match="has 3 stages, over the limit of 2"):
         read_application(log)
-    monkeypatch.setattr(limits, "MAX_EVENTS", 12)
+    for module in ("events", "log"):
+        monkeypatch.setattr(f"forerun.data.spark.{module}.MAX_EVENTS", 12)
     with pytest.raises(InputError, match="past the limit of 12 tasks, stages and jobs"):
         read_application(log)

@@ -15,7 +15,7 @@ from spark_logs import (
 )
 
 from forerun import InputError
-from forerun.data.spark.application import read_application
+from forerun.data.spark.reader import read_application
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.spark.application import Application
+from forerun.data.spark.reader import Application
 from forerun.inference.spark.forecast.tasks import FARTHEST, Noise, Template
 from forerun.models.spark.process import FREEDOM, WARM_UP_NOISE, Parameters, crowded, load
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
-from forerun.data.spark.slots import MAX_SLOTS
+from forerun.data.spark.run import MAX_SLOTS
 from forerun.data.tables import Table
-from forerun.inference.forecasts.times import outside_range
+from forerun.inference.forecasts import outside_range
 from forerun.inference.parallel import in_threads
 from forerun.inference.simulate import Leases, Machines
 from forerun.inference.spark.forecast.growth import slots_of

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.spark.application import Application
-from forerun.data.spark.logs.log import slots_in
+from forerun.data.spark.log import slots_in
+from forerun.data.spark.reader import Application
 
 # What holds the powers of slots and of input to their defaults. When both changed between logs,
 # the input gets the credit.

@@ -9,8 +9,8 @@ import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.job_graph import JobGraph
-from forerun.inference.fits.trees import select
-from forerun.inference.forecasts.times import run_name
+from forerun.inference.fits.draws import select
+from forerun.inference.forecasts import run_name
 from forerun.inference.parallel import batches
 from forerun.inference.seeds import stream
 from forerun.inference.simulate import Durations, Machines, simulate

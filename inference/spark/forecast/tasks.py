@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.spark.application import Application
+from forerun.data.spark.reader import Application
 from forerun.inference.spark.posterior import expected
 from forerun.models.spark.process import FAILURE_SHAPE, FREEDOM, Parameters, load, repeat
 

@@ -1,1 +1,0 @@
-"""Reading event logs as they come."""

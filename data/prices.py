@@ -1,4 +1,8 @@
-"""What a cluster costs: one price for a machine, a table of them, or a column of the plans."""
+"""What a cluster costs.
+
+On-demand prices come as one price for a machine, a table of them, or a column of the plans.
+Interruptible machines may have a history of prices instead.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,18 +11,22 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError, quoted, warn
-from forerun.data.quantities import Duration, as_amount, as_seconds, read_durations
+from forerun.data.quantities import Duration, as_amount, as_seconds, read_durations, read_timestamps
 from forerun.data.tables import Source, Table, column_key, nearest_name, read_table
 
 CLUSTER_PRICE = "price_per_hour"
 HOUR = 3600
 PRICE_NAMES = ("price", CLUSTER_PRICE, "hourly_price")
 TYPE_NAMES = ("machine_type", "machinetype", "instance_type", "instancetype")
+SPOT_PRICE_NAMES = (*PRICE_NAMES, "spot_price", "spotprice")
+TIME_NAMES = ("time", "timestamp", "datetime", "date_time", "date", "seconds")
+ZONE_NAMES = ("zone", "availability_zone", "availabilityzone", "region")
 _CURRENCY = r"(?:US|[ACR])?[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
-_FOR_AN_HOUR = r"(?i)(?:/|per )\s*(?:h|hr|hour)$"
+_PER_HOUR = r"(?i)(?:/|per )\s*(?:h|hr|hour)$"
 _TERMS = ("increment", "startup")
 
 
@@ -66,27 +74,28 @@ class Prices:
         )
 
     def tariff(self, plans: Table, machines: Callable[[], Floats], fit_name: str) -> Tariff:
+        """`machines` counts each plan's. Some fits cannot, so it is called only when needed."""
         count = len(plans.frame)
         terms = {name: np.full(count, float(getattr(self, name))) for name in _TERMS}
         if self.price is None and self.table is None:
-            known = plans.find(CLUSTER_PRICE)
-            return Tariff(read_money(plans, known) if known else np.full(count, np.nan), **terms)
+            column = plans.find(CLUSTER_PRICE)
+            return Tariff(read_money(plans, column) if column else np.full(count, np.nan), **terms)
         if plans.find(CLUSTER_PRICE):
             warn(f"{plans.name}: {CLUSTER_PRICE!r} is set aside for the prices that were given.")
         if self.table is None:
             return Tariff(np.multiply(self.price or 0, machines()), **terms)
 
-        each = read_money(self.table, first_found(self.table, PRICE_NAMES))
-        row = _rows(self.table, plans, fit_name)
+        per_machine = read_money(self.table, _first_column(self.table, PRICE_NAMES))
+        row = _price_rows(self.table, plans, fit_name)
         for name in filter(self.table.find, _TERMS):
             given = read_durations(self.table, name, blank=True)
-            for wrong in np.flatnonzero(given < 0)[:1]:
-                raise self.table.reject(wrong, name, "a duration of at least 0")
+            if len(negative := np.flatnonzero(given < 0)):
+                raise self.table.reject(negative[0], name, "a duration of at least 0")
             terms[name] = np.where(np.isnan(given[row]), terms[name], given[row])
-        return Tariff(each[row] * machines(), **terms)
+        return Tariff(per_machine[row] * machines(), **terms)
 
 
-def first_found(table: Table, names: Sequence[str]) -> str:
+def _first_column(table: Table, names: Sequence[str]) -> str:
     """The first of these columns that the table has, or else the first name."""
     return next(filter(table.find, names), names[0])
 
@@ -96,42 +105,117 @@ def read_money(table: Table, column: str) -> Floats:
     if not np.isnan(table.numbers_or_nan(column)).any():
         return table.numbers(column, minimum=0)
     text = pd.Series(table.text(column, blank=True), dtype=object)
-    text = text.str.replace(_FOR_AN_HOUR, "", regex=True).str.strip()
+    text = text.str.replace(_PER_HOUR, "", regex=True).str.strip()
     signs = text.str.extract(f"({_CURRENCY})")[0].dropna()
     signs = signs.replace({"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"})
-    for row in signs.drop_duplicates().index[1:2]:
-        raise table.reject(row, column, f"a price in {signs.iloc[0]}, like those above it")
+    if len(changes := signs.drop_duplicates().index[1:]):
+        raise table.reject(changes[0], column, f"a price in {signs.iloc[0]}, like those above it")
     bare = text.str.replace(rf"^(?:{_CURRENCY})|(?:{_CURRENCY})$", "", regex=True).str.strip()
     return table.take(np.arange(len(text)), {column: bare.to_numpy()}).numbers(column, minimum=0)
 
 
-def _rows(prices: Table, plans: Table, fit_name: str) -> Ints:
+def _price_rows(prices: Table, plans: Table, fit_name: str) -> Ints:
     """Each plan's row in the table of prices."""
     others = [c for c in map(str, prices.frame) if column_key(c) not in PRICE_NAMES + _TERMS]
-    key = first_found(prices, (*TYPE_NAMES, *filter(plans.find, others)))
-    in_plans = first_found(plans, (key, "machine_type") if key in TYPE_NAMES else (key,))
+    key = _first_column(prices, (*TYPE_NAMES, *filter(plans.find, others)))
+    in_plans = _first_column(plans, (key, "machine_type") if key in TYPE_NAMES else (key,))
     if len(prices.frame) == 1 and not (prices.find(key) and plans.find(in_plans)):
         return np.zeros(len(plans.frame), np.int64)
     listed = pd.Index(prices.text(key))
-    for row in np.flatnonzero(listed.duplicated())[:1]:
-        raise prices.reject(row, key, "each machine type once")
-    return type_positions(listed, prices.name, plans, in_plans, fit_name)
+    if len(repeated := np.flatnonzero(listed.duplicated())):
+        raise prices.reject(repeated[0], key, "each machine type once")
+    return _type_positions(listed, prices.name, plans, in_plans, fit_name)
 
 
-def type_positions(listed: pd.Index, source: str, plans: Table, key: str, fit_name: str) -> Ints:
+def _type_positions(listed: pd.Index, source: str, plans: Table, key: str, fit_name: str) -> Ints:
     """Where each plan's machine type stands among those that `source` lists."""
     # The plans may call the machine type something else, or have none: then it is the fit's name.
     columns = (
         [key] if plans.find(key) else list(map(str, plans.frame.select_dtypes(exclude="number")))
     )
     types = [plans.text(column, blank=True) for column in columns]
-    types += [np.full(len(plans.frame), PurePath(fit_name).stem, object)] * (not plans.find(key))
+    if not plans.find(key):
+        types.append(np.full(len(plans.frame), PurePath(fit_name).stem, object))
     wanted = max(reversed(types), key=lambda names: pd.Index(names).isin(listed).sum())
     rows: Ints = listed.get_indexer(pd.Index(wanted))
-    for name in wanted[rows < 0][:1]:
+    if (rows < 0).any():
+        name = wanted[rows < 0][0]
         near = nearest_name(name, listed)
         raise InputError(
             f"{source}: no price for the machine type {quoted(name)}. "
             + (f"Is {quoted(near)} meant?" if near else f"It lists {', '.join(listed[:20])}.")
         )
     return rows
+
+
+# The price history of interruptible machines
+
+
+class PriceSeries(NamedTuple):
+    """Price i holds from edge i to edge i + 1, in seconds from 0. Then the series starts over."""
+
+    edges: Floats
+    prices: Floats  # of one machine for an hour
+
+    @property
+    def period(self) -> float:
+        return float(self.edges[-1])
+
+
+@dataclass(frozen=True)
+class PriceHistory:
+    """One series for each machine type, or one under "" for all."""
+
+    name: str
+    series: dict[str, PriceSeries]
+
+    @classmethod
+    def read(cls, source: Source) -> "PriceHistory":
+        table = read_table(source, expect=(*TIME_NAMES, *SPOT_PRICE_NAMES, *TYPE_NAMES))
+        time, price = _first_column(table, TIME_NAMES), _first_column(table, SPOT_PRICE_NAMES)
+        table.require(time, price)
+        seconds, prices = read_timestamps(table, time), read_money(table, price)
+        _check_one_zone(table)
+        types = _machine_types(table)
+        rows = pd.DataFrame({"type": types, "seconds": seconds, "price": prices}).drop_duplicates()
+        if len(clashes := rows.index[rows.duplicated(["type", "seconds"])]):
+            raise table.reject(clashes[0], time, "one price at a time for each machine_type")
+        by_type = rows.sort_values("seconds").groupby("type")
+        return cls(table.name, {str(name): _series(group) for name, group in by_type})
+
+    def of_plans(self, plans: Table, fit_name: str) -> Ints:
+        """The position in `series` of each plan's machine type."""
+        if "" in self.series or (len(self.series) == 1 and not plans.find("machine_type")):
+            return np.zeros(len(plans.frame), np.int64)
+        listed = pd.Index(list(self.series))
+        return _type_positions(listed, self.name, plans, "machine_type", fit_name)
+
+
+def _check_one_zone(table: Table) -> None:
+    """The prices of two zones, taken as one series, would seem to jump back and forth."""
+    for column in filter(table.find, ZONE_NAMES):
+        zones = table.text(column, blank=True)
+        if len(others := np.flatnonzero(zones != zones[0])):
+            accepted = f"{quoted(zones[0])}: keep the rows of one zone only"
+            raise table.reject(others[0], column, accepted)
+
+
+def _machine_types(table: Table) -> NDArray[np.object_]:
+    column = _first_column(table, TYPE_NAMES)
+    if not table.find(column):
+        return np.full(len(table.frame), "", object)
+    types = table.text(column)
+    # Two spellings of one type would silently split its history in two.
+    spellings: dict[str, str] = {}
+    for row in np.flatnonzero(~pd.Index(types).duplicated()):
+        name = types[row]
+        if (first := spellings.setdefault(column_key(name), name)) != name:
+            raise table.reject(int(row), column, f"one spelling, as in {quoted(first)}")
+    return types
+
+
+def _series(rows: pd.DataFrame) -> PriceSeries:
+    seconds = rows["seconds"].to_numpy(float) - rows["seconds"].iloc[0]
+    # Nothing says how long the last price held, so it gets a typical step.
+    last = np.median(np.diff(seconds)) if len(seconds) > 1 else 1.0
+    return PriceSeries(np.append(seconds, seconds[-1] + last), rows["price"].to_numpy(float))

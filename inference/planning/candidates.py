@@ -1,4 +1,4 @@
-"""The plans to choose among."""
+"""The plans that a search chooses among: those of one fit, or of several pooled."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,30 +11,30 @@ from forerun.data.arrays import Ints
 from forerun.data.errors import InputError
 from forerun.data.prices import Prices, Tariff
 from forerun.data.tables import Table
-from forerun.inference.forecasts.times import Forecaster
+from forerun.inference.forecasts import Forecaster
 from forerun.inference.planning.goal import Outcomes
 
 MAX_PLANS = 100_000
-# Every draw's time and cost, for a plan that would hardly ever finish. It is finite so that a
-# search can do sums with it, and such a plan is left out of the ranking.
+# The time and cost in every draw of a plan that would hardly ever finish. It is finite so that
+# means and variances stay defined. Such a plan is left out of the ranking.
 NEVER = 1e30
 
 
 class Candidates(Protocol):
-    """All that a search asks of its plans. `rows` are their positions, in rising order."""
+    """The plans of a search. `rows` are positions among them, in ascending order."""
 
     def __len__(self) -> int: ...
 
     @property
     def size(self) -> int:
-        """The most draws that a plan can have."""
+        """The maximum number of draws for a plan."""
 
     @property
     def priced(self) -> bool:
         """Whether `simulate` gives costs."""
 
     def simulate(self, rows: Ints, count: int) -> Outcomes:
-        """All plans share their posterior draws."""
+        """`count` draws of each plan's time and cost. All plans share their posterior draws."""
 
     def describe(self, rows: Ints) -> pd.DataFrame:
         """The columns that tell the user which plans these are."""
@@ -45,7 +45,7 @@ class Candidates(Protocol):
 
 @runtime_checkable
 class Detailed(Protocol):
-    """A `Forecaster` that can also say how to carry a plan out."""
+    """A `Forecaster` that adds columns to a plan, such as the chunks to pass to Dask."""
 
     def details(self, settings: pd.DataFrame) -> pd.DataFrame: ...
 
@@ -92,13 +92,13 @@ class FitCandidates:
         if not isinstance(self.forecaster, Detailed):
             return frame
         details = self.forecaster.details(self.settings.iloc[rows])
-        # The user's own settings stay as they were written.
+        # The settings that the user gave stay as they were written.
         added = [n for n in map(str, details) if n not in self.settings or not self.table.find(n)]
         return frame.assign(**{name: details[name].to_numpy() for name in added})
 
     def outside(self, rows: Ints) -> list[str]:
-        found = self.forecaster.outside(self.settings.iloc[rows]) != ""
-        return [", ".join(map(str, found.columns[row])) for row in found.to_numpy()]
+        outside = self.forecaster.outside(self.settings.iloc[rows]) != ""
+        return [", ".join(map(str, outside.columns[row])) for row in outside.to_numpy()]
 
 
 class Pool:
@@ -115,28 +115,31 @@ class Pool:
         return int(self._ends[-1])
 
     def simulate(self, rows: Ints, count: int) -> Outcomes:
-        parts = [member.simulate(own, count) for _, member, own in self._split(rows)]
+        parts = [member.simulate(subset, count) for _, member, subset in self._split(rows)]
         costs = [part.cost for part in parts if part.cost is not None]
         seconds = np.concatenate([part.seconds for part in parts])
         return Outcomes(seconds, np.concatenate(costs) if costs else None)
 
     def describe(self, rows: Ints) -> pd.DataFrame:
-        frames = {name: member.describe(own) for name, member, own in self._split(rows)}
+        frames = {name: member.describe(subset) for name, member, subset in self._split(rows)}
         frame = pd.concat(frames.values()).rename(columns={self.heading: f"input_{self.heading}"})
         frame.insert(0, self.heading, np.repeat(list(frames), [len(f) for f in frames.values()]))
         return frame
 
     def outside(self, rows: Ints) -> list[str]:
-        return [words for _, member, own in self._split(rows) for words in member.outside(own)]
+        return [
+            names for _, member, subset in self._split(rows) for names in member.outside(subset)
+        ]
 
     def _split(self, rows: Ints) -> list[tuple[str, Candidates, Ints]]:
-        shares = np.split(rows, rows.searchsorted(self._ends[:-1]))
+        """Each member that has some of these rows, with their positions within it."""
+        by_member = np.split(rows, rows.searchsorted(self._ends[:-1]))
         return [
-            (name, member, own - (end - len(member)))
-            for (name, member), own, end in zip(
-                self.members.items(), shares, self._ends, strict=True
+            (name, member, subset - (end - len(member)))
+            for (name, member), subset, end in zip(
+                self.members.items(), by_member, self._ends, strict=True
             )
-            if len(own)
+            if len(subset)
         ]
 
 

@@ -1,4 +1,4 @@
-"""What makes one plan better than another."""
+"""What makes one plan better than another: the objective, the constraints and the score."""
 
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -8,11 +8,11 @@ import numpy as np
 
 from forerun.data.arrays import Bools, Floats
 from forerun.data.quantities import Duration, as_amount, as_seconds
-from forerun.inference.forecasts.predictor import check_level
+from forerun.inference.forecasts import check_level
 
-# Scores are logarithms, so these two put every miss last and let time settle ties in cost.
-MISSED = 1e4
-TIE_BREAK = 1e-6
+# Scores are logarithms, so this penalty puts a plan that does not qualify behind all that do.
+PENALTY = 1e4
+TIE_BREAK = 1e-6  # the weight of log time beside log cost, so that ties go to the faster plan
 TINY = 1e-300
 
 
@@ -50,18 +50,19 @@ class Goal:
         return self.deadline is not None or self.budget is not None
 
     def objective(self, outcomes: Outcomes) -> Floats:
-        """The draws of what is to be least."""
+        """Draws of the quantity to minimise."""
         if outcomes.cost is None or self.deadline is None:
             return outcomes.seconds
         return outcomes.cost * outcomes.seconds**TIE_BREAK
 
     def meets(self, outcomes: Outcomes) -> Bools:
-        return self.score(outcomes) < MISSED / 2
+        return self.score(outcomes) < PENALTY / 2
 
     def score(self, outcomes: Outcomes, errors: float = 0) -> Floats:
-        """Least for the best plan. Those that do not qualify follow, the nearest first.
+        """Lower is better. Plans that do not qualify come last, ordered by how far they miss.
 
-        `errors` moves each estimate by that many of its Monte Carlo standard errors.
+        `errors` shifts each estimate by that many Monte Carlo standard errors. A positive number
+        gives a pessimistic bound on the score, and a negative one an optimistic bound.
         """
         shortfall = np.full(len(outcomes.seconds), -np.inf)
         if self.deadline is not None:
@@ -70,11 +71,12 @@ class Goal:
         if self.budget is not None and outcomes.cost is not None:
             over = _log_mean(outcomes.cost, errors) - np.log(self.budget)
             shortfall = np.maximum(shortfall, over)
-        least = _log_mean(self.objective(outcomes), errors)
-        return np.where(shortfall > 0, MISSED + shortfall, least)
+        log_objective = _log_mean(self.objective(outcomes), errors)
+        return np.where(shortfall > 0, PENALTY + shortfall, log_objective)
 
 
 def share_within(draws: Floats, limit: float) -> Floats:
+    """For each row, the share of its draws that are at most `limit`."""
     share: Floats = (draws <= limit).sum(axis=1) / np.isfinite(draws).sum(axis=1)
     return share
 
@@ -91,8 +93,9 @@ def _log_quantile(seconds: Floats, level: float, errors: float) -> Floats:
     if not errors:
         exact: Floats = np.nanquantile(logs, level, axis=1, method="inverted_cdf")
         return exact
-    # A few draws show no tail, so take the times as log-normal, and allow twice that form's error.
+    # A few draws say little about the tail, so the times are taken as log-normal. The variance of
+    # that estimate, (1 + z²/2) σ² / n, is doubled in case they are not.
     z, count = NormalDist().inv_cdf(level), np.isfinite(logs).sum(axis=1)
-    reach = z + errors * np.sqrt((2 + z * z) / count)
-    bound: Floats = np.nanmean(logs, axis=1) + reach * np.nanstd(logs, axis=1, ddof=1)
+    z_bound = z + errors * np.sqrt((2 + z * z) / count)
+    bound: Floats = np.nanmean(logs, axis=1) + z_bound * np.nanstd(logs, axis=1, ddof=1)
     return bound

@@ -1,20 +1,25 @@
-"""The finalists of a search in order, with what the user should know about each."""
+"""The result of a search: its finalists in order, with what the user should know about them.
+
+A search may also compare on-demand with interruptible machines, and a report shows its frontier.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.errors import InputError
-from forerun.inference.forecasts.predictor import beside, check_level
-from forerun.inference.forecasts.times import summarise
-from forerun.inference.planning.candidates import MAX_PLANS, Candidates
+from forerun.inference.forecasts import beside, check_level, summarise
+from forerun.inference.planning.candidates import MAX_PLANS, NEVER, Candidates, Pool
 from forerun.inference.planning.goal import Goal, Outcomes, share_within
-from forerun.inference.planning.race import Race, race
+from forerun.inference.planning.racing import Race, race
 from forerun.inference.seeds import check_whole
 
-APART = 0.8  # two plans are told apart if one beats the other in this share of runs
+CLEAR_LEAD = 0.8  # two plans are distinguishable if one beats the other in this share of runs
+MARKET, ON_DEMAND, INTERRUPTIBLE = "market", "on-demand", "interruptible"
+MAX_FRONTIER_PLANS, FRONTIER_DRAWS = 10, 1_000
 
 
 @dataclass(frozen=True)
@@ -29,27 +34,29 @@ class Ranking:
     plans: pd.DataFrame
     outcomes: Outcomes
     met: bool  # whether any plan qualifies
-    rivals: int  # the plans that cannot be told apart from the first
+    rivals: int  # how many plans are indistinguishable from the first
 
     @property
     def cautions(self) -> list[str]:
-        found = []
+        cautions = []
         if not self.met:
-            found.append("No plan meets the constraints. These come nearest.")
+            cautions.append("No plan meets the constraints. These come nearest.")
         if self.goal.deadline is not None and self.outcomes.cost is None:
-            found.append("Plans are in order of time. With a price, the cheapest would come first.")
+            cautions.append(
+                "Plans are in order of time. With a price, the cheapest would come first."
+            )
         if self.rivals:
             others = "1 other" if self.rivals == 1 else f"{self.rivals} others"
-            found.append(
+            cautions.append(
                 f"The leaders cannot be told apart: the first plan beats {others} "
-                f"in less than {APART:.0%} of runs."
+                f"in less than {CLEAR_LEAD:.0%} of runs."
             )
         if outside := self.plans["outside"].iloc[0]:
-            found.append(
+            cautions.append(
                 f"The first plan is outside the measured range in {outside}. "
                 "Its forecast is an extrapolation."
             )
-        return found
+        return cautions
 
     def head(self, top: int) -> "Ranking":
         """With only the first plans shown. 0 keeps all."""
@@ -60,8 +67,9 @@ class Ranking:
 
 
 def rank(candidates: Candidates, goal: Goal, top: int, level: float) -> Ranking:
+    """The `top` best plans, with intervals at this `level`."""
     check_search(candidates, goal, top, level)
-    return in_order(candidates, goal, race(candidates, goal, top), level).head(top)
+    return _rank_finalists(candidates, goal, race(candidates, goal, top), level).head(top)
 
 
 def check_search(candidates: Candidates, goal: Goal, top: int, level: float) -> None:
@@ -71,15 +79,15 @@ def check_search(candidates: Candidates, goal: Goal, top: int, level: float) -> 
         raise InputError("A budget needs prices. Give a price for a machine, or a table of them.")
 
 
-def in_order(candidates: Candidates, goal: Goal, raced: Race, level: float) -> Ranking:
-    """All the finalists of a race."""
+def _rank_finalists(candidates: Candidates, goal: Goal, raced: Race, level: float) -> Ranking:
+    """Rank all the finalists of a race."""
     seconds, cost = outcomes = raced.outcomes
     order = np.argsort(goal.score(outcomes), kind="stable")
     meets, objective = goal.meets(outcomes), goal.objective(outcomes)
     # If nothing qualifies, the best is the quickest, or without a deadline the cheapest.
     if not meets.any():
         objective = seconds if goal.deadline is not None or cost is None else cost
-    eligible = meets | ~meets.any()
+    eligible = meets if meets.any() else ~meets
 
     results = _summary(outcomes, goal, level).assign(p_best=_chance_best(objective, eligible))
     if goal.constrained:
@@ -94,11 +102,11 @@ def in_order(candidates: Candidates, goal: Goal, raced: Race, level: float) -> R
         plans=beside(candidates.describe(raced.rows), results).iloc[order].reset_index(drop=True),
         outcomes=Outcomes(seconds[order], None if cost is None else cost[order]),
         met=bool(meets.any()),
-        rivals=int((share_within(objective[order[0]] - objective[meets], 0) < APART).sum()),
+        rivals=int((share_within(objective[order[0]] - objective[meets], 0) < CLEAR_LEAD).sum()),
     )
 
 
-def time_and_cost(outcomes: Outcomes, level: float) -> pd.DataFrame:
+def _time_and_cost(outcomes: Outcomes, level: float) -> pd.DataFrame:
     """A row for each plan, with the forecast of its time and of any cost."""
     table = summarise(outcomes.seconds, level)
     if outcomes.cost is not None:
@@ -108,7 +116,7 @@ def time_and_cost(outcomes: Outcomes, level: float) -> pd.DataFrame:
 
 
 def _summary(outcomes: Outcomes, goal: Goal, level: float) -> pd.DataFrame:
-    table = time_and_cost(outcomes, level)
+    table = _time_and_cost(outcomes, level)
     if goal.deadline is not None:
         table["p_on_time"] = share_within(outcomes.seconds, goal.deadline)
     if goal.budget is not None and outcomes.cost is not None:
@@ -117,9 +125,129 @@ def _summary(outcomes: Outcomes, goal: Goal, level: float) -> pd.DataFrame:
 
 
 def _chance_best(objective: Floats, eligible: Bools) -> Floats:
-    """The share of runs in which each plan is the least of those eligible. Ties are shared."""
+    """The share of runs in which each plan is the best of those eligible. Ties are split."""
     values = np.where(eligible[:, None], objective, np.inf)
     values = values[:, ~np.isnan(values).any(axis=0)]
     wins = values == values.min(axis=0)
     chance: Floats = (wins / wins.sum(axis=0)).mean(axis=1)
     return chance
+
+
+# On-demand against interruptible machines
+
+
+@dataclass(frozen=True)
+class MarketComparison:
+    """`ranking` holds every finalist of both markets."""
+
+    ranking: Ranking
+    terms: str  # the market's, in words
+
+    @property
+    def leaders(self) -> pd.DataFrame:
+        """The best plan of each market, the better first. The index is the place in `ranking`."""
+        return self.ranking.plans.drop_duplicates(MARKET)
+
+    @property
+    def cautions(self) -> list[str]:
+        dropped = int((self.ranking.race.seconds > NEVER / 2).sum())
+        if not dropped:
+            return []
+        which = "all" if 2 * dropped == len(self.ranking.candidates) else f"{dropped:,} of the"
+        return [
+            f"Left out {which} interruptible plans, which would hardly ever finish: machines are "
+            "lost too soon. Shorter tasks, a higher bid or a lower interruption rate would help."
+        ]
+
+    @property
+    def findings(self) -> list[str]:
+        if len(self.leaders) < 2:
+            return []
+        spot, on_demand = (
+            self.leaders[self.leaders[MARKET] == name].iloc[0]
+            for name in (INTERRUPTIBLE, ON_DEMAND)
+        )
+        words = f"The best interruptible plan {_in_words(spot)}. "
+        words += f"The best on-demand plan {_in_words(on_demand)}."
+        if not self.ranking.goal.constrained:
+            words += " Plans are in order of time. With a deadline, the cheapest would come first."
+        return [words]
+
+
+def compare(
+    on_demand: Candidates, interruptible: Candidates, goal: Goal, top: int, level: float, terms: str
+) -> MarketComparison:
+    """Each market has a separate race, so that the best of each is found whichever wins."""
+    pool = Pool(MARKET, {ON_DEMAND: on_demand, INTERRUPTIBLE: interruptible})
+    check_search(pool, goal, top, level)
+    races = race(on_demand, goal, top), race(interruptible, goal, top, interruptible=True)
+    return MarketComparison(_rank_finalists(pool, goal, _merge_races(*races), level), terms)
+
+
+def _merge_races(first: Race, second: Race) -> Race:
+    """As one race of both sets of plans, without the finalists that would never finish."""
+    count = min(one.outcomes.seconds.shape[1] for one in (first, second))
+    seconds, cost = (
+        np.concatenate([part[:, :count] for part in parts if part is not None])
+        for parts in zip(first.outcomes, second.outcomes, strict=True)
+    )
+    rows, kept = np.append(first.rows, second.rows + len(first.seconds)), seconds[:, 0] < NEVER
+    return Race(
+        rows[kept],
+        Outcomes(seconds[kept], cost[kept]),
+        np.append(first.seconds, second.seconds),
+        np.append(first.cost, second.cost),
+    )
+
+
+def _in_words(plan: "pd.Series[float]") -> str:
+    words = f"takes {_rounded(plan['mean'])} s and costs {_rounded(plan['cost'])} on average"
+    if "p_on_time" in plan:
+        words += f", and is on time in {plan['p_on_time']:.1%} of runs"
+    return words + ("" if plan.get("meets", True) else ", so it does not qualify")
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
+
+
+# The Pareto frontier of time and cost
+
+
+class Frontier(NamedTuple):
+    name: str
+    plans: pd.DataFrame  # in the form of `Ranking.plans`, fastest first
+
+
+def pareto_front(seconds: Floats, cost: Floats) -> Ints:
+    """The positions of the plans that are cheaper than every faster one, fastest first."""
+    order = np.lexsort((cost, seconds))
+    cheapest_before = np.minimum.accumulate(np.append(np.inf, cost[order]))[:-1]
+    positions: Ints = order[cost[order] < cheapest_before]
+    return positions
+
+
+def frontiers(ranking: Ranking, limit: int) -> list[Frontier]:
+    """One for each market or fit, or a single one if there would be more than `limit`."""
+    pool, groups = ranking.candidates, {"frontier": len(ranking.candidates)}
+    if isinstance(pool, Pool) and len(pool.members) <= limit:
+        groups = {name: len(member) for name, member in pool.members.items()}
+    group_rows = np.split(np.arange(len(pool)), np.cumsum(list(groups.values()))[:-1])
+    plans = [_frontier_plans(ranking, rows) for rows in group_rows]
+    return [Frontier(name, table) for name, table in zip(groups, plans, strict=True) if len(table)]
+
+
+def _frontier_plans(ranking: Ranking, rows: Ints) -> pd.DataFrame:
+    """Pick the plans by the race's rough values, and then forecast them with many more draws."""
+    rough, candidates = ranking.race, ranking.candidates
+    rows = rows[pareto_front(rough.seconds[rows], rough.cost[rows])]
+    spaced = np.linspace(0, len(rows) - 1, min(len(rows), MAX_FRONTIER_PLANS)).round().astype(int)
+    rows = np.sort(rows[spaced])
+    if (rough.seconds[rows] > NEVER / 2).all():
+        return pd.DataFrame()
+    outcomes = candidates.simulate(rows, min(FRONTIER_DRAWS, candidates.size))
+    results = _time_and_cost(outcomes, ranking.level).assign(outside=candidates.outside(rows))
+    settings = candidates.describe(rows).reset_index(drop=True)
+    plans = settings.drop(columns=list(results), errors="ignore").join(results)
+    plans = plans[plans["mean"] < NEVER / 2]
+    return plans.iloc[pareto_front(plans["mean"].to_numpy(), plans["cost"].to_numpy())]

@@ -1,1 +1,5 @@
-"""Forecasting a workflow, and choosing the settings of its steps."""
+"""Forecasting a workflow, and choosing the settings of its steps.
+
+`choices` lists each step's plans, `schedule` gives the time and cost of one plan for every step,
+and `search` finds the combinations that are worth ranking.
+"""

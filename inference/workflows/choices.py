@@ -11,68 +11,68 @@ from forerun.data.errors import InputError, quoted
 from forerun.data.prices import CLUSTER_PRICE, Prices
 from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Table, column_key, read_table
-from forerun.data.workflows.workflow import Step, Workflow, within
-from forerun.inference.forecasts.times import Forecaster
+from forerun.data.workflow import Workflow, WorkflowStep, within
+from forerun.inference.forecasts import Forecaster
 from forerun.inference.planning.candidates import FitCandidates, check_count
 
-USUAL_CLUSTER = ("machine_type", "instance_type", "machines", "executors", "slots", "cores")
+DEFAULT_CLUSTER_NAMES = ("machine_type", "instance_type", "machines", "executors", "slots", "cores")
 MAX_CLUSTERS = 1_000
 CLUSTERS_LISTED = 3
 
 
 @dataclass(frozen=True)
-class Choices:
-    """One step's plans. `cluster` numbers their clusters, in the same way for all steps."""
+class StepChoices:
+    """One step's plans. `cluster` has each plan's cluster number, which all steps share."""
 
-    step: Step
+    step: WorkflowStep
     plans: FitCandidates
     cluster: Ints
 
-    def take(self, rows: Ints) -> "Choices":
+    def take(self, rows: Ints) -> "StepChoices":
         plans = replace(
             self.plans,
             table=self.plans.table.take(rows, {}),
             settings=self.plans.settings.iloc[rows],
             tariff=self.plans.tariff.of_rows(rows),
         )
-        return Choices(self.step, plans, self.cluster[rows])
+        return StepChoices(self.step, plans, self.cluster[rows])
 
 
 def step_choices(
     workflow: Workflow, forecasters: Sequence[Forecaster], prices: Prices
-) -> list[Choices]:
-    """Every step's plans. For one cluster, only those on a cluster that suits all steps."""
-    known = dict.fromkeys(name for forecaster in forecasters for name in forecaster.names)
+) -> list[StepChoices]:
+    """Every step's plans. Without a switch, only those on a cluster that all steps can use."""
+    names = dict.fromkeys(name for forecaster in forecasters for name in forecaster.names)
     with within(workflow.name, key="settings"):
-        check_names(workflow.settings, [*known, CLUSTER_PRICE])
+        check_names(workflow.settings, [*names, CLUSTER_PRICE])
     numbers: dict[str, int] = {}
-    found: list[Choices] = []
+    steps: list[StepChoices] = []
     for step, forecaster in zip(workflow.steps, forecasters, strict=True):
-        wanted = _wanted(workflow, step, (*forecaster.names, CLUSTER_PRICE))
+        wanted = _settings_table(workflow, step, (*forecaster.names, CLUSTER_PRICE))
         with within(workflow.name, step.name):
             plans = FitCandidates.of(forecaster, wanted, prices, step.memory, str(step.fit))
-            check_count(len(plans) + sum(len(own.plans) for own in found))
-            labels = _clusters(plans, workflow.cluster)
+            check_count(len(plans) + sum(len(earlier.plans) for earlier in steps))
+            labels = _cluster_labels(plans, workflow.cluster)
         cluster = np.array([numbers.setdefault(label, len(numbers)) for label in labels])
-        found.append(Choices(step, plans, cluster))
-    _check_cluster_names(workflow, found)
-    _check_prices(workflow, found)
-    return found if workflow.switch else _on_common_clusters(workflow, found, list(numbers))
+        steps.append(StepChoices(step, plans, cluster))
+    _check_cluster_names(workflow, steps)
+    _check_prices(workflow, steps)
+    return steps if workflow.switch else _on_common_clusters(workflow, steps, list(numbers))
 
 
 def cluster_names(workflow: Workflow) -> tuple[str, ...]:
-    return USUAL_CLUSTER if workflow.cluster is None else workflow.cluster
+    return DEFAULT_CLUSTER_NAMES if workflow.cluster is None else workflow.cluster
 
 
-def _wanted(workflow: Workflow, step: Step, names: Sequence[str]) -> Table:
+def _settings_table(workflow: Workflow, step: WorkflowStep, names: Sequence[str]) -> Table:
     """Each row of the step's table, with each combination of its settings and the shared ones."""
     with within(workflow.name, step.name, "among"):
         table = None if step.among is None else read_table(step.among, expect=names)
     with within(workflow.name, step.name, "settings"):
         check_names(step.settings, names)
         unset = {column_key(name) for name in names if not (table and table.find(name))}
-        for name in step.settings.keys() - unset:
-            raise InputError(f"{quoted(name)} is also a column of 'among'. Give it once.")
+        if repeated := sorted(step.settings.keys() - unset):
+            raise InputError(f"{quoted(repeated[0])} is also a column of 'among'. Give it once.")
         shared = {name: values for name, values in workflow.settings.items() if name in unset}
         grid = settings_grid({**shared, **step.settings})
         if table is None:
@@ -85,10 +85,10 @@ def _wanted(workflow: Workflow, step: Step, names: Sequence[str]) -> Table:
         return table.take(np.arange(rows).repeat(len(grid)), added)
 
 
-def _clusters(plans: FitCandidates, names: Sequence[str] | None) -> list[str]:
+def _cluster_labels(plans: FitCandidates, names: Sequence[str] | None) -> list[str]:
     """Each plan's cluster in words. Machines that are billed differently are not the same."""
     columns = {}
-    for name in USUAL_CLUSTER if names is None else names:
+    for name in DEFAULT_CLUSTER_NAMES if names is None else names:
         if plans.table.find(name):
             columns[name] = plans.table.text(name, blank=True)
         elif name in plans.settings:
@@ -96,7 +96,7 @@ def _clusters(plans: FitCandidates, names: Sequence[str] | None) -> list[str]:
     if not columns and names is None:
         raise InputError(
             f"it has none of the settings that usually make up a cluster "
-            f"({', '.join(USUAL_CLUSTER)}). Name yours on the file's first line, "
+            f"({', '.join(DEFAULT_CLUSTER_NAMES)}). Name yours on the file's first line, "
             'as in cluster = ["node", "count"].'
         )
     for name, terms in zip((CLUSTER_PRICE, "increment", "startup"), plans.tariff, strict=True):
@@ -112,37 +112,40 @@ def _clusters(plans: FitCandidates, names: Sequence[str] | None) -> list[str]:
     return labels
 
 
-def _check_cluster_names(workflow: Workflow, found: Sequence[Choices]) -> None:
+def _check_cluster_names(workflow: Workflow, steps: Sequence[StepChoices]) -> None:
     frames: list[pd.DataFrame] = [
-        frame for own in found for frame in (own.plans.table.frame, own.plans.settings)
+        frame for choices in steps for frame in (choices.plans.table.frame, choices.plans.settings)
     ]
-    known = dict.fromkeys(str(name) for frame in frames for name in frame)
+    columns = dict.fromkeys(str(name) for frame in frames for name in frame)
     with within(workflow.name, key="cluster"):
-        check_names(workflow.cluster or (), known)
+        check_names(workflow.cluster or (), columns)
 
 
-def _check_prices(workflow: Workflow, found: Sequence[Choices]) -> None:
-    unpriced = [own.step.name for own in found if not own.plans.priced]
-    if 0 < len(unpriced) < len(found):
+def _check_prices(workflow: Workflow, steps: Sequence[StepChoices]) -> None:
+    unpriced = [choices.step.name for choices in steps if not choices.plans.priced]
+    if 0 < len(unpriced) < len(steps):
         with within(workflow.name, unpriced[0]):
             raise InputError(f"it has no {CLUSTER_PRICE!r}, while other steps do. Price all steps.")
 
 
 def _on_common_clusters(
-    workflow: Workflow, found: Sequence[Choices], labels: Sequence[str]
-) -> list[Choices]:
+    workflow: Workflow, steps: Sequence[StepChoices], labels: Sequence[str]
+) -> list[StepChoices]:
     def listed(clusters: Ints) -> str:
-        more = f" and {len(clusters) - CLUSTERS_LISTED} more" * (len(clusters) > CLUSTERS_LISTED)
-        return ", ".join(f"({labels[number]})" for number in clusters[:CLUSTERS_LISTED]) + more
+        text = ", ".join(f"({labels[number]})" for number in clusters[:CLUSTERS_LISTED])
+        if len(clusters) > CLUSTERS_LISTED:
+            text += f" and {len(clusters) - CLUSTERS_LISTED} more"
+        return text
 
-    common = np.unique(found[0].cluster)
-    for own in found:
-        if not np.isin(common, own.cluster).any():
-            with within(workflow.name, own.step.name):
+    common = np.unique(steps[0].cluster)
+    for choices in steps:
+        if not np.isin(common, choices.cluster).any():
+            with within(workflow.name, choices.step.name):
                 raise InputError(
                     f"no cluster is common to all steps. This one can run on "
-                    f"{listed(np.unique(own.cluster))}, and those before it on {listed(common)}. "
-                    "Give them one in common, or add [switch] to let each step have its own."
+                    f"{listed(np.unique(choices.cluster))}, and those before it on "
+                    f"{listed(common)}. Give them one in common, or add [switch] to choose one "
+                    "for each step."
                 )
-        common = np.intersect1d(common, own.cluster)
-    return [own.take(np.flatnonzero(np.isin(own.cluster, common))) for own in found]
+        common = np.intersect1d(common, choices.cluster)
+    return [choices.take(np.flatnonzero(np.isin(choices.cluster, common))) for choices in steps]

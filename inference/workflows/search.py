@@ -1,70 +1,221 @@
-"""Combining the steps' shortlists a step at a time, without going through their product."""
+"""The search for a workflow's plans, which avoids the product of all its steps' choices.
+
+Each step's plans are first cut down to a shortlist. A beam search then adds one step at a time, and
+keeps the partial plans that represent the frontier of time and cost.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from forerun.data.arrays import Floats, Ints
-from forerun.data.workflows.workflow import Workflow
-from forerun.inference.planning.goal import Goal
-from forerun.inference.workflows.frontier import cover
-from forerun.inference.workflows.schedule import Placed, schedule
-from forerun.inference.workflows.shortlist import Shortlist
+from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.errors import warn
+from forerun.data.prices import CLUSTER_PRICE
+from forerun.data.tables import column_key
+from forerun.data.workflow import Repeats, Workflow
+from forerun.inference.planning.goal import TINY, Goal, Outcomes
+from forerun.inference.planning.racing import ERRORS, ROUNDS
+from forerun.inference.workflows.choices import StepChoices, cluster_names
+from forerun.inference.workflows.schedule import StepDraws, schedule, step_seconds
 
-WIDTH = 200  # partial plans on the frontier that go on to the next step
+SHORTLIST_PLANS = 40  # for a step, divided among its clusters
+MIN_PLANS_PER_CLUSTER = 3
+SLOW_RUN_SDS = 2  # a slow run lies this many standard deviations above the mean
+SCENARIOS = np.array([-1.2, 0, 1.2])  # three equally likely values with a variance near 1
+BEAM_WIDTH = 200  # partial plans that go on to the next step
 FINALISTS = 400
-MOST_PLACED = 150_000  # partial plans × their steps, that are scheduled at once
+MAX_SCHEDULED_STEPS = 150_000  # partial plans × their steps, at one time
 
 
-def combine(workflow: Workflow, lists: Sequence[Shortlist], goal: Goal) -> Ints:
-    """Plans for the whole, as plan × step, where each is a row of that step's shortlist."""
-    picks = np.arange(len(lists[0].seconds))[:, None]
-    for _ in lists[1:]:
-        picks = _extend(workflow, lists, _promising(workflow, lists, picks, goal))
-    return picks[cover(_measures(workflow, lists, picks, goal), FINALISTS)]
+@dataclass(frozen=True)
+class WorkflowCandidates:
+    """Implements `Candidates`. `picks` is plan × step, with a row of each step's choices."""
+
+    workflow: Workflow
+    steps: Sequence[StepChoices]
+    picks: Ints
+    seed: int
+
+    @classmethod
+    def search(
+        cls, workflow: Workflow, steps: Sequence[StepChoices], goal: Goal, seed: int
+    ) -> "WorkflowCandidates":
+        """The plans that could be best for this goal, given each step's choices."""
+        if workflow.switch and workflow.switch.cost and not steps[0].plans.priced:
+            warn(f"{workflow.name}: the cost of a switch counts only when machines have prices.")
+        shortlists = [_shortlist(choices) for choices in steps]
+        return cls(
+            workflow,
+            [listed.choices for listed in shortlists],
+            _combine(workflow, shortlists, goal),
+            seed,
+        )
+
+    def __len__(self) -> int:
+        return len(self.picks)
+
+    @property
+    def size(self) -> int:
+        return min(choices.plans.size for choices in self.steps)
+
+    @property
+    def priced(self) -> bool:
+        return all(choices.plans.priced for choices in self.steps)
+
+    def simulate(self, rows: Ints, count: int) -> Outcomes:
+        placed = [
+            self._step_draws(step, picked, count) for step, picked in enumerate(self.picks[rows].T)
+        ]
+        return schedule(self.workflow, placed).outcomes
+
+    def describe(self, rows: Ints) -> pd.DataFrame:
+        """Columns are named step.setting. Those of a cluster that all steps use come first."""
+        common = () if self.workflow.switch else (*cluster_names(self.workflow), CLUSTER_PRICE)
+        cluster, by_step = {}, {}
+        for choices, picked in zip(self.steps, self.picks[rows].T, strict=True):
+            for name, values in choices.plans.describe(picked).reset_index(drop=True).items():
+                if column_key(name) in common:
+                    cluster[column_key(name)] = values
+                else:
+                    by_step[f"{choices.step.name}.{name}"] = values
+        return pd.DataFrame(cluster | by_step)
+
+    def outside(self, rows: Ints) -> list[str]:
+        by_plan: list[list[str]] = [[] for _ in rows]
+        for choices, picked in zip(self.steps, self.picks[rows].T, strict=True):
+            used, which = np.unique(picked, return_inverse=True)
+            words = choices.plans.outside(used)
+            for names, row in zip(by_plan, which, strict=True):
+                names += [f"{choices.step.name}.{name}" for name in words[row].split(", ") if name]
+        return [", ".join(names) for names in by_plan]
+
+    def _step_draws(self, position: int, rows: Ints, count: int) -> StepDraws:
+        """Many workflow plans make the same choice for a step, so each is simulated once."""
+        choices = self.steps[position]
+        plans, (used, which) = choices.plans, np.unique(rows, return_inverse=True)
+        settings, repeats = plans.settings.iloc[used], choices.step.repeats
+        seconds = step_seconds(plans.forecaster, settings, repeats, count, position, self.seed)
+        return StepDraws(choices.cluster[rows], plans.tariff.of_rows(rows), seconds[which])
 
 
-def _promising(workflow: Workflow, lists: Sequence[Shortlist], picks: Ints, goal: Goal) -> Ints:
-    """The frontier of all, and then that of each cluster which a later step could carry on with."""
-    measures = _measures(workflow, lists, picks, goal)
-    held = _clusters(lists, picks, sorted(set().union(*_awaited(workflow, picks.shape[1]))))
+# Shortlisting one step's plans
+
+
+class Shortlist(NamedTuple):
+    choices: StepChoices
+    seconds: Floats  # plan × scenario: the total of its repeats when quick, typical and slow
+
+
+def _shortlist(choices: StepChoices) -> Shortlist:
+    """On each cluster, the plans that are quickest on average or in a slow run.
+
+    On one cluster cost rises with time, so these include the step's frontier of time and cost.
+    """
+    quota = max(MIN_PLANS_PER_CLUSTER, SHORTLIST_PLANS // len(np.unique(choices.cluster)))
+    for count in ROUNDS[:-1]:
+        if np.bincount(choices.cluster).max() > quota:
+            mean, sd, drawn = _mean_and_sd(choices, count)
+            error = ERRORS * sd / np.sqrt(drawn)
+            quick = _may_lead(mean, error, choices.cluster, quota)
+            steady = _may_lead(
+                mean + SLOW_RUN_SDS * sd, error * np.sqrt(1 + SLOW_RUN_SDS**2 / 2), choices.cluster
+            )
+            choices = choices.take(np.flatnonzero(quick | steady))
+    mean, sd, _ = _mean_and_sd(choices, ROUNDS[-1])
+    measures = np.stack([mean, mean + SLOW_RUN_SDS * sd])
+    members = [np.flatnonzero(choices.cluster == one) for one in np.unique(choices.cluster)]
+    rows = np.sort(np.concatenate([plans[cover(measures[:, plans], quota)] for plans in members]))
+    return Shortlist(choices.take(rows), _scenarios(mean[rows], sd[rows], choices.step.repeats))
+
+
+def _mean_and_sd(choices: StepChoices, count: int) -> tuple[Floats, Floats, Ints]:
+    """The mean and sd of one run of each plan, and the number of draws behind them."""
+    plans = choices.plans
+    seconds = plans.forecaster.draws(plans.settings, min(count, plans.size))
+    return np.nanmean(seconds, axis=1), np.nanstd(seconds, axis=1), np.isfinite(seconds).sum(axis=1)
+
+
+def _may_lead(value: Floats, error: Floats, cluster: Ints, places: int = 1) -> Bools:
+    """Whether a plan ranks in its cluster's first `places`, or is within error of the first."""
+    threshold = pd.Series(value + error).groupby(cluster).transform("min").to_numpy()
+    place = pd.Series(value).groupby(cluster).rank(method="first").to_numpy()
+    leads: Bools = (value - error <= threshold) | (place <= places)
+    return leads
+
+
+def _scenarios(mean: Floats, sd: Floats, repeats: Repeats) -> Floats:
+    """Three values that stand for the distribution of a step's total time, as plan × scenario."""
+    counts = np.array(repeats.counts, float)
+    mean_count = np.average(counts, weights=repeats.probabilities)
+    count_variance = np.average((counts / mean_count - 1) ** 2, weights=repeats.probabilities)
+    spread = np.sqrt(np.log1p((sd / mean) ** 2 + count_variance))
+    factors = np.exp(spread[:, None] * SCENARIOS)
+    seconds: Floats = mean_count * mean[:, None] * factors / factors.mean(axis=1, keepdims=True)
+    return seconds
+
+
+# Combining the shortlists
+
+
+def _combine(workflow: Workflow, shortlists: Sequence[Shortlist], goal: Goal) -> Ints:
+    """Plans for the workflow, as plan × step. Each entry is a row of that step's shortlist."""
+    picks = np.arange(len(shortlists[0].seconds))[:, None]
+    for _ in shortlists[1:]:
+        picks = _extend(workflow, shortlists, _promising(workflow, shortlists, picks, goal))
+    return picks[cover(_measures(workflow, shortlists, picks, goal), FINALISTS)]
+
+
+def _promising(
+    workflow: Workflow, shortlists: Sequence[Shortlist], picks: Ints, goal: Goal
+) -> Ints:
+    """The overall frontier, and then that of each cluster which a later step could take over."""
+    measures = _measures(workflow, shortlists, picks, goal)
+    held = _clusters(
+        shortlists, picks, sorted(set().union(*_predecessors(workflow, picks.shape[1])))
+    )
     groups = np.unique(held, axis=0, return_inverse=True)[1]
-    overall = cover(measures, WIDTH)
-    by_cluster = cover(measures, WIDTH + len(np.unique(held)), groups)
+    overall = cover(measures, BEAM_WIDTH)
+    by_cluster = cover(measures, BEAM_WIDTH + len(np.unique(held)), groups)
     return np.asarray(
         picks[np.concatenate([overall, by_cluster[~np.isin(by_cluster, overall)]])], np.int64
     )
 
 
-def _extend(workflow: Workflow, lists: Sequence[Shortlist], picks: Ints) -> Ints:
-    """Every partial plan may keep its cluster, and as many as there is room for may switch."""
+def _extend(workflow: Workflow, shortlists: Sequence[Shortlist], picks: Ints) -> Ints:
+    """Add the next step. Any partial plan may keep its cluster, and the first few may switch."""
     position = picks.shape[1]
-    cluster = lists[position].choices.cluster
-    held = _clusters(lists, picks, workflow.waits[position] if workflow.switch else [0])
+    cluster = shortlists[position].choices.cluster
+    held = _clusters(shortlists, picks, workflow.waits[position] if workflow.switch else [0])
     allowed = np.zeros((len(picks), len(cluster)), bool)
-    for own in held.T:
-        allowed |= own[:, None] == cluster
+    for previous in held.T:
+        allowed |= previous[:, None] == cluster
     if workflow.switch:
-        allowed[: max(1, MOST_PLACED // (position + 1) // len(cluster))] = True
+        allowed[: max(1, MAX_SCHEDULED_STEPS // (position + 1) // len(cluster))] = True
     plans, rows = np.nonzero(allowed)
     return np.column_stack([picks[plans], rows])
 
 
-def _measures(workflow: Workflow, lists: Sequence[Shortlist], picks: Ints, goal: Goal) -> Floats:
-    """All that matters of partial plans, as measure × plan.
+def _measures(
+    workflow: Workflow, shortlists: Sequence[Shortlist], picks: Ints, goal: Goal
+) -> Floats:
+    """What partial plans are compared on, as measure × plan.
 
-    That is the usual time, and when each later step could start. Under a deadline or a budget,
-    it is also the slow time and the cost.
+    The measures are the mean time, and when each later step could start. A deadline adds the time
+    in the slow scenario, and a deadline or a budget adds the cost.
     """
     placed = [
-        Placed(choices.cluster[rows], choices.plans.tariff.of_rows(rows), seconds[rows])
-        for (choices, seconds), rows in zip(lists, picks.T, strict=False)
+        StepDraws(choices.cluster[rows], choices.plans.tariff.of_rows(rows), seconds[rows])
+        for (choices, seconds), rows in zip(shortlists, picks.T, strict=False)
     ]
     ends, (seconds, cost) = schedule(workflow, placed)
     measures = [seconds.mean(axis=1)]
     if workflow.switch:
         measures += [
-            ends[list(own)].max(axis=0).mean(axis=1) for own in _awaited(workflow, len(ends))
+            ends[list(before)].max(axis=0).mean(axis=1)
+            for before in _predecessors(workflow, len(ends))
         ]
     if goal.deadline is not None:
         measures.append(seconds[:, -1])
@@ -73,14 +224,36 @@ def _measures(workflow: Workflow, lists: Sequence[Shortlist], picks: Ints, goal:
     return np.stack(measures)
 
 
-def _awaited(workflow: Workflow, placed: int) -> set[tuple[int, ...]]:
-    """For each step still to come, those among the first `placed` that it carries on from."""
+def _predecessors(workflow: Workflow, placed: int) -> set[tuple[int, ...]]:
+    """For each step still to come, its direct predecessors among the first `placed` steps."""
     if workflow.switch is None:
         return {(placed - 1,)}
-    return {tuple(step for step in own if step < placed) for own in workflow.waits[placed:]} - {()}
+    return {
+        tuple(step for step in before if step < placed) for before in workflow.waits[placed:]
+    } - {()}
 
 
-def _clusters(lists: Sequence[Shortlist], picks: Ints, steps: Sequence[int]) -> Ints:
+def _clusters(shortlists: Sequence[Shortlist], picks: Ints, steps: Sequence[int]) -> Ints:
     """The clusters of these steps, as plan × step."""
-    clusters = [lists[step].choices.cluster[picks[:, step]] for step in steps]
+    clusters = [shortlists[step].choices.cluster[picks[:, step]] for step in steps]
     return np.array(clusters, np.int64).reshape(len(steps), len(picks)).T
+
+
+def cover(measures: Floats, count: int, groups: Ints | None = None) -> Ints:
+    """Up to `count` points that represent the Pareto frontier of `measures` (measure × point).
+
+    Lower is better in every measure. A point's lead over another is its largest log ratio of
+    advantage in any measure. The next point taken is the one with the greatest lead over all those
+    already taken from its group. So each group comes once, then the frontiers fill in evenly, and
+    then come the dominated points that are nearest to a frontier.
+    """
+    logs = np.log(np.maximum(measures, TINY))
+    order = np.argsort(logs.sum(axis=0), kind="stable")  # ties go to the better point
+    logs, group = np.ascontiguousarray(logs[:, order]), None if groups is None else groups[order]
+    lead, taken = np.full(len(order), np.inf), []
+    for _ in range(min(count, len(order))):
+        taken.append(best := int(lead.argmax()))
+        rivals = slice(None) if group is None else np.flatnonzero(group == group[best])
+        lead[rivals] = np.minimum(lead[rivals], (logs[:, [best]] - logs[:, rivals]).max(axis=0))
+        lead[best] = -np.inf
+    return order[taken]

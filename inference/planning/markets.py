@@ -1,4 +1,8 @@
-"""The terms on which interruptible machines are rented."""
+"""The terms on which interruptible machines are rented: when they are lost, and what they cost.
+
+There are two kinds of market: a fixed `Discount` with random losses, and an `Auction` that replays
+a price history against a bid.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,39 +15,42 @@ from numpy.typing import NDArray
 
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
-from forerun.data.price_history import PriceHistory, PriceSeries
-from forerun.data.prices import HOUR, Tariff
+from forerun.data.prices import HOUR, PriceHistory, PriceSeries, Tariff
 from forerun.data.quantities import as_amount
 from forerun.data.tables import Source, Table
 from forerun.inference.seeds import stream
 from forerun.inference.simulate import Leases
 
 
-class Luck(NamedTuple):
-    """The chance in each draw, which all plans share."""
+class InterruptionNoise(NamedTuple):
+    """The random numbers behind each draw's interruptions. All plans share them."""
 
-    keys: NDArray[np.uint64]
-    places: Floats  # in a history, from 0 to 1
+    keys: NDArray[np.uint64]  # which seed the machines' lifetimes
+    positions: Floats  # where in a price history the run starts, from 0 to 1
 
     @classmethod
-    def draw(cls, seed: int, count: int) -> "Luck":
+    def draw(cls, seed: int, count: int) -> "InterruptionNoise":
         rng = stream(seed, "interruptions")
-        # Steps of the golden ratio from a random point: even the first few cover the history.
-        places = (rng.random() + np.arange(count) * (5**0.5 - 1) / 2) % 1
-        return cls(rng.integers(2**63, size=count, dtype=np.uint64), places)
+        # A golden-ratio sequence, so that even the first few draws cover the history evenly.
+        positions = (rng.random() + np.arange(count) * (5**0.5 - 1) / 2) % 1
+        return cls(rng.integers(2**63, size=count, dtype=np.uint64), positions)
 
 
 class Offer(Protocol):
     """The terms for one machine type."""
 
-    def leases(self, startup: float, luck: Luck) -> Leases | None:
+    def leases(self, startup: float, noise: InterruptionNoise) -> Leases | None:
         """None if machines never stay for long enough to start."""
 
-    def cost(self, seconds: Floats, tariff: Tariff, machines: float, luck: Luck) -> Floats:
-        """For each draw of one plan, whose on-demand terms are `tariff`."""
+    def cost(
+        self, seconds: Floats, tariff: Tariff, machines: float, noise: InterruptionNoise
+    ) -> Floats:
+        """The cost of each draw of one plan, whose on-demand terms are `tariff`."""
 
 
 class Market(Protocol):
+    """The terms for all machine types."""
+
     @property
     def terms(self) -> str:
         """In words, to follow "Interruptible machines"."""
@@ -54,7 +61,7 @@ class Market(Protocol):
 
 @dataclass(frozen=True)
 class Discount:
-    """Machines are lost independently, each at `rate` an hour."""
+    """A `Market` and its one `Offer`. Machines are lost independently, each at `rate` an hour."""
 
     discount: float
     rate: float
@@ -69,10 +76,12 @@ class Discount:
     def offers(self, plans: Table, fit_name: str) -> Sequence[Offer]:
         return [self] * len(plans.frame)
 
-    def leases(self, startup: float, luck: Luck) -> Leases:
-        return Leases.independent(startup, HOUR / self.rate if self.rate else np.inf, luck.keys)
+    def leases(self, startup: float, noise: InterruptionNoise) -> Leases:
+        return Leases.independent(startup, HOUR / self.rate if self.rate else np.inf, noise.keys)
 
-    def cost(self, seconds: Floats, tariff: Tariff, machines: float, luck: Luck) -> Floats:
+    def cost(
+        self, seconds: Floats, tariff: Tariff, machines: float, noise: InterruptionNoise
+    ) -> Floats:
         # A replacement is billed while it starts, so every machine is paid for throughout.
         full: Floats = tariff.hourly[0] * tariff.billed(seconds[None])[0] / HOUR
         return full * (1 - self.discount)
@@ -80,22 +89,26 @@ class Discount:
 
 @dataclass(frozen=True)
 class Bidding:
-    """All machines are lost while the price is above the bid. Otherwise that price is paid."""
+    """An `Offer`. Machines cost the going price, and all are lost while it is above the bid."""
 
     series: PriceSeries
     bid: float
 
-    def leases(self, startup: float, luck: Luck) -> Leases | None:
+    def leases(self, startup: float, noise: InterruptionNoise) -> Leases | None:
         opens, closes = self._windows
         usable, period = closes - opens > startup, self.series.period
         if not usable.any():
             return None
-        return Leases.together(startup, opens[usable], closes[usable], period, luck.places * period)
+        return Leases.together(
+            startup, opens[usable], closes[usable], period, noise.positions * period
+        )
 
-    def cost(self, seconds: Floats, tariff: Tariff, machines: float, luck: Luck) -> Floats:
-        start = luck.places[: len(seconds)] * self.series.period
+    def cost(
+        self, seconds: Floats, tariff: Tariff, machines: float, noise: InterruptionNoise
+    ) -> Floats:
+        start = noise.positions[: len(seconds)] * self.series.period
         held, spent = (
-            self._until(start + seconds, total) - self._until(start, total)
+            self._total_at(start + seconds, total) - self._total_at(start, total)
             for total in self._totals
         )
         # What the billing increment adds is paid at the run's average price.
@@ -104,6 +117,7 @@ class Bidding:
 
     @cached_property
     def _windows(self) -> tuple[Floats, Floats]:
+        """When each period in which the price is within the bid opens and closes."""
         edges, prices = self.series
         held = prices <= self.bid
         if held.all():
@@ -121,14 +135,17 @@ class Bidding:
         held = np.diff(edges) * (prices <= self.bid)
         return [np.append(0, steps.cumsum()) for steps in (held, held * prices)]
 
-    def _until(self, time: Floats, total: Floats) -> Floats:
+    def _total_at(self, time: Floats, total: Floats) -> Floats:
+        """One of the `_totals` at any time, with the history repeated."""
         cycles, within = np.divmod(time, self.series.period)
-        reached: Floats = cycles * total[-1] + np.interp(within, self.series.edges, total)
-        return reached
+        cumulative: Floats = cycles * total[-1] + np.interp(within, self.series.edges, total)
+        return cumulative
 
 
 @dataclass(frozen=True)
 class Auction:
+    """A `Market` with a price history for each machine type, and one bid for all."""
+
     history: PriceHistory
     bid: float
 
@@ -140,8 +157,8 @@ class Auction:
         )
 
     def offers(self, plans: Table, fit_name: str) -> Sequence[Offer]:
-        each = [Bidding(series, self.bid) for series in self.history.series.values()]
-        return [each[position] for position in self.history.of_plans(plans, fit_name)]
+        by_type = [Bidding(series, self.bid) for series in self.history.series.values()]
+        return [by_type[position] for position in self.history.of_plans(plans, fit_name)]
 
 
 def read_market(

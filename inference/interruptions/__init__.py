@@ -1,1 +1,0 @@
-"""Machines that are cheaper, and can be taken away while they work."""

@@ -1,0 +1,86 @@
+"""Finding the best plans without simulating all of them in full.
+
+This is a racing algorithm: every plan gets a few draws, those that are clearly worse than the
+leaders drop out, and the rest get more. The plans that remain at the end are the finalists.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forerun.data.arrays import Floats, Ints
+from forerun.inference.planning.candidates import Candidates
+from forerun.inference.planning.goal import Goal, Outcomes
+
+ROUNDS = (12, 48, 192)  # draws for each plan that is still in the race
+ERRORS = 2.5  # the half-width of the bounds on a score, in Monte Carlo standard errors
+MIN_KEPT = 10
+# Up to this many finalists get all of the fit's draws. Any more divide the same total among them.
+MAX_FULLY_SIMULATED = 200
+MIN_FINAL_DRAWS = 200
+LATE_DRAWS = 15  # expected among the draws of a leader that only just meets the deadline
+
+
+class Race(NamedTuple):
+    rows: Ints  # the finalists
+    outcomes: Outcomes  # of the finalists
+    # Rough expected values of every plan, from the last round that it ran in.
+    seconds: Floats
+    cost: Floats
+
+
+def race(candidates: Candidates, goal: Goal, top: int, *, interruptible: bool = False) -> Race:
+    """Drop a plan when its optimistic bound is worse than the pessimistic bounds of `top` others.
+
+    With a `top` of 0, all plans are kept.
+
+    A few draws of an `interruptible` plan may show no interruption at all, so they can prove it
+    bad but never good. The pessimistic bounds then come from a few leaders, with many more draws.
+    """
+    rows, kept = np.arange(len(candidates)), max(top or len(candidates), MIN_KEPT)
+    seconds, cost = np.full((2, len(rows)), np.nan)
+    min_draws, threshold = MIN_FINAL_DRAWS, np.inf
+    if interruptible:
+        min_draws = max(min_draws, round(LATE_DRAWS / (1 - goal.confidence)))
+
+    def simulate(plans: Ints, count: int) -> Outcomes:
+        outcomes = candidates.simulate(plans, min(count, candidates.size))
+        seconds[plans] = np.nanmean(outcomes.seconds, axis=1)
+        if outcomes.cost is not None:
+            cost[plans] = np.nanmean(outcomes.cost, axis=1)
+        return outcomes
+
+    def bounds(outcomes: Outcomes) -> list[Floats]:
+        """Each plan's optimistic and pessimistic score."""
+        if interruptible:
+            return [_empirical_score(goal, outcomes, errors) for errors in (-ERRORS, ERRORS)]
+        return [goal.score(outcomes, errors) for errors in (-ERRORS, ERRORS)]
+
+    for count in ROUNDS:
+        if len(rows) <= 2 * kept or count >= candidates.size:
+            break
+        optimistic, pessimistic = bounds(simulate(rows, count))
+        if interruptible:
+            leaders = np.sort(rows[np.argsort(pessimistic)[: 2 * kept]])
+            _, pessimistic = bounds(simulate(leaders, min_draws))
+            threshold = min(threshold, np.sort(pessimistic)[kept - 1])
+            rows = np.union1d(rows[optimistic <= threshold], leaders[pessimistic <= threshold])
+        else:
+            rows = rows[optimistic <= np.sort(pessimistic)[kept - 1]]
+    final_draws = max(min_draws, MAX_FULLY_SIMULATED * candidates.size // len(rows))
+    return Race(rows, simulate(rows, final_draws), seconds, cost)
+
+
+def _empirical_score(goal: Goal, outcomes: Outcomes, errors: float) -> Floats:
+    """As `Goal.score`, for times that are far from log-normal.
+
+    The quantile that must meet the deadline is bounded by an order statistic of the draws.
+    """
+    if goal.deadline is None:
+        return goal.score(outcomes, errors)
+    seconds = outcomes.seconds
+    error = np.sqrt(goal.confidence * (1 - goal.confidence) / seconds.shape[1])
+    level = np.clip(goal.confidence + errors * error, 0, 1)
+    bound = np.nanquantile(seconds, level, axis=1, method="inverted_cdf", keepdims=True)
+    # With every draw set to the bound, `Goal.score` adds no further error to the time.
+    return goal.score(Outcomes(np.broadcast_to(bound, seconds.shape), outcomes.cost), errors)

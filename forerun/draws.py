@@ -108,7 +108,7 @@ def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None
     completed["posterior"] = posterior
     sizes = {"draws": posterior.sizes["draw"], "chains": posterior.sizes["chain"]}
     record = origin.finisher(model, completed, sizes, seed)
-    for trace in record.traces.values():
+    for trace in record.idatas.values():
         log_prior = trace.children.get("log_prior", xr.DataTree())
         for name, density in log_prior.data_vars.items():
             if not np.isfinite(density).all():

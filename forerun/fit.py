@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from forerun.families import family
 from forerun.inference.checks.check import Diagnosis
 from forerun.inference.fits import storage
 from forerun.inference.fits.record import Record
-from forerun.inference.forecasts.predictor import Predictor
+from forerun.inference.forecasts import Predictor
 from forerun.inference.seeds import choose_seed
 
 if TYPE_CHECKING:
@@ -75,9 +74,9 @@ class Fit:
                 f"A {self.family} fit cannot give every observation's log likelihood. For a thesis "
                 "fit, pass its model to pm.compute_log_likelihood. A Spark fit's trace has some."
             )
-        if len(self._record.traces) > 1:
+        if len(self._record.idatas) > 1:
             raise InputError(
-                f"This fit has a model for each of {', '.join(self._record.traces)}. "
+                f"This fit has a model for each of {', '.join(self._record.idatas)}. "
                 "Fit the data of one of them for its log likelihood."
             )
         return whole(self.trace)
@@ -133,9 +132,7 @@ class Fit:
 
     def summary(self) -> pd.DataFrame:
         """Each variable's worst R-hat and effective draws, and the number of divergences."""
-        from forerun.inference.sampling.convergence import summary
-
-        return summary(self._record)
+        return self._record.summary()
 
     def diagnose(self) -> Diagnosis:
         """Run every check."""
@@ -210,7 +207,7 @@ def named_fits(fits: Fits) -> dict[str, Fit | Location]:
 
 def finish(record: Record) -> Fit:
     """The last step of every way of fitting."""
-    record = replace(record, checks=run_checks(record, thorough=False))
+    record = record.with_checks(run_checks(record, thorough=False))
     for note in record.notes:
         warn(note)
     warn_of_problems(record)

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from forerun.data.spark.logs.archives import holds_events
+from forerun.data.spark.archives import holds_events
 from forerun.data.tables import Source, read_table
 from forerun.data.tasks.reader import REQUIRED
 from forerun.families import family

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
+from forerun.data.collect.candidates import CandidateRuns
+from forerun.data.collect.command import Command, CommandRunner
+from forerun.data.collect.study_folder import FIT, SUMMARY, StudyFolder, read_production
 from forerun.data.files import Location
 from forerun.data.quantities import Duration, as_seconds
 from forerun.data.tables import Source, column_key
-from forerun.data.workbench.candidates import Candidates
-from forerun.data.workbench.command import Command
-from forerun.data.workbench.folder import FIT, SUMMARY, Folder
-from forerun.data.workbench.local import Workbench
-from forerun.data.workbench.production import read_production
 from forerun.fit import Fit, Settings, finish
 from forerun.inference.learning.loop import Limits
 from forerun.inference.learning.study import Study, findings
@@ -54,9 +52,9 @@ def learn(
     proportional to the setting `volume`. `by_resource` gives each resource a model of its own.
     """
     limits = Limits.read(goal, accuracy, runs, time_budget, timeout)
-    candidates = Candidates.read(settings, _key(memory))
+    candidates = CandidateRuns.read(settings, _key(memory))
     study = Study(
-        bench=Workbench(Command.of(command), candidates, _key(cores), fraction),
+        bench=CommandRunner(Command.of(command), candidates, _key(cores), fraction),
         limits=limits,
         goal=goal,
         deadline=None if deadline is None else as_seconds("deadline", deadline),
@@ -68,9 +66,9 @@ def learn(
     )
     study.check(list(map(column_key, [attributes] if isinstance(attributes, str) else attributes)))
     outside = None if production is None else read_production(production, candidates, study.volume)
-    fresh_seed, folder = choose_seed(seed), Folder(output)
-    with folder.held(study.bench.fixed):
-        seed = choose_seed(folder.about.get("seed", fresh_seed) if seed is None else seed)
+    fresh_seed, folder = choose_seed(seed), StudyFolder(output)
+    with folder.locked(study.bench.fixed):
+        seed = choose_seed(folder.description.get("seed", fresh_seed) if seed is None else seed)
         log, stop = study.run(folder, outside, seed)
         fit = finish(study.fit(log, seed))
         fit.save(folder.path / FIT)

@@ -13,13 +13,12 @@ from forerun.data.quantities import Duration, as_bytes
 from forerun.data.tables import Source
 from forerun.fit import Fit, Fits, Settings, as_table, named_fits, open_fits
 from forerun.inference.checks.check import Diagnosis
-from forerun.inference.forecasts.times import Forecaster, TimePredictor
-from forerun.inference.interruptions.candidates import Interruptible
-from forerun.inference.interruptions.comparison import compare
-from forerun.inference.interruptions.markets import read_market
+from forerun.inference.forecasts import Forecaster, TimePredictor
 from forerun.inference.planning.candidates import Candidates, FitCandidates, Pool
 from forerun.inference.planning.goal import Goal
-from forerun.inference.planning.ranking import rank
+from forerun.inference.planning.interruptible import Interruptible
+from forerun.inference.planning.markets import read_market
+from forerun.inference.planning.ranking import compare, rank
 
 
 def plan(
@@ -96,7 +95,7 @@ def plan(
     for caution in ranking.cautions + compared:
         warn(caution)
     if report is not None:
-        from forerun.reports.planning.contents import write_report
+        from forerun.reports.planning import write_report
 
         verdicts = {name: Diagnosis(fit._record.checks) for name, fit in opened.items()}
         write_report(ranking, comparison, verdicts, report)

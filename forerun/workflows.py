@@ -10,15 +10,14 @@ from forerun.data.files import Location
 from forerun.data.prices import Prices
 from forerun.data.quantities import Duration
 from forerun.data.tables import Source
-from forerun.data.workflows.reader import read_workflow
-from forerun.data.workflows.workflow import Workflow, within
+from forerun.data.workflow import Workflow, read_workflow, within
 from forerun.fit import load
-from forerun.inference.forecasts.times import Forecaster
+from forerun.inference.forecasts import Forecaster
 from forerun.inference.planning.goal import Goal
 from forerun.inference.planning.ranking import check_search, rank
 from forerun.inference.seeds import choose_seed, stream
-from forerun.inference.workflows.candidates import WorkflowCandidates
 from forerun.inference.workflows.choices import step_choices
+from forerun.inference.workflows.search import WorkflowCandidates
 from forerun.planning import forecaster_of
 
 

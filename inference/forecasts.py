@@ -5,8 +5,9 @@ A `Predictor` is what `Fit.predict` asks of a family. The families that forecast
 planner ranks them, and `accuracy` scores them against jobs that were timed.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,12 @@ import xarray as xr
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError, warn
 from forerun.data.quantities import read_durations, unit_seconds
+from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Source, Table, read_table
 from forerun.inference.parallel import batches
+
+# A table, or a value or list of values for each setting, which stands for every combination.
+type Settings = Source | Mapping[str, Any]
 
 BATCH_ROWS = 1_000
 LEVEL = 0.9  # of the intervals that are scored against measured times
@@ -40,11 +45,11 @@ class Forecaster(Protocol):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The settings that it knows."""
+        """The names of the settings that it takes."""
 
     @property
     def size(self) -> int:
-        """The most draws that it can give."""
+        """The largest number of draws that it can give."""
 
     def settings(self, table: Table) -> pd.DataFrame:
         """Checked settings with defaults filled in, one row for each of the table's."""
@@ -55,7 +60,8 @@ class Forecaster(Protocol):
     def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
         """The seconds of one new run, as row × draw. Rows share their posterior draws.
 
-        Another `run` has the same posterior draws and misfits, and its own run and task noise.
+        Each `run` is an independent repeat of the job: it has the same posterior draws and the same
+        model error at these settings, but new noise for the run and its tasks.
         A row that is very costly to simulate may end in NaN.
         """
 
@@ -88,27 +94,30 @@ class TimePredictor:
 
 
 def run_name(run: int) -> tuple[str | int, ...]:
-    """What a run adds to the names of its streams of noise."""
+    """The suffix for the names of random streams that makes a repeat's noise independent."""
     return ("repeat", run) if run else ()
 
 
 def forecast(forecaster: Forecaster, table: Table, level: float) -> pd.DataFrame:
+    """The table, with the summary of each row's draws beside it."""
     check_level(level)
     settings = _checked_settings(forecaster, table)
-    summaries, lopsided = [], 0
+    summaries, heavy_tailed = [], 0
     for rows in batches(len(settings), BATCH_ROWS):
         draws = forecaster.draws(settings.iloc[rows], forecaster.size)
         summaries.append(summarise(draws, level))
-        lopsided += _count_lopsided(draws)
-    if lopsided:
+        heavy_tailed += _count_heavy_tailed(draws)
+    if heavy_tailed:
         warn(
-            f"A few very long draws set the mean{_in_rows(lopsided, len(settings))}, so it varies "
-            "with the seed. Go by the median and the interval, or measure nearer these settings."
+            f"A few very long draws set the mean{_in_rows(heavy_tailed, len(settings))}, so it "
+            "varies with the seed. Go by the median and the interval, or measure nearer these "
+            "settings."
         )
     return beside(table.frame, pd.concat(summaries))
 
 
 def summarise(draws: Floats, level: float) -> pd.DataFrame:
+    """The mean, median and equal-tailed interval of each row of draws."""
     tail = (1 - level) / 2
     median, lower, upper = np.nanquantile(draws, [0.5, tail, 1 - tail], axis=1)
     return pd.DataFrame(
@@ -116,7 +125,7 @@ def summarise(draws: Floats, level: float) -> pd.DataFrame:
     )
 
 
-def _count_lopsided(draws: Floats) -> int:
+def _count_heavy_tailed(draws: Floats) -> int:
     """The rows in which the longest 1% of the draws make up over a tenth of the sum."""
     longest = draws > np.nanquantile(draws, 0.99, axis=1, keepdims=True)
     return int((np.nansum(draws, axis=1, where=longest) > np.nansum(draws, axis=1) / 10).sum())
@@ -127,6 +136,7 @@ def _in_rows(some: int, rows: int) -> str:
 
 
 def _checked_settings(forecaster: Forecaster, table: Table) -> pd.DataFrame:
+    """The table's settings, with a warning for each that needs extrapolation."""
     settings = forecaster.settings(table)
     outside = forecaster.outside(settings)
     for name in outside:
@@ -140,6 +150,7 @@ def _checked_settings(forecaster: Forecaster, table: Table) -> pd.DataFrame:
 def outside_range(
     name: str, values: "pd.Series[float]", measured: "pd.Series[float]"
 ) -> "pd.Series[str]":
+    """For each value of a setting, how it lies outside the measured range, or ""."""
     low, high = measured.min(), measured.max()
     span = f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}"
     words = values[(values < low) | (values > high)].map(
@@ -148,13 +159,23 @@ def outside_range(
     return words.astype(object).reindex(values.index, fill_value="")
 
 
+def as_table(settings: Settings, names: Sequence[str]) -> Table:
+    """The rows to forecast, for a fit whose settings have these names."""
+    if isinstance(settings, Mapping):
+        check_names(settings, names)
+        listed = {name: [v] if np.isscalar(v) else list(v) for name, v in settings.items()}
+        return grid_table(settings_grid(listed))
+    return read_table(settings, expect=names)
+
+
 def by_row(table: Table, draws: Floats, name: str, *dims: str) -> xr.DataArray:
+    """Row × sample draws, labelled by the table's index."""
     rows = ("row", table.frame.index.to_flat_index())
     return xr.DataArray(draws, {"row": rows}, ("row", "sample", *dims), name)
 
 
 def beside(frame: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
-    """The user's columns and then the results. A column in a result's way is renamed, not lost."""
+    """The user's columns and then the results. A column with a result's name is renamed."""
     for name in frame.columns.intersection(results.columns):
         moved = f"input_{name}"
         while moved in frame.columns:
@@ -173,7 +194,7 @@ def check_level(level: float, name: str = "level") -> None:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Both frames have a row for each job.
+    """Forecasts beside measured times. Both frames have a row for each job.
 
     `jobs` has `measured`, `median`, `lower` and `upper` in seconds, the median's relative `error`,
     whether the interval `held` the time, and whether the job is `outside` the measured range.
@@ -221,8 +242,8 @@ def accuracy(
         table, measured = predictor.measured(table, time, unit)
     else:
         measured = read_durations(table, time, unit=unit_seconds(unit or "s"))
-        for row in np.flatnonzero(measured <= 0)[:1]:
-            raise table.reject(row, time, "a time above 0")
+        if (invalid := np.flatnonzero(measured <= 0)).size:
+            raise table.reject(invalid[0], time, "a time above 0")
     forecaster = predictor.forecaster
     settings = forecaster.settings(table)
     jobs = scored(forecast(forecaster, table, LEVEL), measured)
@@ -231,6 +252,7 @@ def accuracy(
 
 
 def scored(forecasts: pd.DataFrame, measured: Floats) -> pd.DataFrame:
+    """The forecasts beside the measured seconds, as in `Accuracy.jobs`."""
     jobs = forecasts[["median", "lower", "upper"]].reset_index(drop=True)
     return jobs.assign(
         measured=measured,

@@ -1,4 +1,9 @@
-"""Seeds: checked, recorded, and split into independent streams."""
+"""Seeds: checked, recorded, and split into independent streams.
+
+Every random choice draws from a stream that is named for its purpose, as in
+`stream(seed, "folds", repeat)`. Adding a new choice therefore leaves all others as they were, and
+renaming a stream changes the results for a seed.
+"""
 
 import secrets
 import zlib
@@ -11,6 +16,7 @@ from forerun.data.errors import InputError
 
 
 def check_whole(name: str, value: object, minimum: int, maximum: int) -> int:
+    """The argument `name` as an int. Raises `InputError` unless it is whole and in range."""
     if not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
         raise InputError(
             f"{name}: found {value!r}, expected a whole number from {minimum} to {maximum:,}."
@@ -28,6 +34,7 @@ def stream(seed: int, *names: str | int) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(_sequence(seed, *names)))
 
 
+# The planner asks for the same few streams for each of thousands of plans.
 @lru_cache(maxsize=64)
 def _sequence(seed: int, *names: str | int) -> np.random.SeedSequence:
     key = [zlib.crc32(name.encode()) if isinstance(name, str) else name for name in names]

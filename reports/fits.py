@@ -78,7 +78,8 @@ def _sections(fit: Reviewed) -> list[Section]:
     for model, contents in fit.contents.items():
         of_model = list(contents.sections)
         if model in fit.record.idatas:  # or else these are about the sum of the models
-            of_model.append(sampler_section(fit.record.idatas[model], contents.watched))
+            idata, convergence = fit.record.idatas[model], fit.record.convergence.get(model)
+            of_model.append(sampler_section(idata, contents.watched, convergence))
         subject = model if len(fit.contents) > 1 else ""
         sections += [section.about(subject) for section in of_model]
     return [*sections, _checks(fit.diagnosis), _provenance(fit)]

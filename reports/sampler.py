@@ -12,7 +12,7 @@ import xarray as xr
 from arviz_base.labels import NoVarLabeller
 from matplotlib.figure import Figure
 
-from forerun.inference.sampling.convergence import convergence, scalars
+from forerun.inference.sampling.convergence import scalars
 from forerun.reports import style
 from forerun.reports.page import Chart, ReportTable, Section
 from forerun.reports.style import aligned, counted, fixed
@@ -24,16 +24,18 @@ MAX_RANKED_DRAWS = 250  # for each chain, since the rank plot's uniformity test 
 MAX_ROWS = 500
 
 
-def sampler_section(idata: xr.DataTree, watched: Sequence[str]) -> Section:
+def sampler_section(
+    idata: xr.DataTree, watched: Sequence[str], convergence: pd.DataFrame | None
+) -> Section:
     posterior = idata["posterior"].to_dataset()
     draws = scalars(posterior)
-    if "sample_stats" not in idata.children:
+    if convergence is None:
         why = (
             "This fit was not made by running chains, so trace, rank and energy plots do not apply."
         )
         return Section(TITLE, [why], tables=[_parameter_table(draws, None)])
 
-    mixing, stats = convergence(posterior), idata["sample_stats"].to_dataset()
+    mixing, stats = convergence, idata["sample_stats"].to_dataset()
     chains, length = draws.sizes["chain"], draws.sizes["draw"]
     text = [f"The sampler ran {counted(chains, 'chain')} of {counted(length, 'draw')}."]
     charts = []

@@ -76,7 +76,7 @@ def credit(
     if output is None:
         tell("Without -o DIR, no progress is saved and no report is written.")
     try:
-        found = forerun.evaluate_credit(
+        result = forerun.evaluate_credit(
             table,
             band=band,
             score=score,
@@ -104,9 +104,9 @@ def credit(
         if output is not None:
             tell(f"Stopped. To resume from {output}, run the command again, without --restart.")
         raise
-    _show(found, form)
+    _show(result, form)
     saved = "" if output is None else f" Saved the tables and {output / 'report.html'}."
-    tell(f"Done (seed {found.seed}).{saved}")
+    tell(f"Done (seed {result.seed}).{saved}")
 
 
 def _ends(text: str) -> list[tuple[float, float]]:
@@ -115,20 +115,20 @@ def _ends(text: str) -> list[tuple[float, float]]:
     return [options.pair("sweep", end) for end in text.split("..")]
 
 
-def _show(found: "Evaluation", form: Format) -> None:
+def _show(result: "Evaluation", form: Format) -> None:
     if form is Format.csv:
-        show_table(found.scores, form)
+        show_table(result.scores, form)
     elif form is Format.json:
-        facts = {"positive": "low", "simulated": found.simulated, "seed": found.seed}
-        tables = {"scores": found.scores, "mixture": found.mixture}
+        facts = {"positive": "low", "simulated": result.simulated, "seed": result.seed}
+        tables = {"scores": result.scores, "mixture": result.mixture}
         rows = {name: table.to_dict("records") for name, table in tables.items()}
-        show_json({**facts, **rows, "notes": found.notes})
+        show_json({**facts, **rows, "notes": result.notes})
     else:
-        of = " on simulated data" if found.simulated else ""
+        of = " on simulated data" if result.simulated else ""
         show_text(f"Scores{of}. The low band is the positive class.")
-        _show_briefly(found.scores, ["method", "auc", "log_loss", "gap", "gap_se", "tpr", "fpr"])
-        show_text(f"\nThe least-cost mixture{of}, when {found.goal}.")
-        _show_briefly(found.mixture, ["method", "labels", "weight", "tpr", "fpr", "cost"])
+        _show_briefly(result.scores, ["method", "auc", "log_loss", "gap", "gap_se", "tpr", "fpr"])
+        show_text(f"\nThe least-cost mixture{of}, when {result.goal}.")
+        _show_briefly(result.mixture, ["method", "labels", "weight", "tpr", "fpr", "cost"])
 
 
 def _show_briefly(table: "pd.DataFrame", columns: list[str]) -> None:

@@ -9,21 +9,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 from typer.core import TyperGroup
 
-from forerun.cli import (
-    bench,
-    demo,
-    diagnose,
-    evaluate,
-    fit,
-    inspect,
-    learn,
-    plan,
-    predict,
-    profile,
-    report,
-    workflow,
-)
-from forerun.cli.next import next_run
+from forerun.cli import demo, evaluate, fit_commands, forecast_commands, measure_commands
 from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
 
@@ -44,18 +30,18 @@ app = Typer(
     rich_markup_mode=None,
 )
 app.command()(demo.demo)
-app.command()(inspect.inspect)
-app.add_typer(fit.app, name="fit")
-app.command()(predict.predict)
-app.command()(plan.plan)
-app.command()(workflow.workflow)
-app.command()(diagnose.diagnose)
-app.command()(report.report)
-app.command("next")(next_run)
-app.command(cls=learn.WithCommand)(learn.learn)
-app.command()(profile.profile)
+app.command()(fit_commands.inspect)
+app.add_typer(fit_commands.fit_app, name="fit")
+app.command()(forecast_commands.predict)
+app.command()(forecast_commands.plan)
+app.command()(forecast_commands.workflow)
+app.command()(fit_commands.diagnose)
+app.command()(fit_commands.report)
+app.command("next")(forecast_commands.next_run)
+app.command(cls=measure_commands.CommandAfterDashes)(measure_commands.learn)
+app.command()(measure_commands.profile)
 app.add_typer(evaluate.app, name="evaluate")
-app.add_typer(bench.app, name="bench")
+app.add_typer(measure_commands.bench_app, name="bench")
 
 
 def _show_version(wanted: bool) -> None:
@@ -76,7 +62,8 @@ def _program(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Imports make many lasting objects, which the collector would scan over and over, and at exit.
+    # Imports make many long-lived objects. Collecting garbage less often, and not at exit, saves
+    # scanning them again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):

@@ -49,8 +49,8 @@ Startup = Annotated[
     str, Option(metavar="DURATION", help="The wait for machines. It is timed and billed.")
 ]
 Deadline = Annotated[str | None, Option(metavar="DURATION", help="Such as 90, 20m or 1h30m.")]
-Confidence = Annotated[float, Option(help="The least chance of meeting the deadline.")]
-Budget = Annotated[float | None, Option(help="The most expected cost.")]
+Confidence = Annotated[float, Option(help="The minimum chance of meeting the deadline.")]
+Budget = Annotated[float | None, Option(help="The maximum expected cost.")]
 Top = Annotated[int, Option(help="How many to print, or 0 for all.")]
 NoSum = Annotated[
     bool, Option("--no-sum", help="Task fits: leave out the stage that adds up partial products.")
@@ -64,7 +64,7 @@ def family_options(no_sum: bool, **others: Any) -> dict[str, Any]:
 
 
 def names(given: list[str] | None) -> list[str]:
-    """From a flag that may be repeated, or hold several names with commas between."""
+    """The names in a flag that may be repeated, or hold several names with commas between."""
     return [name for word in given or [] for name in word.split(",") if name.strip()]
 
 
@@ -79,7 +79,7 @@ def pair(name: str, text: str) -> tuple[float, float]:
 
 
 def settings_or_table(words: list[str] | None, table: Path | None, flag: str) -> Any:
-    """Whichever of the two the user gave."""
+    """The settings on the command line, or the table's path: whichever the user gave."""
     from forerun.data.settings import parse_settings
 
     if bool(words) == bool(table):

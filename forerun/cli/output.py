@@ -38,7 +38,7 @@ def show_table(
     rounded: Collection[str] = (),
     right: Collection[str] = (),
 ) -> None:
-    """In the form for people, `rounded` columns lose digits and `right` ones line up as numbers."""
+    """Print a frame. As a table, `rounded` columns get four digits and `right` ones align right."""
     from forerun.data.tables import to_csv
 
     if form is Format.csv:
@@ -56,7 +56,7 @@ def show_table(
 
 
 def show_facts(facts: Mapping[str, Any], form: Format) -> None:
-    """Named values, some of which are lists."""
+    """Print named values, some of which are lists."""
     import pandas as pd
 
     if form is Format.json:
@@ -75,6 +75,7 @@ def show_json(value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
+    """The value as strict JSON can hold it: with text for keys, and None for NaN."""
     if isinstance(value, Mapping):
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -93,5 +94,5 @@ def _cell(value: Any, rounded: bool) -> str:
 
 
 def _printable(text: str) -> str:
-    """A user's text must not be able to drive the terminal."""
+    """The text with control characters escaped, so that an input cannot drive the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

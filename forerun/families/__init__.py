@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from forerun.data.tables import Source
     from forerun.inference.checks.check import Check
     from forerun.inference.fits.record import Record
-    from forerun.inference.forecasts.predictor import Predictor
+    from forerun.inference.forecasts import Predictor
     from forerun.reports.page import Contents
 
 INPUT_KINDS = ("tasks", "runs", "spark", "credit")  # the families that read an input of their own

@@ -16,7 +16,7 @@ from forerun.data.tables import Source
 from forerun.draws import attach_finisher
 from forerun.families import Family
 from forerun.fit import Fit, Settings, as_table, finish, load
-from forerun.inference.forecasts.times import TimePredictor
+from forerun.inference.forecasts import TimePredictor
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler
 from forerun.inference.seeds import check_whole, choose_seed
 from forerun.models.priors import as_priors
@@ -136,7 +136,7 @@ def _extended(
         raise InputError(f"extend: found a {record.family} fit, expected a fit of runs.")
     if roles != Roles(roles.time):
         raise InputError("extend: the columns are the earlier fit's. Only the time may be named.")
-    earlier = replace(stored_runs(next(iter(record.traces.values())))[0], sources=record.sources)
+    earlier = replace(stored_runs(next(iter(record.idatas.values())))[0], sources=record.sources)
     roles = replace(earlier.roles, time=roles.time or earlier.roles.time)
     return read_runs(table, roles, unit=unit or earlier.unit, timeout=timeout, earlier=earlier)
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from forerun.data.spark.application import Logs, read_application
-from forerun.data.spark.overview import overview
+from forerun.data.spark.log import overview
+from forerun.data.spark.reader import Logs, read_application
 from forerun.data.tables import Source
 from forerun.draws import attach_finisher
 from forerun.families import Family
 from forerun.fit import Fit, finish
-from forerun.inference.forecasts.times import TimePredictor
+from forerun.inference.forecasts import TimePredictor
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
 from forerun.inference.seeds import choose_seed
 from forerun.models.priors import as_priors
@@ -77,7 +77,7 @@ def _predictor(record: "Record", seed: int) -> TimePredictor:
     from forerun.inference.spark.forecast.forecaster import SparkForecaster
     from forerun.inference.spark.forecast.new_runs import NewRuns
 
-    return TimePredictor(SparkForecaster(NewRuns(record.traces[""], seed)))
+    return TimePredictor(SparkForecaster(NewRuns(record.idatas[""], seed)))
 
 
 def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
@@ -89,7 +89,7 @@ def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
 def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
     from forerun.reports.spark.contents import spark_contents
 
-    return {"": spark_contents(record.traces[""], seed)}
+    return {"": spark_contents(record.idatas[""], seed)}
 
 
 FAMILY = Family(inspect=overview, predictor=_predictor, checks=_checks, report=_report)

@@ -11,7 +11,7 @@ from forerun.data.tasks.reader import Sources, Trace, overview, read_trace
 from forerun.draws import attach_finisher
 from forerun.families import Family, thesis
 from forerun.fit import Fit, finish
-from forerun.inference.forecasts.times import TimePredictor
+from forerun.inference.forecasts import TimePredictor
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
 from forerun.inference.seeds import choose_seed
 from forerun.models.priors import as_priors
@@ -134,7 +134,7 @@ def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
     from forerun.inference.tasks.forecast import TaskForecaster
     from forerun.inference.tasks.task_times import FittedTasks
 
-    sources = {name: FittedTasks(trace, seed) for name, trace in record.traces.items()}
+    sources = {name: FittedTasks(trace, seed) for name, trace in record.idatas.items()}
     return TimePredictor(TaskForecaster(sources, seed, **options))
 
 
@@ -153,7 +153,7 @@ def _log_likelihood(trace: "xr.DataTree") -> "xr.Dataset":
 def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
     from forerun.reports.tasks import task_contents
 
-    return {model: task_contents(trace, seed) for model, trace in record.traces.items()}
+    return {model: task_contents(trace, seed) for model, trace in record.idatas.items()}
 
 
 FAMILY = Family(

@@ -12,7 +12,7 @@ from forerun.data.tasks.reader import Trace
 from forerun.draws import attach_finisher
 from forerun.families import Family, family
 from forerun.inference.baselines.thesis.fitting import thesis_record
-from forerun.inference.forecasts.times import TimePredictor
+from forerun.inference.forecasts import TimePredictor
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
 from forerun.models.priors import recorded
@@ -94,7 +94,7 @@ def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
     from forerun.inference.baselines.thesis.forecast import ThesisTasks
     from forerun.inference.tasks.forecast import TaskForecaster
 
-    sources = {name: ThesisTasks(trace, seed) for name, trace in record.traces.items()}
+    sources = {name: ThesisTasks(trace, seed) for name, trace in record.idatas.items()}
     return TimePredictor(TaskForecaster(sources, seed, **options))
 
 
@@ -108,7 +108,7 @@ def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "C
     from forerun.reports.thesis import thesis_contents
 
     method = record.settings["method"]
-    return {model: thesis_contents(trace, method, seed) for model, trace in record.traces.items()}
+    return {model: thesis_contents(trace, method, seed) for model, trace in record.idatas.items()}
 
 
 FAMILY = Family(

@@ -21,7 +21,7 @@ class Status(StrEnum):
 class Check:
     """`message` says what was found, and `remedy` what to do if that is not a PASS.
 
-    `model` is the machine type, where a fit has several.
+    `model` is the machine type or resource, where a fit has several.
     """
 
     name: str
@@ -39,7 +39,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Rule:
-    """A check before it has seen a fit: a value must not pass `review`, still less `fail`."""
+    """A check's thresholds: a value beyond `review` gets REVIEW, and one beyond `fail` FAIL."""
 
     name: str
     remedy: str
@@ -106,7 +106,8 @@ class Diagnosis:
                 "" if check.value is None else f": {check.value:.4g} (wanted {check.threshold})"
             )
             lines += ["", f"{check.status:<7}{check.title}{figure}", f"       {check.message}"]
-            lines += [f"       Remedy: {check.remedy}"] * (check in self.problems)
+            if check in self.problems:
+                lines.append(f"       Remedy: {check.remedy}")
         return "\n".join(lines)
 
 

@@ -27,51 +27,55 @@ SENSITIVITY = Rule(
 UNINFORMED = Rule("uninformed parameters", "Measure a wider range of settings.", review=0)
 PARETO_LIMIT = 0.7
 LEVELS = (0.5, 0.9)
-FEWEST_DRAWS = 100  # below this, importance sampling has no tail to fit
-UNMOVED = 0.15  # the Kolmogorov distance within which a posterior is still its prior
+MIN_DRAWS = 100  # below this, importance sampling has no tail to fit
+MIN_PRIOR_DISTANCE = 0.15  # within this Kolmogorov distance, a posterior is still its prior
 
 
-def pareto_k(trace: xr.DataTree) -> Check:
-    if why := _cannot_reweight(trace, "log_likelihood"):
+def pareto_k(idata: xr.DataTree) -> Check:
+    """The share of observations that are too influential for PSIS-LOO to leave out."""
+    if why := _why_not_applicable(idata, "log_likelihood"):
         return PARETO.not_applicable(why)
     with warnings.catch_warnings(action="ignore"):
-        # The mean efficiency of every parameter would cost more than all the rest.
-        loo = azs.loo(trace, pointwise=True, reff=1.0)
+        # Without `reff`, ArviZ computes every parameter's effective draws, which is slow.
+        loo = azs.loo(idata, pointwise=True, reff=1.0)
     high = loo.pareto_k.to_numpy() > PARETO_LIMIT
     score = f"On {high.size} of them, the score (elpd) is {loo.elpd:.1f} ± {loo.se:.1f}."
     return PARETO.judge(
         high.mean(),
-        f"Single observations do not sway the fit. {score}",
-        f"{high.sum()} observations each sway the fit (Pareto k above {PARETO_LIMIT}). {score}",
+        f"No single observation has a large influence on the fit. {score}",
+        f"{high.sum()} observations each have a large influence on the fit "
+        f"(Pareto k above {PARETO_LIMIT}). {score}",
     )
 
 
 def calibration(subject: str, pit: Floats, remedy: str, weight: Floats | None = None) -> Check:
-    """`pit` is the chance that the model gives to a value below each observed one.
+    """Whether the 50% and 90% predictive intervals cover as much as they should.
 
-    The value is the larger gap between what the 50% and 90% intervals hold and should hold.
-    The thresholds grow with the sampling error of that gap.
+    `pit` is the probability integral transform: the model's probability of a value below each
+    observed one. The check's value is the larger of the two gaps between actual and nominal
+    coverage, and its thresholds grow with the sampling error of that gap.
     """
     weight = np.ones_like(pit) if weight is None else weight
     error = 0.5 * np.sqrt((weight**2).sum()) / weight.sum()
-    held = [np.average(np.abs(pit - 0.5) <= level / 2, weights=weight) for level in LEVELS]
+    coverage = [np.average(np.abs(pit - 0.5) <= level / 2, weights=weight) for level in LEVELS]
     rule = Rule(
         f"calibration: {subject}", remedy, review=0.07 + 2.5 * error, fail=0.3 + 2.5 * error
     )
-    found = f"The 50% and 90% intervals for {subject} hold {held[0]:.0%} and {held[1]:.0%} of cases"
+    at_50, at_90 = coverage
+    found = f"The 50% and 90% intervals for {subject} hold {at_50:.0%} and {at_90:.0%} of cases"
     return rule.judge(
-        np.abs(np.subtract(held, LEVELS)).max(),
+        np.abs(np.subtract(coverage, LEVELS)).max(),
         f"{found}.",
         f"{found}: the model has their spread wrong.",
     )
 
 
-def prior_sensitivity(trace: xr.DataTree, forecasts: xr.DataArray) -> Check:
-    """How far draws of typical forecasts shift when each prior in turn is raised to a power."""
-    if why := _cannot_reweight(trace, "log_prior"):
+def prior_sensitivity(idata: xr.DataTree, forecasts: xr.DataArray) -> Check:
+    """Power-scaling: how far typical forecasts shift as each prior in turn is raised to a power."""
+    if why := _why_not_applicable(idata, "log_prior"):
         return SENSITIVITY.not_applicable(why)
     shifts = {}
-    for name, density in trace["log_prior"].to_dataset().sel(draw=forecasts["draw"]).items():
+    for name, density in idata["log_prior"].to_dataset().sel(draw=forecasts["draw"]).items():
         if not np.ptp(density.to_numpy(), axis=(0, 1)).any():
             shifts[name] = 0.0  # a power of a uniform prior is the same prior
             continue
@@ -89,35 +93,38 @@ def prior_sensitivity(trace: xr.DataTree, forecasts: xr.DataArray) -> Check:
     )
 
 
-def uninformed(trace: xr.DataTree, essential: Collection[str]) -> Check:
+def uninformed(idata: xr.DataTree, essential: Collection[str]) -> Check:
     """Counts the `essential` parameters whose posterior is still their prior."""
-    if why := _cannot_reweight(trace, "prior"):
+    if why := _why_not_applicable(idata, "prior"):
         return UNINFORMED.not_applicable(why)
-    prior = scalars(trace["prior"].to_dataset())
-    posterior = scalars(trace["posterior"].to_dataset()).sel(parameter=prior["parameter"])
+    prior = scalars(idata["prior"].to_dataset())
+    posterior = scalars(idata["posterior"].to_dataset()).sel(parameter=prior["parameter"])
     before, after = [
         draws.to_numpy().reshape(-1, prior.sizes["parameter"]) for draws in (prior, posterior)
     ]
     distance = ks_2samp(before, after, method="asymp").statistic
-    unmoved = prior["parameter"].to_numpy()[distance < UNMOVED].tolist()
-    missed = [name for name in unmoved if name in essential]
+    near_prior = prior["parameter"].to_numpy()[distance < MIN_PRIOR_DISTANCE].tolist()
+    missed = [name for name in near_prior if name in essential]
     check = UNINFORMED.judge(
         len(missed),
-        "The data inform every parameter that forecasts lean on.",
+        "The data inform every parameter that forecasts depend on.",
         f"The data say next to nothing about {', '.join(missed)}. Forecasts use the prior there.",
     )
-    if others := [name for name in unmoved if name not in missed]:
+    if others := [name for name in near_prior if name not in missed]:
         variables = ", ".join(dict.fromkeys(name.partition("[")[0] for name in others))
         return replace(
             check,
-            message=f"{check.message} {len(others)} lesser ones stay near their priors, "
+            message=f"{check.message} {len(others)} less important ones stay near their priors, "
             f"among {variables}.",
         )
     return check
 
 
-def _cannot_reweight(trace: xr.DataTree, group: str) -> str:
-    if group not in trace.children:
+def _why_not_applicable(idata: xr.DataTree, group: str) -> str:
+    """Why a check that needs this group cannot run, or "" if it can."""
+    if group not in idata.children:
         return f"This kind of fit has no '{group}' draws."
-    sizes = trace["posterior"].sizes
-    return "There are too few draws to tell." * (sizes["chain"] * sizes["draw"] < FEWEST_DRAWS)
+    sizes = idata["posterior"].sizes
+    if sizes["chain"] * sizes["draw"] < MIN_DRAWS:
+        return "There are too few draws to tell."
+    return ""

@@ -21,14 +21,17 @@ ENERGY = Rule("energy", TIGHTER, review=0.3, fail=0.1, higher_is_better=True)
 DEPTH = Rule("tree depth", TIGHTER, review=0.01)
 STUCK = Rule("stuck chains", "Fit again with more --tune and another --seed.", review=0, fail=0)
 RULES = (R_HAT, BULK, TAIL, ERROR, DIVERGENCES, ENERGY, DEPTH, STUCK)
-FEWEST_MOVES = 0.1  # of a chain's steps
+MIN_MOVE_SHARE = 0.1  # of a chain's steps
 
 
-def sampler_checks(trace: xr.DataTree) -> list[Check]:
-    if "sample_stats" not in trace.children:
+def sampler_checks(idata: xr.DataTree, table: pd.DataFrame | None = None) -> list[Check]:
+    """A check for each of `RULES`. `table` is the posterior's `convergence`, if it is at hand."""
+    if "sample_stats" not in idata.children:
         return [rule.not_applicable("This fit was not made by running chains.") for rule in RULES]
-    posterior, stats = trace["posterior"].to_dataset(), trace["sample_stats"].to_dataset()
-    table = convergence(posterior).query("not certain")
+    posterior, stats = idata["posterior"].to_dataset(), idata["sample_stats"].to_dataset()
+    if table is None:
+        table = convergence(posterior)
+    table = table.query("not certain")
     # The tails of a discrete variable are single values, which have no effective draws.
     continuous = table.query("not discrete")
     return [
@@ -56,7 +59,7 @@ def sampler_checks(trace: xr.DataTree) -> list[Check]:
             "Sampling noise is a small share of each parameter's uncertainty.",
             "Sampling noise is a noticeable share of the uncertainty about {}.",
         ),
-        *_dynamics(stats),
+        *_nuts_checks(stats),
         _stuck(posterior),
     ]
 
@@ -66,22 +69,22 @@ def _worst(rule: Rule, values: "pd.Series[float]", good: str, bad: str) -> Check
     return rule.judge(ranked.iloc[0], good, bad.format(ranked.index[0]))
 
 
-def _dynamics(stats: xr.Dataset) -> list[Check]:
+def _nuts_checks(stats: xr.Dataset) -> list[Check]:
     if not {"diverging", "energy", "reached_max_treedepth"} <= set(stats):
         why = "The draws do not carry the statistics of a NUTS sampler."
         return [rule.not_applicable(why) for rule in (DIVERGENCES, ENERGY, DEPTH)]
     diverging, deep = stats["diverging"].to_numpy(), stats["reached_max_treedepth"].to_numpy()
     with warnings.catch_warnings(action="ignore"):
-        mixing = np.min(azs.bfmi(stats["energy"]).to_numpy())
+        bfmi = np.min(azs.bfmi(stats["energy"]).to_numpy())
     return [
         DIVERGENCES.judge(
             diverging.mean(),
-            "The sampler never lost its way.",
-            f"The sampler lost its way in {diverging.sum()} of {diverging.size} draws, "
-            "so it may have missed part of the answer.",
+            "No trajectory of the sampler diverged.",
+            f"The sampler diverged in {diverging.sum()} of {diverging.size} draws, "
+            "so it may have missed part of the posterior.",
         ),
         ENERGY.judge(
-            mixing,
+            bfmi,
             "Each chain moved freely between likely and unlikely values.",
             "A chain was slow to reach unlikely values, so intervals may be too narrow.",
         ),
@@ -98,8 +101,8 @@ def _stuck(posterior: xr.Dataset) -> Check:
         return STUCK.not_applicable("A single draw cannot show movement.")
     draws = scalars(posterior)
     moves = np.diff(draws.to_numpy()[..., ~draws["discrete"].to_numpy()], axis=1) != 0
-    # What is drawn afresh after sampling moves even in a stuck chain, so take the least mobile.
-    stuck = np.flatnonzero(moves.mean(axis=1).min(axis=1) < FEWEST_MOVES)
+    # Variables drawn after sampling move even in a stuck chain, so go by the one that moves least.
+    stuck = np.flatnonzero(moves.mean(axis=1).min(axis=1) < MIN_MOVE_SHARE)
     return STUCK.judge(
         len(stuck),
         "Every chain moved.",

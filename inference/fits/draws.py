@@ -1,4 +1,7 @@
-"""Between plain arrays with one row for each draw, and ArviZ's chains."""
+"""Arrays of posterior draws: reshaped, thinned and labelled.
+
+ArviZ keeps draws along `chain` and `draw`. Forecasts use plain arrays with one row for each draw.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +21,7 @@ def flatten(array: xr.DataArray) -> Floats:
 
 
 def by_chain(like: xr.Dataset, values: Any, *dims: str) -> xr.DataArray:
-    """The way back from `flatten`."""
+    """The inverse of `flatten`, with the chains and draws of `like`."""
     shaped = values.reshape(like.sizes["chain"], -1, *values.shape[1:])
     coords = {"chain": like["chain"], "draw": like["draw"]}
     return xr.DataArray(shaped, coords, ("chain", "draw", *dims))
@@ -30,16 +33,16 @@ def select[P: tuple[Any, ...]](parameters: P, draws: Any) -> P:
 
 
 def entries(padded: xr.DataArray, dim: str, labels: Any) -> xr.DataArray:
-    """A sampled vector under these labels, without the spare entries that a graph pads it with."""
+    """A sampled vector under these labels, without the padding that the model gave it."""
     (old,) = set(padded.dims) - {"chain", "draw"}
     kept = padded.isel({old: slice(len(labels))})
     return kept.rename({old: dim}).assign_coords({dim: np.asarray(labels)})
 
 
-def thin(sampled: xr.Dataset, most: int) -> tuple[xr.Dataset, Ints]:
+def thin(sampled: xr.Dataset, max_draws: int) -> tuple[xr.Dataset, Ints]:
     """At most this many evenly spaced draws, and their rows among the flattened draws."""
     chains, draws = sampled.sizes["chain"], sampled.sizes["draw"]
-    kept = np.arange(0, draws, -(-draws // max(1, most // chains)))
+    kept = np.arange(0, draws, -(-draws // max(1, max_draws // chains)))
     return sampled.isel(draw=kept), (draws * np.arange(chains)[:, None] + kept).ravel()
 
 

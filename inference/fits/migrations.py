@@ -1,8 +1,8 @@
-"""Bringing a fit from an earlier format up to today's, as it is loaded.
+"""Bringing a fit from an earlier format up to the current one, as it is loaded.
 
 A step takes one model's tree from a format to the next, and changes it in place. It may add to
 the tree but never takes from it. It must spell out the constants that its format was written
-with, since today's may differ.
+with, since the current ones may differ.
 """
 
 from collections.abc import Callable
@@ -16,9 +16,9 @@ from forerun.inference.fits.record import Record
 FORMAT_VERSION = 2
 
 
-def _tasks_from_1(trace: xr.DataTree) -> None:
+def _tasks_from_1(idata: xr.DataTree) -> None:
     """Format 2 stores the cluster GPs' fixed r, the GPs' jitter and the bound on a run's noise."""
-    constants = trace["constant_data"]
+    constants = idata["constant_data"]
     constants["cluster_r"] = xr.DataArray(
         [2.0, 0.5, 2.0], {"cluster_input": ["machines", "slots", "replication"]}
     )
@@ -26,19 +26,19 @@ def _tasks_from_1(trace: xr.DataTree) -> None:
     constants["max_run_scale"] = xr.DataArray(12.0)
 
 
-def _credit_from_1(trace: xr.DataTree) -> None:
+def _credit_from_1(idata: xr.DataTree) -> None:
     """Format 2 stores the bands' names, their contrasts, and the components of the basis."""
-    nodes = trace["basis"].sizes["node"]
-    trace["basis"]["components"] = xr.DataArray(np.eye(nodes), dims=("node", "component"))
-    trace["basis"]["contrasts"] = xr.DataArray(
+    nodes = idata["basis"].sizes["node"]
+    idata["basis"]["components"] = xr.DataArray(np.eye(nodes), dims=("node", "component"))
+    idata["basis"]["contrasts"] = xr.DataArray(
         [[-(2**-0.5), 0.0, 2**-0.5], [6**-0.5, -2 * 6**-0.5, 6**-0.5]],
         {"contrast": ["ordinal", "middle"], "level": ["low", "medium", "high"]},
     )
 
 
-def _runs_from_1(trace: xr.DataTree) -> None:
+def _runs_from_1(idata: xr.DataTree) -> None:
     """Format 2 stores the model's fixed numbers."""
-    trace["runs"].attrs |= {"level_variance": 1.0, "category_gap": 2.0, "max_timeouts": 3}
+    idata["runs"].attrs |= {"level_variance": 1.0, "category_gap": 2.0, "max_timeouts": 3}
 
 
 # For each format, the step that takes each family's fits to the next. The others need none.
@@ -52,10 +52,10 @@ STEPS: dict[int, dict[str, Callable[[xr.DataTree], None]]] = {
 
 
 def migrate(record: Record, version: int) -> Record:
-    """The record of a fit that was saved in this format, as today's format holds it."""
-    traces = {name: trace.copy() for name, trace in record.idatas.items()}
+    """The record of a fit that was saved in this format, as the current format holds it."""
+    idatas = {name: idata.copy() for name, idata in record.idatas.items()}
     for earlier in range(version, FORMAT_VERSION):
         if step := STEPS[earlier].get(record.family):
-            for trace in traces.values():
-                step(trace)
-    return replace(record, idatas=traces)
+            for idata in idatas.values():
+                step(idata)
+    return replace(record, idatas=idatas)

@@ -1,8 +1,12 @@
-"""Reading a netCDF-4 tree straight from HDF5.
+"""Reading a netCDF-4 tree straight from HDF5, and noticing damage that HDF5 does not.
 
-xarray's reader spends ten milliseconds on each variable, which is most of a forecast's time.
+`xarray.load_datatree` does the same job, but spends ten milliseconds on each variable, which would
+be most of a forecast's time. It also hangs on some damaged files, and misreads others.
 """
 
+import mmap
+import struct
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -10,26 +14,36 @@ import numpy as np
 import xarray as xr
 
 from forerun.data.files import Location
-from forerun.inference.fits.heaps import check_heaps
 
-BOOKKEEPING = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_NCProperties", "_FillValue"}
+HIDDEN_ATTRS = {
+    "CLASS",
+    "NAME",
+    "DIMENSION_LIST",
+    "REFERENCE_LIST",
+    "_NCProperties",
+    "_FillValue",
+}
 BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
-# Most of a fit is floats, which hardly compress.
-SPARE_BYTES, MOST_COMPRESSION = 256 * 2**20, 20
+# A variable may be only so much larger than its file. Fits are mostly floats, and hardly compress.
+SPARE_BYTES, MAX_COMPRESSION = 256 * 2**20, 20
+
+_HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
+_HEAP = struct.Struct("<8xQ")  # its size, with this header
+_OBJECT = struct.Struct("<H6xQ")  # its number and its size
 
 
 def read_tree(path: Location) -> xr.DataTree:
     """What `xarray.load_datatree` gives, for the kinds of variable that fits hold."""
     with h5py.File(path, "r", locking=False) as file:
-        check_heaps(path)
-        return _read_group(file, SPARE_BYTES + MOST_COMPRESSION * file.id.get_filesize())
+        _check_heaps(path)
+        return _read_group(file, SPARE_BYTES + MAX_COMPRESSION * file.id.get_filesize())
 
 
-def _read_group(group: Any, most_bytes: int) -> xr.DataTree:
+def _read_group(group: Any, max_bytes: int) -> xr.DataTree:
     members = dict(group.items())
     datasets = {name: item for name, item in members.items() if isinstance(item, h5py.Dataset)}
     for name, dataset in datasets.items():
-        if dataset.nbytes > most_bytes:  # HDF5 would fill in all that the file lacks
+        if dataset.nbytes > max_bytes:  # HDF5 would fill in all that the file lacks
             raise ValueError(f"{name!r} declares {dataset.nbytes:,} bytes, more than it can hold")
     names = {dataset.id: name for name, dataset in datasets.items()}
     variables = {
@@ -37,12 +51,12 @@ def _read_group(group: Any, most_bytes: int) -> xr.DataTree:
         for name, dataset in datasets.items()
         if not dataset.attrs.get("NAME", b"").startswith(BARE_DIMENSION)
     }
-    own = xr.Dataset(variables, attrs=_attributes(group))
-    holders: list[Any] = [own, *own.variables.values()]
-    listed = [holder.attrs.pop("coordinates", "") for holder in holders]
+    content = xr.Dataset(variables, attrs=_attributes(group))
+    holders: list[Any] = [content, *content.variables.values()]
+    coordinates = [holder.attrs.pop("coordinates", "") for holder in holders]
     groups = {name: item for name, item in members.items() if name not in datasets}
-    children = {name: _read_group(item, most_bytes) for name, item in groups.items()}
-    return xr.DataTree(own.set_coords(" ".join(listed).split()), children)
+    children = {name: _read_group(item, max_bytes) for name, item in groups.items()}
+    return xr.DataTree(content.set_coords(" ".join(coordinates).split()), children)
 
 
 def _read_variable(name: str, dataset: Any, names: dict[Any, str]) -> Any:
@@ -67,7 +81,28 @@ def _check_chunks(name: str, dataset: Any) -> None:
 
 def _attributes(item: Any) -> dict[str, Any]:
     kept = [
-        name for name in item.attrs if name not in BOOKKEEPING and not name.startswith("_Netcdf4")
+        name for name in item.attrs if name not in HIDDEN_ATTRS and not name.startswith("_Netcdf4")
     ]
     values = {name: item.attrs[name] for name in kept}
     return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
+
+
+def _check_heaps(path: Location) -> None:
+    """Raise `ValueError` unless every heap's objects lead to its end.
+
+    HDF5's global heaps hold a file's strings, and have no checksums. The library steps through a
+    heap by the sizes of its objects, and loops for ever on a step of 0. One flipped bit in a size,
+    or a stretch of zeros, is enough to cause that.
+    """
+    with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as raw:
+        start = raw.find(_HEAP_SIGNATURE)
+        while start >= 0:
+            place, end = start + _HEAP.size, start + _HEAP.unpack_from(raw, start)[0]
+            while place + _OBJECT.size <= end:
+                number, size = _OBJECT.unpack_from(raw, place)
+                # Number 0 is the free space, whose size counts its header. Others are padded.
+                step = _OBJECT.size + -(-size // 8) * 8 if number else size
+                if not 0 < step <= end - place:
+                    raise ValueError(f"a text at byte {place:,} has the wrong length")
+                place += step
+            start = raw.find(_HEAP_SIGNATURE, place)

@@ -1,15 +1,19 @@
-"""The fit file: netCDF with one JSON attribute."""
+"""The fit file: a record's trees as netCDF, and the rest of it in one JSON attribute.
+
+docs/formats.md describes the file. Whatever is wrong with one, loading it raises `InputError`.
+"""
 
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any
 
+import msgspec
 import xarray as xr
 
 from forerun.data.errors import InputError
 from forerun.data.files import Location, write_atomically
-from forerun.inference.checks.check import Check, Diagnosis, Status
+from forerun.inference.checks.check import Check, Diagnosis
 from forerun.inference.fits.migrations import FORMAT_VERSION, migrate
 from forerun.inference.fits.netcdf import read_tree
 from forerun.inference.fits.record import Record
@@ -17,23 +21,26 @@ from forerun.inference.fits.record import Record
 ATTRIBUTE = "forerun"
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
-_ABOUT_TYPES: dict[str, Any] = {
-    "family": str,
-    "settings": dict,
-    "seed": int,
-    "checks": list,
-    "versions": dict[str, str],
-    **dict.fromkeys(["models", "sources", "notes", "variables"], list[str]),
-}
-_CHECK_TYPES: dict[str, Any] = {
-    "value": int | float | None,
-    **dict.fromkeys(["name", "threshold", "message", "remedy", "model"], str),
-}
+
+class _Header(msgspec.Struct):
+    """The JSON attribute. A value of the wrong type is refused here, near its cause."""
+
+    format_version: int
+    family: str
+    models: list[str]
+    settings: dict[str, Any]
+    seed: Annotated[int, msgspec.Meta(ge=0)]
+    sources: tuple[str, ...]
+    notes: tuple[str, ...]
+    checks: tuple[Check, ...]
+    versions: dict[str, str]
+    variables: tuple[str, ...] = ()
 
 
 def save(record: Record, path: Location) -> None:
+    """Write the fit file. A failure leaves any file already there as it was."""
     tree = record.tree().copy()
-    about = {
+    header = {
         "format_version": FORMAT_VERSION,
         "family": record.family,
         "models": list(record.idatas),
@@ -46,7 +53,7 @@ def save(record: Record, path: Location) -> None:
         "versions": record.versions,
         "variables": _variables(tree),
     }
-    tree.attrs = {ATTRIBUTE: json.dumps(about)}
+    tree.attrs = {ATTRIBUTE: json.dumps(header)}
     encoding = {
         node.path: {name: _encoding(array) for name, array in node.data_vars.items()}
         for node in tree.subtree
@@ -70,63 +77,55 @@ def _encoding(array: xr.DataArray) -> dict[str, Any]:
 
 
 def load(path: Location) -> Record:
+    """The record in a fit file, migrated to the current format."""
     _check_signature(path)
     try:
         tree = read_tree(path)
-        if ATTRIBUTE not in tree.attrs:
-            raise InputError(f"{path} is a netCDF file, but not a fit that forerun saved.")
-        about = json.loads(tree.attrs.pop(ATTRIBUTE))
-        if about["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {about['format_version']}, and this forerun reads up "
-                f"to version {FORMAT_VERSION}. Upgrade forerun to open it."
-            )
-        _check_types(about, _ABOUT_TYPES)
-        for check in about["checks"]:
-            _check_types(check, _CHECK_TYPES)
-        if lost := set(about.get("variables", ())) - set(_variables(tree)):
-            raise KeyError(min(lost))
-        names = about["models"]
-        if about["seed"] < 0 or len(set(names)) < len(names):
-            raise ValueError("its seed is negative, or two models have one name")
-        subtrees = (
-            [tree]
-            if len(names) <= 1
-            else [tree.children[f"model_{i}"].copy() for i in range(len(names))]
-        )
+        header = _read_header(tree, path)
         record = Record(
-            family=about["family"],
-            idatas=dict(zip(names, subtrees, strict=True)),
-            settings=about["settings"],
-            seed=about["seed"],
-            sources=tuple(about["sources"]),
-            notes=tuple(about["notes"]),
-            checks=tuple(Check(**c | {"status": Status(c["status"])}) for c in about["checks"]),
-            versions=about["versions"],
+            family=header.family,
+            idatas=_idatas(tree, header),
+            settings=header.settings,
+            seed=header.seed,
+            sources=header.sources,
+            notes=header.notes,
+            checks=header.checks,
+            versions=header.versions,
         )
-        return migrate(record, about["format_version"])
+        return migrate(record, header.format_version)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # HDF5 reports damage through many kinds of exception
         raise damaged(path, error) from error
 
 
-def _check_types(values: dict[str, Any], types: dict[str, Any]) -> None:
-    """A value of the wrong type would otherwise fail much later, far from its cause."""
-    for name, kind in types.items():
-        if name in values and not _has_type(values[name], kind):
-            raise TypeError(f"{name!r} has a value of the wrong type")
+def _read_header(tree: xr.DataTree, path: Location) -> _Header:
+    if ATTRIBUTE not in tree.attrs:
+        raise InputError(f"{path} is a netCDF file, but not a fit that forerun saved.")
+    # msgspec's own parser would refuse the NaN and Infinity that `json.dumps` may write.
+    header = json.loads(tree.attrs.pop(ATTRIBUTE))
+    if header["format_version"] > FORMAT_VERSION:  # first, since its other keys may differ
+        raise InputError(
+            f"{path} has format version {header['format_version']}, and this forerun reads up "
+            f"to version {FORMAT_VERSION}. Upgrade forerun to open it."
+        )
+    return msgspec.convert(header, _Header)
 
 
-def _has_type(value: Any, kind: Any) -> bool:
-    holder = get_origin(kind)
-    if holder not in (list, dict):
-        return isinstance(value, kind)
-    items = value.values() if isinstance(value, dict) else value
-    return isinstance(value, holder) and all(isinstance(i, get_args(kind)[-1]) for i in items)
+def _idatas(tree: xr.DataTree, header: _Header) -> dict[str, xr.DataTree]:
+    """Each model's tree: the inverse of `Record.tree`."""
+    if missing := set(header.variables) - set(_variables(tree)):
+        raise KeyError(min(missing))
+    names = header.models
+    if not names or len(set(names)) < len(names):
+        raise ValueError("it has no model, or two with one name")
+    if len(names) == 1:
+        return {names[0]: tree}
+    return {name: tree.children[f"model_{i}"].copy() for i, name in enumerate(names)}
 
 
 def damaged(path: Location, cause: Exception) -> InputError:
+    """The error to raise for a fit file whose content led to this exception."""
     detail = str(cause).partition("\n")[0] or type(cause).__name__
     if isinstance(cause, KeyError):
         detail += " is missing"

@@ -1,5 +1,6 @@
-"""NUTS through nutpie."""
+"""Running NUTS through nutpie. The sampler is imported only when it is used."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,9 @@ from forerun.inference.seeds import check_whole
 if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
+
+# Each of a fit's models, by name, with the draws that were made from it.
+type Sampled = Mapping[str, tuple["pm.Model", "xr.DataTree"]]
 
 DRAWS = 1000
 TUNE = 400
@@ -33,8 +37,8 @@ class Sampler:
     chains: int = CHAINS
 
     def __post_init__(self) -> None:
-        for name, most in [("draws", 20_000), ("tune", 100_000), ("chains", 16)]:
-            object.__setattr__(self, name, check_whole(name, getattr(self, name), 1, most))
+        for name, limit in [("draws", 20_000), ("tune", 100_000), ("chains", 16)]:
+            object.__setattr__(self, name, check_whole(name, getattr(self, name), 1, limit))
 
 
 def sample(
@@ -80,5 +84,5 @@ def sample_stats(draws: "xr.DataTree") -> "xr.Dataset | None":
     if "sample_stats" not in draws.children or not draws["sample_stats"].data_vars:
         return None
     given = draws["sample_stats"].to_dataset()
-    names = {old: new for new, theirs in STATS.items() for old in (new, theirs) if old in given}
+    names = {old: new for new, alias in STATS.items() for old in (new, alias) if old in given}
     return given[["chain", "draw", *names]].rename(names)

@@ -66,7 +66,10 @@ def evaluate(
 def _vectorised(
     model: "pm.Model", outputs: list[Tensor], given: list[Tensor], seed: int | None
 ) -> tuple[Any, list[Tensor]]:
-    """A function of a number of draws and of the `given` variables that it needs, and those."""
+    """The outputs as a function of many draws at once, and the `given` variables that it needs.
+
+    The function takes the number of draws, and then an array of draws of each of those variables.
+    """
     import pymc as pm
     import pytensor.tensor as pt
     from pymc.distributions.shape_utils import change_dist_size

@@ -1,23 +1,40 @@
-"""`forerun fit`."""
+"""The commands that make a fit and judge it: `inspect`, `fit`, `diagnose` and `report`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import forerun
 from forerun.cli import options
-from forerun.cli.output import Format, show_table, show_text, tell
+from forerun.cli.output import NOT_MET, Format, show_facts, show_json, show_table, show_text, tell
 from forerun.data.files import check_writable
+from forerun.families import INPUT_KINDS
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE
 
 if TYPE_CHECKING:
     from forerun.fit import Fit
 
-app = Typer(help="Fit a model, and save it.", no_args_is_help=True)
+fit_app = Typer(help="Fit a model, and save it.", no_args_is_help=True)
 
 
-@app.command()
+def inspect(
+    file: Annotated[Path, Argument(metavar="FILE")],
+    kind: Annotated[
+        str | None,
+        Option(
+            "--as",
+            metavar="|".join(INPUT_KINDS),
+            help="What to read it as, if not what its content suggests.",
+        ),
+    ] = None,
+    form: options.Form = Format.table,
+) -> None:
+    """Show what is read from a file, and what is skipped and why."""
+    show_facts(forerun.inspect(file, kind=kind), form)
+
+
+@fit_app.command()
 def tasks(
     traces: Annotated[list[Path], Argument(metavar="TRACE...", help="Benchmark traces.")],
     output: options.FitOutput,
@@ -52,10 +69,10 @@ def tasks(
         tune=tune,
         chains=chains,
     )
-    save_and_summarise(fit, output, form)
+    _save_and_summarise(fit, output, form)
 
 
-@app.command()
+@fit_app.command()
 def runs(
     table: Annotated[Path, Argument(metavar="TABLE", help="One row for each run.")],
     output: options.FitOutput,
@@ -110,10 +127,10 @@ def runs(
         tune=tune,
         chains=chains,
     )
-    save_and_summarise(fit, output, form)
+    _save_and_summarise(fit, output, form)
 
 
-@app.command()
+@fit_app.command()
 def spark(
     logs: Annotated[
         list[Path],
@@ -134,10 +151,10 @@ def spark(
     fit = forerun.fit_spark(
         logs, allow_mismatch=allow_mismatch, seed=seed, draws=draws, tune=tune, chains=chains
     )
-    save_and_summarise(fit, output, form)
+    _save_and_summarise(fit, output, form)
 
 
-@app.command()
+@fit_app.command()
 def credit(
     table: Annotated[Path, Argument(metavar="TABLE", help="One row for each person.")],
     output: options.FitOutput,
@@ -170,11 +187,11 @@ def credit(
         tune=tune,
         chains=chains,
     )
-    save_and_summarise(fit, output, form)
+    _save_and_summarise(fit, output, form)
     tell("The file holds every answer that it was trained on. Share it as you would the table.")
 
 
-def save_and_summarise(fit: "Fit", output: Path, form: Format) -> None:
+def _save_and_summarise(fit: "Fit", output: Path, form: Format) -> None:
     fit.save(output)
     has_chains = any("sample_stats" in node.children for node in fit.trace.subtree)
     if not has_chains and form is Format.table:
@@ -185,3 +202,41 @@ def save_and_summarise(fit: "Fit", output: Path, form: Format) -> None:
             table["r_hat"] = table["r_hat"].map("{:.3f}".format, na_action="ignore")
         show_table(table, form, right=["r_hat"])
     tell(f"Saved {output} (seed {fit.seed}). Quick checks: {fit.verdict}.")
+
+
+def diagnose(fit: options.FitFile, form: options.Form = Format.table) -> None:
+    """Check whether a fit can be trusted. Exits with 3 if it fails."""
+    diagnosis = forerun.load(fit).diagnose()
+    if form is Format.json:
+        checks = diagnosis.to_frame().to_dict("records")
+        show_json({"verdict": diagnosis.verdict, "headline": diagnosis.headline, "checks": checks})
+    elif form is Format.csv:
+        show_table(diagnosis.to_frame(), form)
+    else:
+        show_text(str(diagnosis))
+    if diagnosis.verdict == "FAIL":
+        raise Exit(NOT_MET)
+
+
+def report(
+    fits: Annotated[list[Path], Argument(metavar="FIT...", help="Files that `forerun fit` wrote.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="HTML", help="The page to write.")],
+    against: Annotated[
+        Path | None,
+        Option(metavar="TABLE", help="Measured jobs, or people with outcomes, to test on."),
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="That table's times: seconds, or as in a fit of runs."),
+    ] = None,
+    unit: Annotated[
+        str | None, Option(metavar="ms|s|m|h", help="The unit of that column's plain numbers.")
+    ] = None,
+    no_sum: options.NoSum = False,
+    seed: options.Seed = None,
+) -> None:
+    """Write one HTML page with a fit's verdict, findings and figures. Several are compared."""
+    forerun.report(
+        fits, output, against, time=time, unit=unit, seed=seed, **options.family_options(no_sum)
+    )
+    tell(f"Saved {output}.")

@@ -1,4 +1,4 @@
-"""`forerun plan`."""
+"""The commands that forecast from a fit: `predict`, `plan`, `workflow` and `next`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,11 +9,40 @@ import forerun
 from forerun.cli import options
 from forerun.cli.output import NOT_MET, Format, as_settings, show_table, show_text
 from forerun.data.errors import InputError
+from forerun.inference.seeds import check_whole
 
 if TYPE_CHECKING:
     import pandas as pd
 
+FORECAST = ("mean", "median", "lower", "upper")
+PROBABILITIES = ("p_low", "p_medium", "p_high", "p_low_lower", "p_low_upper")
 CHANCES = ("p_on_time", "p_in_budget", "p_best")
+
+
+def predict(
+    fit: options.FitFile,
+    words: options.Words = None,
+    at: Annotated[
+        Path | None, Option(metavar="TABLE", help="A table with one job or person a row.")
+    ] = None,
+    level: options.Level = 0.9,
+    no_sum: options.NoSum = False,
+    labels: Annotated[
+        str | None,
+        Option(
+            metavar="largest|population",
+            help="Credit fits: label by largest probability, or match the low band's share.",
+        ),
+    ] = None,
+    seed: options.Seed = None,
+    form: options.Form = Format.table,
+) -> None:
+    """Forecast a job's seconds, or a person's credit band."""
+    settings = options.settings_or_table(words, at, "--at")
+    result = forerun.load(fit).predict(
+        settings, level, seed=seed, **options.family_options(no_sum, labels=labels)
+    )
+    show_table(result, form, rounded=FORECAST + PROBABILITIES)
 
 
 def plan(
@@ -84,10 +113,61 @@ def plan(
         seed=seed,
         **options.family_options(no_sum),
     )
-    conclude(plans, form)
+    _show_and_exit(plans, form)
 
 
-def conclude(plans: "pd.DataFrame", form: Format) -> None:
+def workflow(
+    file: Annotated[Path, Argument(metavar="FILE", help="A TOML file of steps.")],
+    price: options.Price = None,
+    prices: options.Prices = None,
+    increment: options.Increment = "0",
+    startup: options.Startup = "0",
+    deadline: options.Deadline = None,
+    confidence: options.Confidence = 0.95,
+    budget: options.Budget = None,
+    top: options.Top = 10,
+    level: options.Level = 0.9,
+    seed: options.Seed = None,
+    form: options.Form = Format.table,
+) -> None:
+    """Plan several steps that depend on each other. Exits with 3 if no plan qualifies."""
+    plans = forerun.plan_workflow(
+        file,
+        price=price,
+        prices=prices,
+        increment=increment,
+        startup=startup,
+        deadline=deadline,
+        confidence=confidence,
+        budget=budget,
+        top=top,
+        level=level,
+        seed=seed,
+    )
+    _show_and_exit(plans, form)
+
+
+def next_run(
+    fit: options.FitFile,
+    words: options.Words = None,
+    among: options.Among = None,
+    goal: options.Goal = "accuracy",
+    deadline: options.Deadline = None,
+    batch: Annotated[
+        int, Option(help="Choose this many that go well together, and put them first.")
+    ] = 1,
+    top: options.Top = 10,
+    seed: options.Seed = None,
+    form: options.Form = Format.table,
+) -> None:
+    """Rank the runs to try next by what they would teach."""
+    candidates = options.settings_or_table(words, among, "--among")
+    check_whole("top", top, 0, 10**9)
+    ranked = forerun.load(fit).suggest(candidates, goal, deadline=deadline, batch=batch, seed=seed)
+    show_table(ranked[: max(top, batch) if top else None], form, rounded=[*FORECAST, "score"])
+
+
+def _show_and_exit(plans: "pd.DataFrame", form: Format) -> None:
     """Show the plans, and end with the status that says whether any qualifies."""
     show_plans(plans, form)
     if "meets" in plans and not plans["meets"].iloc[0]:
@@ -95,7 +175,7 @@ def conclude(plans: "pd.DataFrame", form: Format) -> None:
 
 
 def show_plans(plans: "pd.DataFrame", form: Format) -> None:
-    """For people, the settings that all plans share stand once, above the table."""
+    """Print plans. As a table, the settings that they all share are given once, above it."""
     if form is not Format.table:
         show_table(plans, form)
         return
@@ -106,10 +186,13 @@ def show_plans(plans: "pd.DataFrame", form: Format) -> None:
     shared = [name for name in settings if len(plans) > 1 and settings[name].nunique(False) == 1]
     if shared:
         show_text(f"All with {as_settings(plans[shared].to_dict('records')[0])}\n")
-    needless = [*shared, *["outside"] * bool((plans["outside"] == "").all())]
-    needless += ["meets"] * bool("meets" in plans and plans["meets"].all())
+    hidden = list(shared)
+    if (plans["outside"] == "").all():
+        hidden.append("outside")
+    if "meets" in plans and plans["meets"].all():
+        hidden.append("meets")
     chances = {name: plans[name].map("{:.1%}".format) for name in CHANCES if name in plans}
-    shown = plans.assign(**chances).drop(columns=needless)
+    shown = plans.assign(**chances).drop(columns=hidden)
     show_table(shown, form, rounded=list(plans.columns)[len(settings.columns) :], right=CHANCES)
     if chunks:
         show_text("\n" + "\n".join(chunks))

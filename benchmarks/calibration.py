@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from common import figure, in_processes, panels_in_row, save_figure, show
 from scipy import stats
-from truth import DrawnCluster, random_jobs, short_fit
+from truth import DrawnCluster, forecast_only_fit, random_jobs
 
 import forerun
 from forerun.data.tasks.parts import PARTS
@@ -28,27 +28,32 @@ LABELS = {
 }
 
 
-def ranks(seed, runs=RUNS, *, labelled=None):
-    """The rank of each true value, and of one job's time, from 0 to DRAWS."""
-    rng, design = stream(seed, "study"), forerun.SimulatedCluster().design(runs)
+def truth_and_draws(seed, runs, labelled, rng):
+    """The true parameters and one job's time in row 0, and DRAWS posterior draws below them."""
+    design = forerun.SimulatedCluster().design(runs)
     cluster = DrawnCluster.draw(seed, design)
     trace, job = cluster.trace(design, seed=seed), random_jobs(1, rng)
-    if not (seed % 2 if labelled is None else labelled):
+    if not labelled:
         # The simulator can miss a local copy even on one machine, where only a label can say so.
         trace["local"] = trace["local"].where(trace["machines"] == 1)
-    fit = short_fit(trace, seed, draws=DRAWS * THINNING)
+    fit = forecast_only_fit(trace, seed, draws=DRAWS * THINNING)
     with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
         seconds = fit.predict_draws(job).to_numpy()[0, :DRAWS]
     posterior = fit.trace["posterior"].to_dataset().isel(chain=0, draw=slice(None, None, THINNING))
 
-    def rank(draws, truth):
-        return (draws < truth).sum(axis=0) + rng.integers((draws == truth).sum(axis=0) + 1)
-
-    found = {("job time", ""): rank(seconds, cluster.time_jobs(job, seed=rng)[0])}
+    columns = {("job time", ""): np.append(cluster.time_jobs(job, seed=rng), seconds)}
     for name, labels in LABELS.items():
-        values = np.atleast_1d(rank(posterior[name].to_numpy(), cluster.truth[name]))
-        found |= {(name, label): value for label, value in zip(labels, values, strict=True)}
-    return pd.Series(found)
+        values = np.vstack([cluster.truth[name], posterior[name].to_numpy().reshape(DRAWS, -1)])
+        columns |= {(name, label): column for label, column in zip(labels, values.T, strict=True)}
+    return pd.DataFrame(columns)
+
+
+def ranks(seed):
+    """The rank of each true value among its draws, from 0 to DRAWS, with ties broken at random."""
+    rng = stream(seed, "study")
+    table = truth_and_draws(seed, RUNS, seed % 2 == 1, rng)
+    truth, draws = table.iloc[0], table.iloc[1:]
+    return (draws < truth).sum() + rng.integers((draws == truth).sum() + 1)
 
 
 def surprise(table):
@@ -89,10 +94,10 @@ def main(traces=TRACES):
     table = pd.DataFrame(in_processes(ranks, range(traces)))
     tails = pd.Series(surprise(table), table.columns)
     rows = []
-    for name, own in tails.groupby(level=0, sort=False):
-        outside = own[own < band_tail(traces, len(own))]
+    for name, of_kind in tails.groupby(level=0, sort=False):
+        outside = of_kind[of_kind < band_tail(traces, len(of_kind))]
         where = "".join(f" [{label}]" for _, label in outside.index)
-        rows.append(figure(f"{name} ({len(own)}){where}", len(outside), "{}", at_most=0))
+        rows.append(figure(f"{name} ({len(of_kind)}){where}", len(outside), "{}", at_most=0))
     show(f"Outside the simultaneous 95% band, on {traces} traces", rows)
     draw(table, ["coefficient", "knot", "r", "job time"])
 

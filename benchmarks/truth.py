@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import stats
 
 import forerun
@@ -11,11 +12,12 @@ from forerun.data.tasks.parts import PARTS, Part
 from forerun.data.tasks.reader import SIZES, read_trace
 from forerun.data.tasks.simulator import RATE
 from forerun.data.tasks.sparsity import DENSE
+from forerun.inference.fits.record import Record
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.fitting import task_record
+from forerun.inference.tasks.fitting import FAMILY, TaskGraphs, forecast_groups, task_record
 from forerun.models.tasks import terms
-from forerun.models.tasks.model import marginal_model
+from forerun.models.tasks.model import explicit_model, marginal_model
 from forerun.models.tasks.observations import observe
 from forerun.models.tasks.priors import term_means, term_sds
 
@@ -85,8 +87,8 @@ class DrawnCluster(forerun.SimulatedCluster):
         for part, (frequencies, phases, weights) in zip(Part, self.surfaces, strict=True):
             point = terms.gp_inputs(part, settings)
             log_rate[:, part] += weights @ np.cos(frequencies @ point + phases)
-        own = stream(self.surface_seed, "setting", *(int(settings[name]) for name in SIZES))
-        return log_rate + own.normal(0, truth["scatter"] * np.sqrt(truth["misfit_share"]))
+        misfit = stream(self.surface_seed, "setting", *(int(settings[name]) for name in SIZES))
+        return log_rate + misfit.normal(0, truth["scatter"] * np.sqrt(truth["misfit_share"]))
 
     def _run_noise(self, rng):
         run_sd = self.truth["scatter"] * np.sqrt(1 - self.truth["misfit_share"])
@@ -126,6 +128,16 @@ def short_fit(trace, seed, priors=PRIORS, draws=240):
     model = marginal_model(observed)
     sampled = model, sample(model, sampler, seed)
     return forerun.Fit(task_record(read, {"": observed}, lambda _: sampled, {}, seed))
+
+
+def forecast_only_fit(trace, seed, draws):
+    """The posterior and forecasts of `short_fit`, without the costly groups for checks."""
+    observed = observe(read_trace(trace), PRIORS)
+    model = marginal_model(observed)
+    sampled = sample(model, Sampler(draws, tune=150, chains=1), seed)
+    graphs = TaskGraphs(model, explicit_model(observed), model)
+    idata = xr.DataTree.from_dict(forecast_groups(observed, graphs, sampled, stream(seed, "")))
+    return forerun.Fit(Record(FAMILY, {"": idata}, {}, seed))
 
 
 def random_jobs(count, rng, *, tile=256):

@@ -1,4 +1,8 @@
-"""The page of an evaluation."""
+"""The report of an evaluation of the credit GP against its rivals.
+
+The page comes first, and then its three main sections: the scores, the threshold-averaged ROC
+curves, and the least-cost mixture.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,15 +26,15 @@ from forerun.inference.evaluation.scores import Results, Scored, mixed
 from forerun.reports import style
 from forerun.reports.credit.contents import caution, marked_simulated
 from forerun.reports.credit.exploration import exploration
-from forerun.reports.credit.figures import calibration_chart, looks, roc_canvas, roc_chart
+from forerun.reports.credit.figures import calibration_chart, plot_styles, roc_canvas, roc_chart
 from forerun.reports.credit.groups import by_group
 from forerun.reports.page import Chart, Page, ReportTable, Section, Summary
 from forerun.reports.style import counted, fixed, house_style, number
 
 RULE_NAMES = {"population": "population matching", "largest": "largest probability"}
-_CONSTANTS = {"nobody-low": "labelling nobody low", "everybody-low": "labelling everybody low"}
+CONSTANT_NAMES = {"nobody-low": "labelling nobody low", "everybody-low": "labelling everybody low"}
 
-CLEAR = 2  # standard errors
+MIN_CLEAR_LEAD = 2  # standard errors
 SCORES_HEADER = ("Method", "AUC", "Log loss", "Log loss above the best", "Calibration error")
 SCORES_NOTE = (
     "AUC is for low against the rest: 0.5 is guessing and 1 is perfect. Log loss is over all three "
@@ -56,27 +60,29 @@ MIXTURE_TEXT = (
 
 
 def evaluation_page(results: Results) -> Page:
-    survey, at = results.survey, results.middle
+    survey, scored = results.survey, results.middle
     with house_style():
         sections = [
             _scores_section(results),
-            *averaged_roc(results),
+            *_averaged_roc_sections(results),
             _mixture_section(results),
             _groups(results),
-            exploration(survey.answers, at.cut.band, survey.score, at.cut.at),
+            exploration(survey.answers, scored.cut.band, survey.score, scored.cut.at),
             caution(),
             _provenance(results),
         ]
         if survey.simulated:
             sections = marked_simulated(sections)
     findings = [
-        *[SIMULATED] * survey.simulated,
         _scope(results),
         *_score_findings(results),
-        _mixture_finding(at, results.goal),
+        _mixture_finding(scored, results.goal),
         *results.notes,
     ]
-    name = PurePath(survey.name).name + " (simulated)" * survey.simulated
+    name = PurePath(survey.name).name
+    if survey.simulated:
+        findings.insert(0, SIMULATED)
+        name += " (simulated)"
     return Page(f"Credit classifiers compared on {name}", [Summary(findings)], sections)
 
 
@@ -91,13 +97,13 @@ def _scope(results: Results) -> str:
 
 
 def _groups(results: Results) -> Section:
-    at = results.middle
-    best = best_method(at)
-    p_low = at.probabilities[at.methods.index(best), 0, :, 0]
-    section = by_group(at.cut.band, p_low, results.survey.group)
+    scored = results.middle
+    best = _best_method(scored)
+    p_low = scored.probabilities[scored.methods.index(best), 0, :, 0]
+    section = by_group(scored.cut.band, p_low, results.survey.group)
     if results.survey.group is None:
         return section
-    which = f"For {title(best)} with {at.cut.name}, in the first repeat."
+    which = f"For {_title(best)} with {scored.cut.name}, in the first repeat."
     return replace(section, text=[which, *section.text])
 
 
@@ -106,7 +112,7 @@ def _provenance(results: Results) -> Section:
     facts = {
         "data": results.survey.name,
         "questions": f"{protocol.answers.shape[1]:,}",
-        "cuts": "; ".join(map(cut_cell, results.by_cut)),
+        "cuts": "; ".join(map(_cut_cell, results.by_cut)),
         "methods": ", ".join(protocol.methods),
         "fits of each method": f"{len(protocol.splits()):,}",
         "tuning": protocol.effort,
@@ -122,52 +128,64 @@ def _provenance(results: Results) -> Section:
     return Section("How this was run", [text], tables=[table])
 
 
-def title(method: str, rule: str = "") -> str:
-    name = _CONSTANTS.get(method) or METHODS[method].title
+# How methods, rules and cuts are named and drawn throughout.
+
+
+def _title(method: str, rule: str = "") -> str:
+    name = CONSTANT_NAMES.get(method) or METHODS[method].title
     if rule in RULE_NAMES:
         return f"{name} by {RULE_NAMES[rule]}"
-    return rule.replace("p_low>", f"{name} at a probability of low above ") or name
+    if rule:
+        return f"{name} at a probability of low above {rule.removeprefix('p_low>')}"
+    return name
 
 
-def cut_cell(at: Scored) -> str:
-    return "as given" if at.cut.at is None else f"{at.cut.at[0]:g}, {at.cut.at[1]:g}"
+def _cut_cell(scored: Scored) -> str:
+    return "as given" if scored.cut.at is None else f"{scored.cut.at[0]:g}, {scored.cut.at[1]:g}"
 
 
-def method_looks(methods: Sequence[str]) -> dict[str, dict[str, Any]]:
-    return dict(zip(methods, looks(), strict=False))
+def _method_styles(methods: Sequence[str]) -> dict[str, dict[str, Any]]:
+    return dict(zip(methods, plot_styles(), strict=False))
+
+
+# The scores: which method has the least log loss, and whether its lead is more than chance.
 
 
 def _scores_section(results: Results) -> Section:
-    at, repeats = results.middle, results.protocol.repeats
-    p_low = dict(zip(map(title, at.methods), at.probabilities[:, 0, :, 0], strict=True))
-    text = f"With {at.cut.name}, {at.low_share:.0%} of people are in the low band."
+    scored, repeats = results.middle, results.protocol.repeats
+    p_low = dict(zip(map(_title, scored.methods), scored.probabilities[:, 0, :, 0], strict=True))
+    text = f"With {scored.cut.name}, {scored.low_share:.0%} of people are in the low band."
     if repeats > 1:
         text += f" The figures show the first repeat, and the tables the mean of all {repeats}."
     tables = [
-        ReportTable(f"Scores with {at.cut.name}", SCORES_HEADER, _score_rows(at), note=SCORES_NOTE)
+        ReportTable(
+            f"Scores with {scored.cut.name}", SCORES_HEADER, _score_rows(scored), note=SCORES_NOTE
+        )
     ]
     if len(results.by_cut) > 1:
-        rows = [[cut_cell(own), *row] for own in results.by_cut for row in _score_rows(own)]
+        rows = [[_cut_cell(each), *row] for each in results.by_cut for row in _score_rows(each)]
         tables.append(
             ReportTable("Scores at every cut", ("Cuts", *SCORES_HEADER), rows, (0, 1), folded=True)
         )
-    charts = [roc_chart(at.cut.band, p_low), calibration_chart(at.cut.band, p_low)]
+    charts = [roc_chart(scored.cut.band, p_low), calibration_chart(scored.cut.band, p_low)]
     return Section("Ranking and calibration", [text], charts, tables=tables)
 
 
-def best_method(at: Scored) -> str:
-    return at.methods[at.quality()["log_loss"].argmin()]
+def _best_method(scored: Scored) -> str:
+    return scored.methods[scored.quality["log_loss"].argmin()]
 
 
 def _score_findings(results: Results) -> list[str]:
-    at = results.middle
-    ranked = at.quality().sort_values("log_loss", kind="stable")
+    scored = results.middle
+    ranked = scored.quality.sort_values("log_loss", kind="stable")
     best, rest = ranked.iloc[0], ranked.iloc[1:]
-    close = [title(method) for method in rest["method"][rest["gap"] <= CLEAR * rest["gap_se"]]]
+    close = [
+        _title(method) for method in rest["method"][rest["gap"] <= MIN_CLEAR_LEAD * rest["gap_se"]]
+    ]
     has = "a log loss of" if rest.empty else "the least log loss:"
     text = (
-        f"With {at.cut.name}, {title(best['method'])} has {has} "
-        f"{best['log_loss']:.3f}, against {at.log_loss_of_shares:.3f} from the bands' shares "
+        f"With {scored.cut.name}, {_title(best['method'])} has {has} "
+        f"{best['log_loss']:.3f}, against {scored.baseline_log_loss:.3f} from the bands' shares "
         f"alone. Its AUC is {best['auc']:.3f}."
     )
     if close:
@@ -176,29 +194,32 @@ def _score_findings(results: Results) -> list[str]:
         text += " It leads every other method by more than two standard errors."
     if len(results.by_cut) == 1 or rest.empty:
         return [text]
-    wins = Counter(title(best_method(own)) for own in results.by_cut).most_common()
+    wins = Counter(_title(_best_method(each)) for each in results.by_cut).most_common()
     listed = ", ".join(f"{name} at {count}" for name, count in wins)
     return [text, f"Of the {len(results.by_cut)} cuts, the least log loss goes to {listed}."]
 
 
-def _score_rows(at: Scored) -> list[list[str]]:
+def _score_rows(scored: Scored) -> list[list[str]]:
     return [
         [
-            title(row["method"]),
+            _title(row["method"]),
             fixed(row["auc"], ".3f"),
             fixed(row["log_loss"], ".3f"),
             f"{row['gap']:.3f} ± {row['gap_se']:.3f}" if row["gap"] else "–",
             f"{row['calibration_error']:.1%}",
         ]
-        for _, row in at.quality().sort_values("log_loss", kind="stable").iterrows()
+        for _, row in scored.quality.sort_values("log_loss", kind="stable").iterrows()
     ]
 
 
-def averaged_roc(results: Results) -> list[Section]:
+# Threshold-averaged ROC curves: each method's mean rates at each cut, joined across the cuts.
+
+
+def _averaged_roc_sections(results: Results) -> list[Section]:
     rates = {rule: results.rates(rule) for rule in RULE_NAMES}
     swept, methods = len(results.by_cut) > 1, results.protocol.methods
-    text = [RULES_TEXT, _reading(swept, results.protocol.repeats)]
-    overlays = [_overlay(table, rule, methods, swept) for rule, table in rates.items()]
+    text = [RULES_TEXT, _how_to_read(swept, results.protocol.repeats)]
+    overlays = [_overlay_chart(table, rule, methods, swept) for rule, table in rates.items()]
     tables = [_rates_table(results, rule) for rule in RULE_NAMES]
     if not swept:
         return [Section("True and false positive rates", text, overlays, tables=tables)]
@@ -207,34 +228,39 @@ def averaged_roc(results: Results) -> list[Section]:
         Section(
             "Each method's curve",
             ["Numbers beside the marks are the lower cut: the highest score in the low band."],
-            [_single(rates, *look) for look in method_looks(methods).items()],
+            [
+                _method_chart(rates, method, plot_style)
+                for method, plot_style in _method_styles(methods).items()
+            ],
         ),
     ]
 
 
-def _reading(swept: bool, repeats: int) -> str:
-    marks = f"Each mark is the mean over {counted(repeats, 'repeat')}"
+def _how_to_read(swept: bool, repeats: int) -> str:
+    text = f"Each mark is the mean over {counted(repeats, 'repeat')}"
     if swept:
-        marks += (
+        text += (
             " at one cut. Along a curve the cuts rise, so the low band grows: unlike on an "
             "ordinary ROC curve, it is the question that changes and not the threshold"
         )
     if repeats == 1:
-        return f"{marks}. One repeat gives no 95% band."
-    advice = " So few repeats make the bands wide: raise --repeats." * (repeats < FEW_REPEATS)
-    return (
-        f"{marks}. Bars and shading are the bands in which 95% of repeats fall. They show the luck "
-        f"of the folds, and not how rates would differ among other people.{advice}"
+        return f"{text}. One repeat gives no 95% band."
+    text += (
+        ". Bars and shading are the bands in which 95% of repeats fall. They show the variation "
+        "between random folds, and not how rates would differ among other people."
     )
+    if repeats < FEW_REPEATS:
+        text += " So few repeats make the bands wide: raise --repeats."
+    return text
 
 
-def _overlay(rates: pd.DataFrame, rule: str, methods: tuple[str, ...], swept: bool) -> Chart:
+def _overlay_chart(rates: pd.DataFrame, rule: str, methods: tuple[str, ...], swept: bool) -> Chart:
     figure, axes = roc_canvas()
-    for method, look in method_looks(methods).items():
-        own, bar = rates[rates["method"] == method], {"color": look["color"], "alpha": 0.45}
-        axes.vlines(own["fpr"], own["tpr_lower"], own["tpr_upper"], linewidth=0.8, **bar)
-        axes.hlines(own["tpr"], own["fpr_lower"], own["fpr_upper"], linewidth=0.8, **bar)
-        axes.plot(own["fpr"], own["tpr"], linewidth=1.2, label=title(method), **look)
+    for method, plot_style in _method_styles(methods).items():
+        rows, bar = rates[rates["method"] == method], {"color": plot_style["color"], "alpha": 0.45}
+        axes.vlines(rows["fpr"], rows["tpr_lower"], rows["tpr_upper"], linewidth=0.8, **bar)
+        axes.hlines(rows["tpr"], rows["fpr_lower"], rows["fpr_upper"], linewidth=0.8, **bar)
+        axes.plot(rows["fpr"], rows["tpr"], linewidth=1.2, label=_title(method), **plot_style)
     caption = "“Low” is the positive class. Nearer the top left is better."
     if swept:
         caption += " The diagonal is guessing."
@@ -251,19 +277,19 @@ def _overlay(rates: pd.DataFrame, rule: str, methods: tuple[str, ...], swept: bo
     )
 
 
-def _single(rates: dict[str, pd.DataFrame], method: str, look: dict[str, Any]) -> Chart:
+def _method_chart(rates: dict[str, pd.DataFrame], method: str, plot_style: dict[str, Any]) -> Chart:
     figure, axes = roc_canvas()
     matched, largest = (rates[rule][rates[rule]["method"] == method] for rule in RULE_NAMES)
     grey = {"color": style.GREY, "markerfacecolor": "white", "linestyle": ":"}
-    _curve(axes, matched, 0.25, label=RULE_NAMES["population"], **look)
-    _curve(axes, largest, 0.15, label=RULE_NAMES["largest"], **look | grey)
+    _curve(axes, matched, 0.25, label=RULE_NAMES["population"], **plot_style)
+    _curve(axes, largest, 0.15, label=RULE_NAMES["largest"], **plot_style | grey)
     for cut, fpr, tpr in matched[["cut_low", "fpr", "tpr"]].to_numpy():
         axes.annotate(f"{cut:g}", (fpr, tpr), (6, -8), textcoords="offset points", size=8)
     style.legend(axes)
     lowest, highest = matched["tpr"].min(), matched["tpr"].max()
     found = f"By population matching it finds {lowest:.0%} to {highest:.0%} of the low band."
-    alt = f"{title(method)}: true against false positive rate across the cuts. {found}"
-    return Chart(f"averaged_roc_{method}", title(method), figure, found, alt)
+    alt = f"{_title(method)}: true against false positive rate across the cuts. {found}"
+    return Chart(f"averaged_roc_{method}", _title(method), figure, found, alt)
 
 
 def _curve(axes: Axes, rates: pd.DataFrame, shade: float, **line: Any) -> None:
@@ -282,17 +308,17 @@ def _curve(axes: Axes, rates: pd.DataFrame, shade: float, **line: Any) -> None:
 
 def _zoom(axes: Axes, rates: pd.DataFrame) -> None:
     for name, limits, axis in [("fpr", "xlim", axes.xaxis), ("tpr", "ylim", axes.yaxis)]:
-        reached = rates.filter(like=name).to_numpy()
-        ends = np.clip([np.nanmin(reached) - 0.03, np.nanmax(reached) + 0.03], -0.004, 1.004)
+        values = rates.filter(like=name).to_numpy()
+        ends = np.clip([np.nanmin(values) - 0.03, np.nanmax(values) + 0.03], -0.004, 1.004)
         axes.set(**{limits: ends})
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
 def _rates_table(results: Results, rule: str) -> ReportTable:
     rows = [
-        [cut_cell(at), title(row["method"]), _with_band(row, "tpr"), _with_band(row, "fpr")]
-        for at in results.by_cut
-        for _, row in at.rates(rule).iterrows()
+        [_cut_cell(scored), _title(row["method"]), _with_band(row, "tpr"), _with_band(row, "fpr")]
+        for scored in results.by_cut
+        for _, row in scored.rates(rule).iterrows()
     ]
     header = ["Cuts", "Method", "True positive rate", "False positive rate"]
     note = "Brackets hold the 95% band." if results.protocol.repeats > 1 else ""
@@ -304,6 +330,9 @@ def _with_band(row: "pd.Series[Any]", name: str) -> str:
     return f"{mean:.1%}" if np.isnan(lower) else f"{mean:.1%} ({lower:.1%} to {upper:.1%})"
 
 
+# The least-cost mixture, on the convex hull of the classifiers' ROC points.
+
+
 def _mixture_section(results: Results) -> Section:
     chart = _mixture_chart(results.middle, results.goal)
     return Section(
@@ -311,46 +340,48 @@ def _mixture_section(results: Results) -> Section:
     )
 
 
-def _mixture_finding(at: Scored, goal: MixtureGoal) -> str:
-    offered = at.mixture(goal)
-    tpr, fpr, _ = mixed(offered).values()
+def _mixture_finding(scored: Scored, goal: MixtureGoal) -> str:
+    candidates = scored.mixture(goal)
+    tpr, fpr, _ = mixed(candidates).values()
     return (
-        f"When {goal}, the cheapest choice is {_members(offered)}. It finds {tpr:.0%} of the low "
-        f"band and wrongly labels {fpr:.0%} of the others."
+        f"When {goal}, the cheapest choice is {_members(candidates)}. It finds {tpr:.0%} of the "
+        f"low band and wrongly labels {fpr:.0%} of the others."
     )
 
 
-def _members(offered: pd.DataFrame) -> str:
-    chosen = offered.query("weight > 0")[["method", "labels", "weight"]].to_numpy()
+def _members(candidates: pd.DataFrame) -> str:
+    chosen = candidates.query("weight > 0")[["method", "labels", "weight"]].to_numpy()
     return " and ".join(
-        title(method, rule) + (f" (for {weight:.1%} of people)" if len(chosen) > 1 else "")
+        _title(method, rule) + (f" (for {weight:.1%} of people)" if len(chosen) > 1 else "")
         for method, rule, weight in chosen
     )
 
 
-def _mixture_chart(at: Scored, goal: MixtureGoal) -> Chart:
+def _mixture_chart(scored: Scored, goal: MixtureGoal) -> Chart:
     figure, axes = roc_canvas()
-    offered = at.mixture(goal)
-    points = offered[["fpr", "tpr"]].to_numpy()
+    candidates = scored.mixture(goal)
+    points = candidates[["fpr", "tpr"]].to_numpy()
     hull = points[ConvexHull(points, qhull_options="QJ").vertices]
     axes.fill(*hull.T, facecolor=(style.PALE, 0.45), edgecolor=style.GREY, linewidth=0.8)
-    for method, look in method_looks(at.methods).items():
-        own = points[offered["method"] == method]
-        axes.plot(*own.T, linestyle="", markersize=3.5, label=title(method), **look)
-    tpr, fpr, _ = mixed(offered).values()
+    for method, plot_style in _method_styles(scored.methods).items():
+        method_points = points[candidates["method"] == method]
+        axes.plot(
+            *method_points.T, linestyle="", markersize=3.5, label=_title(method), **plot_style
+        )
+    tpr, fpr, _ = mixed(candidates).values()
     ring = {"markersize": 13, "markerfacecolor": "none", "color": style.INK, "clip_on": False}
     axes.plot(fpr, tpr, "o", label="least cost", **ring)  # type: ignore[arg-type]
-    _draw_goal(axes, goal, at.low_share, (fpr, tpr))
+    _draw_goal(axes, goal, scored.low_share, (fpr, tpr))
     style.legend(axes)
     return Chart(
         "mixture",
-        f"What mixtures can reach, with {at.cut.name}",
+        f"What mixtures can reach, with {scored.cut.name}",
         figure,
         caption="Each method has a mark for each labelling rule and for each of several thresholds "
         "on its probability of low. Mixtures reach the shaded area, "
         "whose far corners label nobody and everybody low. All points on the dotted line cost as "
         "much as the ringed one, and those above it cost less.",
-        alt=f"The classifiers' ROC points and their convex hull. {_mixture_finding(at, goal)}",
+        alt=f"The classifiers' ROC points and their convex hull. {_mixture_finding(scored, goal)}",
     )
 
 
@@ -366,9 +397,11 @@ def _draw_goal(axes: Axes, goal: MixtureGoal, low_share: float, best: tuple[floa
 
 def _mixture_table(results: Results) -> ReportTable:
     rows = []
-    for at in results.by_cut:
-        offered = at.mixture(results.goal)
-        tpr, fpr, cost = mixed(offered).values()
-        rows.append([cut_cell(at), _members(offered), f"{tpr:.1%}", f"{fpr:.1%}", number(cost)])
+    for scored in results.by_cut:
+        candidates = scored.mixture(results.goal)
+        tpr, fpr, cost = mixed(candidates).values()
+        rows.append(
+            [_cut_cell(scored), _members(candidates), f"{tpr:.1%}", f"{fpr:.1%}", number(cost)]
+        )
     header = ["Cuts", "Mixture", "True positive rate", "False positive rate", "Cost a person"]
     return ReportTable("The cheapest choice", header, rows, (0, 1), f"When {results.goal}.")

@@ -15,14 +15,14 @@ from forerun.data.runs.reader import Runs
 from forerun.inference.checks.check import Status
 from forerun.inference.checks.comparison import fingerprint
 from forerun.inference.fits.record import Record
-from forerun.inference.runs.checks import FEWEST_SETTINGS, YEAR, drift, is_minor
-from forerun.inference.runs.effects import Effects
+from forerun.inference.runs.checks import MIN_SETTINGS, YEAR, drift, is_minor
+from forerun.inference.runs.effects import SettingEffects
 from forerun.inference.runs.forecast import RunForecaster
 from forerun.inference.runs.posterior import Surface
 from forerun.inference.runs.validation import (
     MOST_RUNS,
     backtest,
-    evenly,
+    evenly_spaced,
     has_history,
     left_out_runs,
 )
@@ -38,12 +38,12 @@ MOST_LISTED = 12
 def run_contents(record: Record, seed: int) -> dict[str, Contents]:
     """The contents of each resource's model, and under "" what is said of whole runs."""
     forecaster = RunForecaster(record, seed)
-    effects = Effects(forecaster)
-    swings = effects.swings()
-    along = curve_settings(effects, list(swings.index))
+    effects = SettingEffects(forecaster)
+    ratios = effects.ratios()
+    along = curve_settings(effects, list(ratios.index))
     parts = [
         *resources(effects, along),
-        *importance(effects, swings),
+        *importance(effects, ratios),
         *scaling(effects, along),
         *left_out(forecaster),
         *in_time_order(forecaster),
@@ -62,7 +62,7 @@ def run_contents(record: Record, seed: int) -> dict[str, Contents]:
 def _fingerprint(surface: Surface) -> str:
     """LOO scores the points, so two fits must group the same runs into them in the same way."""
     points = surface.points
-    return fingerprint(surface.runs.times()[surface.model], points.of_run, points.censored)
+    return fingerprint(surface.runs.times()[surface.resource], points.of_run, points.censored)
 
 
 def _facts(runs: Runs) -> dict[str, str]:
@@ -98,10 +98,10 @@ MAX_SETTINGS, RESOURCE_DRAWS = 200, 1_000
 SURE = 0.9
 
 
-def resources(effects: Effects, along: Sequence[str]) -> list[Part]:
+def resources(effects: SettingEffects, along: Sequence[str]) -> list[Part]:
     if "" in effects.forecaster.surfaces:
         return []
-    settings = effects.distinct.iloc[evenly(len(effects.distinct), MAX_SETTINGS)]
+    settings = effects.distinct.iloc[evenly_spaced(len(effects.distinct), MAX_SETTINGS)]
     parts = effects.forecaster.by_resource(settings, RESOURCE_DRAWS)
     names, seconds = list(parts), np.stack(list(parts.values()))  # resource × setting × draw
     share = (seconds / seconds.sum(axis=0)).mean(axis=1)
@@ -132,7 +132,7 @@ def resources(effects: Effects, along: Sequence[str]) -> list[Part]:
     return [(finding, Section("Where the time goes", [finding], charts, tables=[table]))]
 
 
-def _stack(effects: Effects, name: str, finding: str) -> Chart:
+def _stack(effects: SettingEffects, name: str, finding: str) -> Chart:
     settings = path(effects, name)
     parts = effects.forecaster.by_resource(settings, RESOURCE_DRAWS)
     seconds = np.median(list(parts.values()), axis=2)
@@ -161,58 +161,58 @@ def _stack(effects: Effects, name: str, finding: str) -> Chart:
 SLIGHT = 1.15  # a setting that surely moves the time by less than this factor hardly matters
 
 
-def importance(effects: Effects, swings: pd.DataFrame) -> list[Part]:
-    if swings.empty:
+def importance(effects: SettingEffects, ratios: pd.DataFrame) -> list[Part]:
+    if ratios.empty:
         return []
-    finding = _importance_finding(swings)
+    finding = _importance_finding(ratios)
     text = [
         "Each setting is moved over its measured values, with the others as in the runs. Its "
         "factor is the slowest time over the fastest, so 1 means no effect. A setting that the "
         "runs say little about has a wide interval."
     ]
     text += [
-        f"{tie.words}, so their effects cannot be told apart. "
-        f"{effects.space.names[tie.follower]} follows along, and has no factor of its own."
-        for tie in effects.ties
+        f"{relation.description}, so their effects cannot be told apart. "
+        f"{effects.space.names[relation.dependent]} follows along, and has no factor of its own."
+        for relation in effects.collinearities
     ]
     rows = [
         [
             str(name),
             aligned(own["median"]),
             f"{aligned(own['lower'])} to {aligned(own['upper'])}",
-            listed(effects.followers(str(name))) or "–",
+            listed(effects.dependents(str(name))) or "–",
         ]
-        for name, own in swings.iterrows()
+        for name, own in ratios.iterrows()
     ]
     header = ["Setting", "Factor", "90% interval", "Moves with it"]
     table = ReportTable("Each setting's factor", header, rows, words=(0, 3))
-    charts = [_importance_chart(swings, finding)] if len(swings) > 1 else []
+    charts = [_importance_chart(ratios, finding)] if len(ratios) > 1 else []
     return [(finding, Section("Which settings matter", text, charts, tables=[table]))]
 
 
-def _importance_finding(swings: pd.DataFrame) -> str:
-    name, (lower, median, upper) = swings.index[0], swings.iloc[0]
-    if swings["upper"].max() < SLIGHT:
-        return f"No setting changes the time by more than {swings['upper'].max() - 1:.0%}."
+def _importance_finding(ratios: pd.DataFrame) -> str:
+    name, (lower, median, upper) = ratios.index[0], ratios.iloc[0]
+    if ratios["upper"].max() < SLIGHT:
+        return f"No setting changes the time by more than {ratios['upper'].max() - 1:.0%}."
     lead = name
-    if len(swings) > 1:
-        clear = lower > swings["upper"].iloc[1:].max()
+    if len(ratios) > 1:
+        clear = lower > ratios["upper"].iloc[1:].max()
         lead = f"{name} {'matters' if clear else 'seems to matter'} most: it"
-    slight = list(swings.index[swings["upper"] < SLIGHT])
+    slight = list(ratios.index[ratios["upper"] < SLIGHT])
     return (
         f"{lead} changes the time by a factor of {number(median, 2)} over its measured values "
         f"(90% interval {number(lower, 2)} to {number(upper, 2)})."
     ) + f" {listed(slight)} hardly matter{'s' * (len(slight) == 1)}." * bool(slight)
 
 
-def _importance_chart(swings: pd.DataFrame, finding: str) -> Chart:
-    figure, axes = style.canvas("Slowest time over fastest", "", 1.0 + 0.32 * len(swings))
-    places = range(len(swings))
+def _importance_chart(ratios: pd.DataFrame, finding: str) -> Chart:
+    figure, axes = style.canvas("Slowest time over fastest", "", 1.0 + 0.32 * len(ratios))
+    places = range(len(ratios))
     axes.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--")
-    axes.hlines(places, swings["lower"], swings["upper"], color=style.BLUE)
-    axes.plot(swings["median"], places, "o", color=style.BLUE)
-    axes.set_yticks(places, map(shortened, swings.index))
-    axes.set_ylim(len(swings) - 0.5, -0.5)
+    axes.hlines(places, ratios["lower"], ratios["upper"], color=style.BLUE)
+    axes.plot(ratios["median"], places, "o", color=style.BLUE)
+    axes.set_yticks(places, map(shortened, ratios.index))
+    axes.set_ylim(len(ratios) - 0.5, -0.5)
     style.log_scale(axes, "x", 6)
     return Chart(
         "settings",
@@ -232,7 +232,7 @@ RUN_STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def curve_settings(effects: Effects, ranked: Sequence[str]) -> list[str]:
+def curve_settings(effects: SettingEffects, ranked: Sequence[str]) -> list[str]:
     """The machines and the numbers that matter most, or failing any number a category."""
     numbers = sorted(
         filter(effects.is_number, ranked), key=lambda name: name != effects.runs.roles.machines
@@ -240,7 +240,7 @@ def curve_settings(effects: Effects, ranked: Sequence[str]) -> list[str]:
     return numbers[:MOST_CURVES] or list(ranked[:1])
 
 
-def scaling(effects: Effects, along: Sequence[str]) -> list[Part]:
+def scaling(effects: SettingEffects, along: Sequence[str]) -> list[Part]:
     if not along:
         return [_unvaried(effects)]
     findings, charts = zip(
@@ -249,7 +249,7 @@ def scaling(effects: Effects, along: Sequence[str]) -> list[Part]:
     return [(findings[0], Section("Scaling", [" ".join(findings)], charts))]
 
 
-def path(effects: Effects, name: str) -> pd.DataFrame:
+def path(effects: SettingEffects, name: str) -> pd.DataFrame:
     """Settings along the measured range of one, with the others held or following."""
     values = effects.levels(name)
     if effects.is_number(name):
@@ -259,7 +259,7 @@ def path(effects: Effects, name: str) -> pd.DataFrame:
     return effects.moved(effects.reference(name), name, values)
 
 
-def held(effects: Effects, name: str) -> str:
+def held(effects: SettingEffects, name: str) -> str:
     """Such as " at size=4", or nothing if no other setting varies."""
     reference = effects.reference(name).iloc[0]
     others = [setting(other, reference[other]) for other in effects.free if other != name]
@@ -276,19 +276,19 @@ def along_axis(axes: Axes, values: "pd.Series[Any]") -> None:
         style.whole_numbers(axes, "x", 6)
 
 
-def _quantiles(effects: Effects, settings: pd.DataFrame) -> Floats:
+def _quantiles(effects: SettingEffects, settings: pd.DataFrame) -> Floats:
     draws = effects.forecaster.draws(settings, effects.forecaster.size)
     return np.asarray(np.quantile(draws, QUANTILES, axis=1))
 
 
-def _unvaried(effects: Effects) -> Part:
+def _unvaried(effects: SettingEffects) -> Part:
     lower, median, upper = map(duration, _quantiles(effects, effects.distinct)[:, 0])
     finding = f"A new run should take {median} (90% interval {lower} to {upper})."
     why = "No setting varies between the runs, so there is no curve to draw."
     return finding, Section("Scaling", [f"{why} {finding}"])
 
 
-def _curve(effects: Effects, name: str, first: bool) -> tuple[str, Chart]:
+def _curve(effects: SettingEffects, name: str, first: bool) -> tuple[str, Chart]:
     settings = path(effects, name)
     values, quantiles = settings[name], _quantiles(effects, settings)
     figure, axes = style.canvas(shortened(name), "Time (s)")
@@ -307,7 +307,7 @@ def _curve(effects: Effects, name: str, first: bool) -> tuple[str, Chart]:
 
     finding = _curve_finding(effects, name, values, quantiles[1])
     caption = f"The median and 90% interval for one new run{held(effects, name)}."
-    if followers := effects.followers(name):
+    if followers := effects.dependents(name):
         caption += f" As in the runs, {name} takes {listed(followers)} with it."
     if len(effects.free) > 1:
         caption += " Runs at other settings are moved here by the ratio of the two forecasts."
@@ -322,13 +322,13 @@ def _curve(effects: Effects, name: str, first: bool) -> tuple[str, Chart]:
     )
 
 
-def _marks(effects: Effects, name: str, values: "pd.Series[Any]") -> pd.DataFrame:
+def _marks(effects: SettingEffects, name: str, values: "pd.Series[Any]") -> pd.DataFrame:
     runs, reference = effects.runs, effects.reference(name)
     others = [other for other in effects.free if other != name]
     here = (runs.settings[others] == reference[others].iloc[0]).all(axis="columns").to_numpy()
     shown = runs.settings[name].isin(values) | effects.is_number(name)
     groups = [np.flatnonzero(shown & kept) for kept in (here, ~here)]
-    rows = np.concatenate([own[evenly(len(own), MOST_MARKS // 2)] for own in groups])
+    rows = np.concatenate([own[evenly_spaced(len(own), MOST_MARKS // 2)] for own in groups])
     own, results = runs.settings.iloc[rows], runs.results.iloc[rows]
     there = effects.moved(reference, name, own[name].to_numpy())
     ratio = _quantiles(effects, there)[1] / _quantiles(effects, own)[1]
@@ -342,7 +342,9 @@ def _marks(effects: Effects, name: str, values: "pd.Series[Any]") -> pd.DataFram
     )
 
 
-def _curve_finding(effects: Effects, name: str, values: "pd.Series[Any]", median: Floats) -> str:
+def _curve_finding(
+    effects: SettingEffects, name: str, values: "pd.Series[Any]", median: Floats
+) -> str:
     def point(place: int) -> str:
         return f"{duration(median[place])} with {setting(name, values.iloc[place])}"
 
@@ -365,13 +367,13 @@ def left_out(forecaster: RunForecaster) -> list[Part]:
         f"{finding} A setting's repeats are left out with it, and the draws of the parameters are "
         "reweighted to forget it, which is approximate."
     )
-    if distinct < FEWEST_SETTINGS:
+    if distinct < MIN_SETTINGS:
         text += f" With only {distinct} distinct settings, take this as a rough guide."
     if len(finished) < len(runs):
         text += " Runs that timed out are not scored."
     if len(jobs) > MAX_JOBS_SHOWN:
         text += f" The figure shows {MAX_JOBS_SHOWN} evenly spaced runs."
-    chart = _left_out(jobs.iloc[evenly(len(jobs), MAX_JOBS_SHOWN)], finding)
+    chart = _left_out(jobs.iloc[evenly_spaced(len(jobs), MAX_JOBS_SHOWN)], finding)
     return [(finding, Section("Forecasts of left-out runs", [text], [chart]))]
 
 

@@ -15,7 +15,7 @@ from forerun.data.tables import Source, Table, column_key, read_table
 
 BANDS = ("low", "medium", "high")
 MAX_PEOPLE = 20_000
-MOSTLY_NUMBERS = 0.8
+MIN_NUMERIC_SHARE = 0.8  # a column is numeric if this share of its answers are numbers
 _IDENTIFIER = re.compile(r"(^|_)(id|uuid|identifier|respondent|subject)$")
 _OUTCOME_NAMES = ("band", "score")
 
@@ -24,7 +24,8 @@ _OUTCOME_NAMES = ("band", "score")
 class Survey:
     """`answers` holds floats, with NaN where missing, and categories, with "" where missing.
 
-    `band` is None for a score without cuts. `outcome` says how it was read, as keywords.
+    `band` is None for a score without cuts. `outcome` holds the keywords `band`, `score` and
+    `cuts` with which the outcome was read.
     """
 
     answers: pd.DataFrame
@@ -55,22 +56,24 @@ def read_survey(
         raise InputError(
             f"{table.name}: found {len(table.frame):,} rows. At most {MAX_PEOPLE:,} can be fitted."
         )
-    bands, scores, known = read_outcome(table, **outcome)
+    bands, scores, has_outcome = read_outcome(table, **outcome)
     answers, notes = read_answers(table, without=[column, *ignore])
-    if not known.all():
-        notes.append(f"Skipped {counted(int((~known).sum()), 'row')} with no {quoted(column)}.")
-    answers = answers[known].reset_index(drop=True)
+    if not has_outcome.all():
+        notes.append(
+            f"Skipped {counted(int((~has_outcome).sum()), 'row')} with no {quoted(column)}."
+        )
+    answers = answers[has_outcome].reset_index(drop=True)
     if not (answers.nunique(dropna=False) > 1).any():
         raise InputError(
             f"{table.name}: no column but {quoted(column)} varies, so nothing can be learned."
         )
     if bands is not None:
-        _check_filled(bands, table.name, outcome)
+        _check_no_empty_band(bands, table.name, outcome)
     return Survey(
         answers=answers,
         band=bands,
         score=scores,
-        group=table.text(group, blank=True)[known] if group else None,
+        group=table.text(group, blank=True)[has_outcome] if group else None,
         name=table.name,
         notes=tuple(f"{table.name}: {note}" for note in [*table.notes, *notes, *describe(answers)]),
         simulated=is_simulated(table),
@@ -117,44 +120,48 @@ def read_outcome(
     """The bands and scores of the rows that have an outcome, and which rows those are."""
     if score:
         scores = table.numbers(score, blank=True)
-        known = ~np.isnan(scores)
-        return None if cuts is None else to_bands(scores[known], cuts), scores[known], known
+        has_outcome = ~np.isnan(scores)
+        scores = scores[has_outcome]
+        return None if cuts is None else to_bands(scores, cuts), scores, has_outcome
     words = pd.Index(table.text(str(band), blank=True)).str.casefold()
     codes = pd.Index(["0", "1", "2", *BANDS]).get_indexer(words)
-    for row in np.flatnonzero((codes < 0) & (words != ""))[:1]:
-        raise table.reject(row, str(band), "0, 1 or 2, or low, medium or high")
+    invalid = np.flatnonzero((codes < 0) & (words != ""))
+    if len(invalid):
+        raise table.reject(invalid[0], str(band), "0, 1 or 2, or low, medium or high")
     return codes[codes >= 0].astype(np.int64) % len(BANDS), None, codes >= 0
 
 
 def read_answers(table: Table, without: Collection[str]) -> tuple[pd.DataFrame, list[str]]:
     """The answers, and notes on what was taken as missing."""
-    left_out = {*map(column_key, without), *["source"] * is_simulated(table)}
+    excluded = set(map(column_key, without))
+    if is_simulated(table):
+        excluded.add("source")
     answers: dict[str, Any] = {}
     notes = []
     for name in map(str, table.frame.columns):
-        if column_key(name) in left_out:
+        if column_key(name) in excluded:
             continue
-        numbers, words = read_either(table, name)
-        if np.isfinite(numbers).sum() < MOSTLY_NUMBERS * (words != "").sum():
+        numbers, words = numbers_and_words(table, name)
+        if np.isfinite(numbers).sum() < MIN_NUMERIC_SHARE * (words != "").sum():
             answers[name] = words
             continue
         answers[name] = numbers
-        if len(odd := words[np.isnan(numbers) & (words != "")]):
+        if len(non_numeric := words[np.isnan(numbers) & (words != "")]):
             notes.append(
-                f"Column {quoted(name)} holds numbers, so {counted(len(odd), 'answer')} "
-                f"in words, such as {quoted(odd[0])}, counted as missing."
+                f"Column {quoted(name)} holds numbers, so {counted(len(non_numeric), 'answer')} "
+                f"in words, such as {quoted(non_numeric[0])}, counted as missing."
             )
     return pd.DataFrame(answers, index=pd.RangeIndex(len(table.frame))), notes
 
 
-def read_either(table: Table, name: str) -> tuple[Floats, Any]:
-    """A column as numbers, with NaN where there is none, and as words in one case."""
+def numbers_and_words(table: Table, name: str) -> tuple[Floats, Any]:
+    """A column as numbers, with NaN where there is none, and as case-folded text."""
     words = pd.Series(table.text(name, blank=True), dtype=object).str.casefold()
     return table.numbers_or_nan(name), words.to_numpy(object)
 
 
 def describe(answers: pd.DataFrame) -> list[str]:
-    """What a user should know about these answers."""
+    """Notes on missing answers, and on columns that are constant or may not be answers."""
     notes = []
     missing = answers.isna() | (answers == "")
     if missing.any(axis=None):
@@ -178,11 +185,12 @@ def describe(answers: pd.DataFrame) -> list[str]:
     return notes
 
 
-def _check_filled(bands: Ints, name: str, outcome: dict[str, Any]) -> None:
-    for empty in np.flatnonzero(np.bincount(bands, minlength=len(BANDS)) == 0)[:1]:
+def _check_no_empty_band(bands: Ints, name: str, outcome: dict[str, Any]) -> None:
+    counts = np.bincount(bands, minlength=len(BANDS))
+    if counts.min() == 0:
         cuts = outcome["cuts"]
         how = f"with cuts {cuts[0]:g} and {cuts[1]:g} on" if cuts else "in"
         raise InputError(
-            f"{name}: the {BANDS[empty]} band is empty {how} column "
+            f"{name}: the {BANDS[counts.argmin()]} band is empty {how} column "
             f"{quoted(outcome['band'] or outcome['score'])}. Every band needs at least one row."
         )

@@ -55,9 +55,9 @@ def simulate_cohort(people: int = 1000, *, seed: int | None = None) -> pd.DataFr
     return pd.DataFrame({**items, "gender": gender, "score": score, "source": "simulated"})
 
 
-def _with_noise(causes: Floats, loadings: Floats, rng: np.random.Generator) -> Floats:
-    """A mix of standard causes, with as much noise as brings its variance to 1."""
-    return causes @ loadings + rng.normal(0, np.sqrt(1 - loadings @ loadings), len(causes))
+def _with_noise(factors: Floats, loadings: Floats, rng: np.random.Generator) -> Floats:
+    """A weighted sum of standard normal factors, plus noise that brings its variance to 1."""
+    return factors @ loadings + rng.normal(0, np.sqrt(1 - loadings @ loadings), len(factors))
 
 
 def _answers(trait: Floats, loading: float, rng: np.random.Generator) -> Ints:

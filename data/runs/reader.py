@@ -1,4 +1,7 @@
-"""Reading a table with one row for each run."""
+"""Reading a table with one row for each run: its settings, its time and how it ended.
+
+`roles.py` decides what each column is for.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -12,15 +15,28 @@ from forerun.data.errors import InputError, counted, quoted
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import read_durations, read_timestamps, unit_seconds
 from forerun.data.runs.roles import FAILED, TIMED_OUT, Roles, logged_settings
-from forerun.data.runs.space import Space, find_ties
+from forerun.data.runs.space import Space, find_collinearities
 from forerun.data.tables import Source, Table, column_key, read_table
 
-FEWEST_RUNS = 3
+MIN_RUNS = 3
 MAX_SETTINGS = 32
 MAX_DISTINCT = 1_000
-UNEXPLAINED = "other"  # the resource that takes what the named ones leave of a run's time
-SMALLEST_SHARE = 1e-3  # of a run's time, which a resource is taken to have had
-_AMBIGUOUS = r"[-+]?[0-9]{1,3}[.,][0-9]{3}"  # surely a number, though the table may not say which
+UNEXPLAINED = "other"  # the resource for whatever part of a run the named ones do not cover
+MIN_SHARE = 1e-3  # of a run's time for each resource, since the model takes logarithms
+
+# Certainly a number, although its mark may separate either decimals or thousands.
+_AMBIGUOUS = r"[-+]?[0-9]{1,3}[.,][0-9]{3}"
+# A bare "min" is left out, since it may be a minimum.
+_UNITS = {
+    "ms": r"ms|msecs?|millis|milliseconds",
+    "minutes": r"mins|minutes|[(\[]min",
+    "hours": r"hrs|hours|[(\[]h",
+}
+_DAYS_AND_CLOCK = r"^(\d+) days?,? (\d+):(\d\d):([\d.]+)$"  # as pandas and Python write a timedelta
+_TIMEOUT_WORD = r"time[d _-]*out"
+# Headers that suggest a run time, the most reliable first, and those that are timestamps instead.
+_TIME_NAMES = ("^seconds$", "run_?time|duration|elapsed|wall", "(^|_)(time|seconds|secs|ms)$")
+_TIMESTAMP_NAME = "(start|end|finish|submit|date)_?time"
 
 
 @dataclass(frozen=True)
@@ -55,10 +71,10 @@ class Runs:
         if self.resources.columns.empty:
             return {"": total}
         parts = {str(name): values.to_numpy() for name, values in self.resources.items()}
-        left = total - sum(parts.values())
-        if (left > 0.02 * total).any():
-            parts[UNEXPLAINED] = parts.get(UNEXPLAINED, 0) + left
-        return {name: np.maximum(part, SMALLEST_SHARE * total) for name, part in parts.items()}
+        remainder = total - sum(parts.values())
+        if (remainder > 0.02 * total).any():
+            parts[UNEXPLAINED] = parts.get(UNEXPLAINED, 0) + remainder
+        return {name: np.maximum(part, MIN_SHARE * total) for name, part in parts.items()}
 
 
 def read_runs(
@@ -69,9 +85,10 @@ def read_runs(
     timeout: float | None = None,
     earlier: Runs | None = None,
 ) -> Runs:
-    """`unit` is that of plain numbers: by default the one in the column's name, or else seconds.
+    """Read and check a table of runs, and append them to any `earlier` ones.
 
-    Runs that took `timeout` seconds or more were stopped.
+    `unit` is that of plain numbers: by default the one in the column's name, or else seconds.
+    Runs that took `timeout` seconds or more count as timed out.
     """
     whole = read_table(source, expect=(roles.time, *(roles.settings or ())))
     table, notes = without_failures(whole)
@@ -93,9 +110,14 @@ def read_runs(
         results["date"], roles = np.nan, replace(roles, date=None)
         left_out.append(f"The runs cannot be put in order of time ({error}).")
 
-    settings = _settings(table, roles) if earlier is None else _like(table, earlier)
-    notes = [*whole.notes, *notes, *left_out, *_doubtful_categories(settings)]
-    notes += _two_spellings(settings)
+    if earlier is None:
+        numeric = {name: _is_numeric(table, name) for name in roles.settings or ()}
+        settings = _settings(table, roles, numeric)
+    else:
+        numeric = {str(name): values.dtype.kind == "f" for name, values in earlier.settings.items()}
+        settings = _settings(table, earlier.roles, numeric)
+    notes = [*whole.notes, *notes, *left_out, *_unordered_categories(settings)]
+    notes += _case_variants(settings)
     runs = Runs(
         settings=settings,
         results=results,
@@ -112,23 +134,14 @@ def read_setting(table: Table, name: str, *, numeric: bool) -> Floats | pd.Serie
     return table.numbers(name) if numeric else pd.Series(table.text(name), dtype=object)
 
 
-def _settings(table: Table, roles: Roles) -> pd.DataFrame:
-    return _columns(table, roles, {name: _is_numeric(table, name) for name in roles.settings or ()})
-
-
-def _like(table: Table, earlier: Runs) -> pd.DataFrame:
-    """The earlier runs' settings, under their names and in their order."""
-    numeric = {str(name): values.dtype.kind == "f" for name, values in earlier.settings.items()}
-    return _columns(table, earlier.roles, numeric)
-
-
-def _columns(table: Table, roles: Roles, numeric: dict[str, bool]) -> pd.DataFrame:
+def _settings(table: Table, roles: Roles, numeric: dict[str, bool]) -> pd.DataFrame:
+    """`numeric` names the settings in order, and says which of them are numbers."""
     columns = {}
     for name in numeric:
         is_amount = name in (roles.machines, roles.volume)
         columns[name] = read_setting(table, name, numeric=numeric[name] or is_amount)
-        for row in np.flatnonzero(is_amount and np.asarray(columns[name]) <= 0)[:1]:
-            raise table.reject(row, name, "a number above 0")
+        if is_amount and (invalid := np.asarray(columns[name]) <= 0).any():
+            raise table.reject(int(invalid.argmax()), name, "a number above 0")
     return pd.DataFrame(columns, index=range(len(table.frame)))
 
 
@@ -136,12 +149,12 @@ def _is_numeric(table: Table, name: str) -> bool:
     """A stray word among numbers is a mistake to report, not a reason to make categories."""
     text = pd.Series(table.text(name, blank=True), dtype=object)
     read = ~np.isnan(table.numbers_or_nan(name))
-    if name in logged_settings(table):  # The command was run with each value, so none is a slip.
+    if name in logged_settings(table):  # The command was run with each value, so none is a typo.
         return bool(read.all())
     return bool((read | text.str.fullmatch(_AMBIGUOUS)).sum() >= 0.75 * (text != "").sum())
 
 
-def _doubtful_categories(settings: pd.DataFrame) -> list[str]:
+def _unordered_categories(settings: pd.DataFrame) -> list[str]:
     """Values such as 4GB and 8GB have an order, which the model cannot see."""
     return [
         f"{quoted(name)} is not all plain numbers, so its values are categories without an order."
@@ -151,7 +164,7 @@ def _doubtful_categories(settings: pd.DataFrame) -> list[str]:
     ]
 
 
-def _two_spellings(settings: pd.DataFrame) -> list[str]:
+def _case_variants(settings: pd.DataFrame) -> list[str]:
     """A spreadsheet turns true into TRUE. But -c and -C may be two flags, so they stay apart."""
     notes = []
     for name, values in settings.select_dtypes(exclude="number").items():
@@ -169,20 +182,20 @@ def _two_spellings(settings: pd.DataFrame) -> list[str]:
 def _prices(table: Table) -> Floats:
     prices = np.full(len(table.frame), np.nan)
     if table.find(CLUSTER_PRICE):
-        known = np.flatnonzero(table.text(CLUSTER_PRICE, blank=True) != "")
-        if len(known):
-            prices[known] = read_money(table.take(known, {}), CLUSTER_PRICE)
+        priced = np.flatnonzero(table.text(CLUSTER_PRICE, blank=True) != "")
+        if len(priced):
+            prices[priced] = read_money(table.take(priced, {}), CLUSTER_PRICE)
     return prices
 
 
 def _resources(table: Table, roles: Roles, unit: float, total: Floats) -> pd.DataFrame:
     columns = {name: read_durations(table, name, unit=unit) for name in roles.resources}
     for name, seconds in columns.items():
-        for row in np.flatnonzero(seconds < 0)[:1]:
-            raise table.reject(row, name, "a time of at least 0")
-    for row in np.flatnonzero(sum(columns.values()) > 1.05 * total)[:1]:
+        if (negative := seconds < 0).any():
+            raise table.reject(int(negative.argmax()), name, "a time of at least 0")
+    if (overlapping := sum(columns.values()) > 1.05 * total).any():
         accepted = f"at least the sum of {', '.join(map(quoted, columns))}, which must not overlap"
-        raise table.reject(row, roles.time, accepted)
+        raise table.reject(int(overlapping.argmax()), roles.time, accepted)
     return pd.DataFrame(columns, index=range(len(total)))
 
 
@@ -193,11 +206,11 @@ def _joined(earlier: Runs, later: Runs, table: Table) -> Runs:
         new = new if name == "results" else new.set_axis(old.columns, axis="columns")
         frames[name] = pd.concat([old, new], ignore_index=True)
     roles = replace(earlier.roles, date=earlier.roles.date or later.roles.date)
-    seen = set(map(column_key, [*earlier.settings, *earlier.resources, roles.time]))
+    used = set(map(column_key, [*earlier.settings, *earlier.resources, roles.time]))
     notes = [
         f"{table.name}: {quoted(name)} is not a setting of the earlier fit, so it is not used."
         for name in Roles(later.roles.time, date=later.roles.date).resolved(table)[0].settings or ()
-        if column_key(name) not in seen
+        if column_key(name) not in used
     ]
     if earlier.roles.date and not later.roles.date:
         notes.append(f"{table.name}: these runs have no dates, so the backtest leaves them out.")
@@ -212,9 +225,9 @@ def _joined(earlier: Runs, later: Runs, table: Table) -> Runs:
 
 def _checked(runs: Runs) -> Runs:
     where, settings = ", ".join(runs.sources), runs.settings
-    if len(runs) < FEWEST_RUNS:
+    if len(runs) < MIN_RUNS:
         raise InputError(
-            f"{where}: found {counted(len(runs), 'run')}, expected at least {FEWEST_RUNS}."
+            f"{where}: found {counted(len(runs), 'run')}, expected at least {MIN_RUNS}."
         )
     if runs.results["timed_out"].all():
         raise InputError(f"{where}: every run timed out. At least one must have finished.")
@@ -231,16 +244,6 @@ def _checked(runs: Runs) -> Runs:
         )
     notes = [f"{quoted(name)} is constant, so it is not a setting." for name in constant]
     return replace(runs, notes=(*runs.notes, *notes))
-
-
-# A bare "min" is left out, since it may be a minimum.
-_UNITS = {
-    "ms": r"ms|msecs?|millis|milliseconds",
-    "minutes": r"mins|minutes|[(\[]min",
-    "hours": r"hrs|hours|[(\[]h",
-}
-_DAYS_AND_CLOCK = r"^(\d+) days?,? (\d+):(\d\d):([\d.]+)$"  # as pandas and Python write a timedelta
-_STOPPED = r"time[d _-]*out"
 
 
 def unit_in_name(column: str) -> str | None:
@@ -265,37 +268,38 @@ def without_failures(table: Table) -> tuple[Table, list[str]]:
 def read_times(table: Table, column: str, unit: str, timeout: float | None) -> tuple[Floats, Bools]:
     """Each run's seconds, and whether it was stopped, so that they are only a lower bound."""
     text = pd.Series(table.text(column, blank=True), dtype=object)
-    flagged, marked = _flagged(table, TIMED_OUT), text.str.match("[>≥]").to_numpy(bool)
-    unstated = text.str.fullmatch(_STOPPED, case=False).to_numpy(bool) | (flagged & (text == ""))
-    for row in np.flatnonzero(unstated & (timeout is None))[:1]:
-        raise table.reject(row, column, "when it was stopped, as in >600, or else give --timeout")
+    flagged, bounded = _flagged(table, TIMED_OUT), text.str.match("[>≥]").to_numpy(bool)
+    unstated = text.str.fullmatch(_TIMEOUT_WORD, case=False).to_numpy(bool) | (
+        flagged & (text == "")
+    )
+    if timeout is None and unstated.any():
+        accepted = "when it was stopped, as in >600, or else give --timeout"
+        raise table.reject(int(unstated.argmax()), column, accepted)
     stated = np.flatnonzero(~unstated)
     plain = text.str.lstrip(">≥= ").str.replace(_DAYS_AND_CLOCK, r"\1d\2h\3m\4s", regex=True)
-    bare = {} if plain.equals(text) else {column: plain.to_numpy()[stated]}
+    cleaned = {} if plain.equals(text) else {column: plain.to_numpy()[stated]}
     seconds = np.full(len(text), timeout or np.inf, float)
     if len(stated):
-        seconds[stated] = read_durations(table.take(stated, bare), column, unit=unit_seconds(unit))
-    for row in np.flatnonzero(seconds <= 0)[:1]:
-        raise table.reject(row, column, "a time above 0")
-    return seconds, marked | flagged | (seconds >= (timeout or np.inf))
+        seconds[stated] = read_durations(
+            table.take(stated, cleaned), column, unit=unit_seconds(unit)
+        )
+    if (invalid := seconds <= 0).any():
+        raise table.reject(int(invalid.argmax()), column, "a time above 0")
+    return seconds, bounded | flagged | (seconds >= (timeout or np.inf))
 
 
 def _flagged(table: Table, column: str) -> Bools:
     return table.flags(column) == 1 if table.find(column) else np.zeros(len(table.frame), bool)
 
 
-# From the surest sign of a time to the least sure.
-_TIME_NAMES = ("^seconds$", "run_?time|duration|elapsed|wall", "(^|_)(time|seconds|secs|ms)$")
-_MOMENT = "(start|end|finish|submit|date)_?time"
-
-
 def overview(source: Source) -> dict[str, Any]:
+    """What `inspect` shows of a table. Nobody has named its time column, so that is guessed."""
     columns = list(map(str, read_table(source).frame))
     likely = [c for name in _TIME_NAMES for c in columns if re.search(name, column_key(c))]
-    likely = [name for name in likely if not re.search(_MOMENT, column_key(name))]
+    likely = [name for name in likely if not re.search(_TIMESTAMP_NAME, column_key(name))]
     runs = read_runs(source, Roles([*likely, columns[-1]][0]))
     space = Space.of(runs.settings)
-    ties = find_ties(space, space.encode(runs.settings))
+    collinearities = find_collinearities(space, space.encode(runs.settings))
     return {
         "runs": len(runs),
         "distinct_settings": len(runs.settings.drop_duplicates()) if space.axes else 1,
@@ -306,8 +310,8 @@ def overview(source: Source) -> dict[str, Any]:
         "machines": runs.roles.machines,
         "date": runs.roles.date,
         "notes": [
-            f"{quoted(runs.roles.time)} was taken for the time. A fit is told with --time.",
+            f"{quoted(runs.roles.time)} was taken for the time. For a fit, name it with --time.",
             *runs.notes,
-            *(f"{tie.words}." for tie in ties),
+            *(f"{relation.description}." for relation in collinearities),
         ],
     }

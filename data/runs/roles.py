@@ -1,4 +1,8 @@
-"""What each column of a table of runs is for."""
+"""What each column of a table of runs is for: the time, a setting, a date, or nothing.
+
+The user names the time and may name the rest. Other columns are classified by their headers and
+their values.
+"""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +16,7 @@ from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.tables import Table, column_key
 
 TIMED_OUT, FAILED = "timed_out", "failed"
-# What a learning log measures beside the time. None of it is known before a run.
+# What a learning log records beside the time. These are outcomes of a run, so never settings.
 RESOURCES = ("processor_seconds", "io_seconds", "waiting_seconds")
 LOGGED = (*RESOURCES, "peak_memory_mb", "exit_status", "timed_fraction", "chosen_by")
 
@@ -21,7 +25,7 @@ _LABEL = re.compile(
     r"(run|row|trial|attempt|repeat|repetition|replicate|rep)(_?(id|no|num|number|name))?"
     r"|job_?(id|no|num|number)|no|nr|id|uuid|seed|notes?|comments?|description|remarks?|unnamed.*|#|"
 )
-# These are settings if any of their values comes twice.
+# These are identifiers if all their values differ, and otherwise settings.
 _MAYBE_LABEL = re.compile(r"(.*_)?(id|uuid|name|label)|job|index")
 _DATE_NAME = re.compile(
     r"(.*_)?(date|timestamp|datetime)|(start|end)_time|started|finished|.*ed_at"
@@ -30,7 +34,7 @@ _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T,].*)?"
 )
-MANY_ROWS = 10  # from here on, a column that never repeats is not a choice among a few
+MANY_ROWS = 10  # in a shorter table, even a setting may never repeat a value
 
 
 @dataclass(frozen=True)
@@ -46,48 +50,56 @@ class Roles:
     resources: Sequence[str] = ()
 
     def resolved(self, table: Table) -> tuple["Roles", list[str]]:
-        """These roles under the table's own headers, and a note for each column left out."""
-        optional = {name: getattr(self, name) for name in ("date", "machines", "volume")}
-        listed = [*(self.settings or ()), *self.ignore, *self.resources]
-        table.require(self.time, *listed, *filter(None, optional.values()))
+        """These roles as the table spells its headers, and a note for each column left out."""
+        optional = filter(None, (self.date, self.machines, self.volume))
+        table.require(self.time, *(self.settings or ()), *self.ignore, *self.resources, *optional)
 
-        def labels(names: Sequence[str | None]) -> list[str]:
-            return list(dict.fromkeys(str(table.find(n)) for n in names if n and table.find(n)))
+        def headers(*names: str | None) -> list[str]:
+            found = (table.find(name) for name in names if name)
+            return list(dict.fromkeys(str(header) for header in found if header))
 
-        results = labels([self.time, *self.resources, CLUSTER_PRICE, TIMED_OUT, FAILED, self.date])
-        needed = labels([*(self.settings or ()), self.machines, self.volume])
-        for name in (name for name in needed if name in results):
-            raise InputError(f"{table.name}: {quoted(name)} cannot also be a setting.")
+        def header(name: str | None) -> str | None:
+            return next(iter(headers(name)), None)
 
+        results = headers(self.time, *self.resources, CLUSTER_PRICE, TIMED_OUT, FAILED, self.date)
+        required = headers(*(self.settings or ()), self.machines, self.volume)
+        ignored = headers(*self.ignore)
+        if clashes := [name for name in required if name in results]:
+            raise InputError(f"{table.name}: {quoted(clashes[0])} cannot also be a setting.")
         if self.settings is None:
-            unwanted = [*results, *labels(self.ignore)]
-            needed += [name for name in logged_settings(table) if name not in unwanted]
+            required += [name for name in logged_settings(table) if name not in ignored]
 
-        settings, date, notes = [], next(iter(labels([self.date])), None), []
+        settings, date, notes = [], header(self.date), []
         is_log = table.find("chosen_by") is not None
         for name in map(str, table.frame):
-            why = "" if name in needed else _not_a_setting(table, name)
-            if name in results or (name in labels(self.ignore) and name not in needed):
+            if name in results or (name in ignored and name not in required):
                 continue
-            if why == "a date" and date is None:
-                date = name
-            if name in needed or not (why or self.settings is not None):
+            if name in required:
                 settings.append(name)
-                if name not in needed and _counts_rows(table, name):
+                continue
+            kind = _other_kind(table, name)
+            if kind == "a date" and date is None:
+                date = name
+            if self.settings is not None:
+                continue
+            if kind is None:
+                settings.append(name)
+                if _counts_rows(table, name):
                     notes.append(f"{quoted(name)} is a setting. If it numbers rows, --ignore it.")
-            elif self.settings is None and not (is_log and column_key(name) in (*LOGGED, "date")):
-                hint = " If it is one, list it in --settings." * (why == "an identifier")
-                notes.append(f"{quoted(name)} looks like {why}, so it is not a setting.{hint}")
-        counts = [name for name in settings if _MACHINES.fullmatch(column_key(name))]
+            elif not (is_log and column_key(name) in (*LOGGED, "date")):
+                hint = " If it is one, list it in --settings." if kind == "an identifier" else ""
+                notes.append(f"{quoted(name)} looks like {kind}, so it is not a setting.{hint}")
+
+        counts = (name for name in settings if _MACHINES.fullmatch(column_key(name)))
         return replace(
             self,
             time=results[0],
             settings=settings,
             ignore=(),
             date=date,
-            machines=next(iter(labels([self.machines]) or counts), None),
-            volume=next(iter(labels([self.volume])), None),
-            resources=labels(self.resources),
+            machines=header(self.machines) or next(counts, None),
+            volume=header(self.volume),
+            resources=headers(*self.resources),
         ), notes
 
 
@@ -101,8 +113,8 @@ def logged_settings(table: Table) -> list[str]:
     return [name for name in before if column_key(name) not in results]
 
 
-def _not_a_setting(table: Table, name: str) -> str:
-    """What the column seems to be instead, or ""."""
+def _other_kind(table: Table, name: str) -> str | None:
+    """What the column seems to be, such as "a date", or None if it may be a setting."""
     key, text = column_key(name), pd.Series(table.text(name, blank=True), dtype=object)
     filled = text[text != ""]
     if filled.empty:
@@ -115,12 +127,12 @@ def _not_a_setting(table: Table, name: str) -> str:
     if _LABEL.fullmatch(key) or (_MAYBE_LABEL.fullmatch(key) and distinct == 1):
         return "an identifier"
     if distinct < 1 or len(text) < MANY_ROWS or len(table.frame.columns) < 3:
-        return ""
-    return "an identifier" if np.isnan(table.numbers_or_nan(name)).mean() > 0.5 else ""
+        return None
+    return "an identifier" if np.isnan(table.numbers_or_nan(name)).mean() > 0.5 else None
 
 
 def _counts_rows(table: Table, name: str) -> bool:
-    """Such a first column may as well be threads from 1 to 16, so it is kept."""
+    """Whether a first column counts up by 1. That may be a row number, or threads from 1 to 16."""
     if name != table.frame.columns[0] or len(table.frame) < MANY_ROWS:
         return False
     numbers = table.numbers_or_nan(name)

@@ -1,4 +1,8 @@
-"""The settings of runs, as the standardised numbers that the model sees."""
+"""The settings of runs as the model's standardised inputs, and the collinearities among them.
+
+Collinear settings, such as machines and total memory, cannot be varied one at a time. Forecasts
+warn of a combination that no run had, and reports move such settings together.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -11,6 +15,11 @@ from numpy.typing import NDArray
 
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import quoted
+
+MIN_RESIDUAL_DF = 3  # degrees of freedom, so that a perfect fit is not a coincidence
+# The largest residual of a collinearity, and the least that violates it, in standard deviations.
+MAX_RESIDUAL, MIN_VIOLATION = 0.02, 0.1
+MAX_SETTINGS_FOR_PAIRS = 12  # with more, trying every pair of regressors takes too long
 
 
 @dataclass(frozen=True)
@@ -32,14 +41,14 @@ class Axis:
         return cls(name, (), logged, float(plain.mean()), float(np.std(plain)) or 1.0)
 
     def encode(self, values: "pd.Series[Any]") -> Floats:
-        """A category is its position among the levels. One never seen gets a code of its own."""
+        """A category is its position among the levels. A new one gets a hash of its name."""
         if not self.levels:
             numbers = values.to_numpy(float)
             return ((np.log(numbers) if self.logged else numbers) - self.centre) / self.scale
         codes, names = pd.factorize(values.astype(str))
-        known = {level: float(code) for code, level in enumerate(self.levels)}
-        new = [known.get(name, len(known) + zlib.crc32(name.encode())) for name in names]
-        return np.array(new, float)[codes]
+        position = {level: code for code, level in enumerate(self.levels)}
+        encoded = [position.get(name, len(position) + zlib.crc32(name.encode())) for name in names]
+        return np.array(encoded, float)[codes]
 
 
 @dataclass(frozen=True)
@@ -68,73 +77,79 @@ class Space:
         return np.array(columns).reshape(len(self.axes), len(settings)).T
 
 
-SPARE_RUNS = 3  # a rule is believed once this many more runs obey it than were needed to find it
-TIGHT, BROKEN = 0.02, 0.1  # in standard deviations of the setting
-MOST_FOR_PAIRS = 12
-
-
 @dataclass(frozen=True)
-class Tie:
-    """One setting is a linear function of one or two others, as the model sees them."""
+class Collinearity:
+    """One encoded setting is a linear function of one or two others. All are given by position."""
 
     space: Space
-    follower: int
-    leaders: tuple[int, ...]
-    weights: Floats
+    dependent: int
+    regressors: tuple[int, ...]
+    coefficients: Floats
 
     @property
     def names(self) -> list[str]:
-        return [self.space.names[axis] for axis in sorted([self.follower, *self.leaders])]
+        return [self.space.names[axis] for axis in sorted([self.dependent, *self.regressors])]
 
     @property
-    def words(self) -> str:
+    def description(self) -> str:
         *others, last = map(quoted, self.names)
         return f"{', '.join(others)} and {last} move together in the runs"
 
-    def broken(self, x: Floats) -> Bools:
-        """Which rows do not obey it. A category never seen says nothing either way."""
-        expected = _design(self.space, x, self.leaders) @ self.weights
-        gap = np.abs(_columns(self.space, x, self.follower) - expected).max(axis=1)
-        for axis in (self.follower, *self.leaders):
+    @property
+    def advice(self) -> str:
+        return (
+            f"{self.description}, so they cannot be varied one at a time. "
+            "Give whole rows with --at or --among."
+        )
+
+    def violated(self, x: Floats) -> Bools:
+        """Which rows depart from the relation. A row with a new category never counts."""
+        residual = np.abs(_columns(self.space, x, self.dependent) - self._fitted(x)).max(axis=1)
+        for axis in (self.dependent, *self.regressors):
             if levels := self.space.axes[axis].levels:
-                gap[x[:, axis] >= len(levels)] = 0
-        result: Bools = gap > BROKEN
+                residual[x[:, axis] >= len(levels)] = 0
+        result: Bools = residual > MIN_VIOLATION
         return result
 
-    def follow(self, x: Floats) -> NDArray[Any]:
-        """The follower's values that go with these rows' leaders."""
-        axis = self.space.axes[self.follower]
-        expected = _design(self.space, x, self.leaders) @ self.weights
+    def implied(self, x: Floats) -> NDArray[Any]:
+        """The dependent setting's values that go with these rows, in the table's units."""
+        axis, fitted = self.space.axes[self.dependent], self._fitted(x)
         if axis.levels:
-            return np.array(axis.levels, object)[expected.argmax(axis=1)]
-        plain: Floats = axis.centre + axis.scale * expected[:, 0]
+            return np.array(axis.levels, object)[fitted.argmax(axis=1)]
+        plain: Floats = axis.centre + axis.scale * fitted[:, 0]
         return np.exp(plain) if axis.logged else plain
 
+    def _fitted(self, x: Floats) -> Floats:
+        return _design(self.space, x, self.regressors) @ self.coefficients
 
-def find_ties(space: Space, x: Floats, leading: str | None = None) -> list[Tie]:
-    """At most one for each setting, by the fewest others that do not follow any themselves.
 
-    The setting `leading` is the last to be made a follower.
+def find_collinearities(space: Space, x: Floats, keep: str | None = None) -> list[Collinearity]:
+    """Regress each setting on one other, then on two, and return the fits that are exact.
+
+    A setting that proves dependent is no longer tried as a regressor. The setting `keep` is the
+    last to be tried as a dependent, and numbers are tried before categories.
     """
     x, free = np.unique(x, axis=0), list(range(len(space.axes)))
-    ties: list[Tie] = []
+    found = []
 
-    def reluctance(axis: int) -> tuple[bool, bool, int]:
-        return space.names[axis] == leading, bool(space.is_category[axis]), -axis
+    def priority(axis: int) -> tuple[bool, bool, int]:
+        return space.names[axis] == keep, bool(space.is_category[axis]), -axis
 
-    for count in (1, 2)[: 1 + (len(free) <= MOST_FOR_PAIRS)]:
-        for follower in sorted(free, key=reluctance):
-            for leaders in combinations([axis for axis in free if axis != follower], count):
-                design, target = _design(space, x, leaders), _columns(space, x, follower)
-                weights, _, rank, _ = np.linalg.lstsq(design, target)
-                if len(x) - rank >= SPARE_RUNS and np.abs(design @ weights - target).max() < TIGHT:
-                    ties.append(Tie(space, follower, leaders, weights))
-                    free.remove(follower)
+    for count in (1, 2) if len(free) <= MAX_SETTINGS_FOR_PAIRS else (1,):
+        for dependent in sorted(free, key=priority):
+            for regressors in combinations([axis for axis in free if axis != dependent], count):
+                design, target = _design(space, x, regressors), _columns(space, x, dependent)
+                coefficients, _, rank, _ = np.linalg.lstsq(design, target)
+                residual = np.abs(design @ coefficients - target).max()
+                if len(x) - rank >= MIN_RESIDUAL_DF and residual < MAX_RESIDUAL:
+                    found.append(Collinearity(space, dependent, regressors, coefficients))
+                    free.remove(dependent)
                     break
-    return ties
+    return found
 
 
 def _columns(space: Space, x: Floats, axis: int) -> Floats:
+    """One column for a number, or an indicator for each level of a category."""
     levels = len(space.axes[axis].levels)
     return (x[:, [axis]] == np.arange(levels)).astype(float) if levels else x[:, [axis]]
 

@@ -1,4 +1,4 @@
-"""The checks that belong to credit fits."""
+"""The checks of a credit fit: band sizes, skill, calibration, the bound and the priors."""
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,7 @@ from forerun.inference.credit.posterior import (
     stored_answers,
     stored_basis,
 )
-from forerun.inference.fits.trees import by_chain
+from forerun.inference.fits.draws import by_chain
 
 BAND_SIZE = Rule(
     "band sizes", "Move the cuts, or collect more rows.", review=20, higher_is_better=True
@@ -29,47 +29,51 @@ MISCALIBRATED = "Fit with --method nuts and wider priors, and look for copied ro
 TYPICAL_PEOPLE = 5
 
 
-def credit_checks(trace: xr.DataTree, thorough: bool) -> list[Check]:
-    band, held_out = trace["survey"]["band"].to_numpy(), trace["survey"]["held_out"].to_numpy()
+def credit_checks(idata: xr.DataTree, thorough: bool) -> list[Check]:
+    band, held_out = idata["survey"]["band"].to_numpy(), idata["survey"]["held_out"].to_numpy()
     quick = [
-        _bound(trace),
+        _bound(idata),
         _band_sizes(band),
         _skill(band, held_out),
         *(calibration(name, band == i, held_out[:, i]) for i, name in enumerate(BANDS)),
     ]
     if not thorough:
         return quick
-    if "variational" in trace.children:
-        why = "A variational fit chooses its kernel's settings, and has no posterior for them."
-        unchecked = [rule.not_applicable(why) for rule in (shared.SENSITIVITY, shared.UNINFORMED)]
-        return [*quick, shared.pareto_k(trace), *unchecked]
+    if "variational" in idata.children:
+        reason = "A variational fit chooses its kernel's settings, and has no posterior for them."
+        unchecked = [
+            rule.not_applicable(reason) for rule in (shared.SENSITIVITY, shared.UNINFORMED)
+        ]
+        return [*quick, shared.pareto_k(idata), *unchecked]
     return [
         *quick,
-        shared.pareto_k(trace),
-        shared.prior_sensitivity(trace, _typical_forecasts(trace)),
-        shared.uninformed(trace, {"amplitude"}),
+        shared.pareto_k(idata),
+        shared.prior_sensitivity(idata, _typical_forecasts(idata)),
+        shared.uninformed(idata, {"amplitude"}),
     ]
 
 
-def calibration(name: str, happened: Floats, chance: Floats) -> Check:
+def calibration(name: str, outcome: Floats, forecast: Floats) -> Check:
     """The largest gap between forecast and actual counts in any range of forecasts, per person."""
-    order = np.argsort(chance, kind="stable")
-    gap = np.ptp(np.cumsum(np.append(0, (happened - chance)[order]))) / len(chance)
-    # By luck alone, the range of that walk passes 3 standard errors about one time in a hundred.
-    luck = 3 * np.sqrt((chance * (1 - chance)).sum()) / len(chance)
-    return Rule(f"calibration: {name} band", MISCALIBRATED, review=luck, fail=luck + 0.1).judge(
+    order = np.argsort(forecast, kind="stable")
+    gap = np.ptp(np.cumsum(np.append(0, (outcome - forecast)[order]))) / len(forecast)
+    # If the forecasts are calibrated, the cumulative error is a random walk, whose range exceeds
+    # 3 standard errors about one time in a hundred.
+    threshold = 3 * np.sqrt((forecast * (1 - forecast)).sum()) / len(forecast)
+    rule = Rule(f"calibration: {name} band", MISCALIBRATED, review=threshold, fail=threshold + 0.1)
+    return rule.judge(
         gap,
         f"People fall in the {name} band about as often as their left-out forecasts say.",
         f"In some range of forecasts, the {name} band's count is off by {gap:.0%} of all people.",
     )
 
 
-def _bound(trace: xr.DataTree) -> Check:
-    if "variational" not in trace.children:
+def _bound(idata: xr.DataTree) -> Check:
+    if "variational" not in idata.children:
         return BOUND.not_applicable("This fit was sampled.")
-    bound = trace["variational"]["bound"].to_numpy()
+    bound = idata["variational"]["bound"].to_numpy()
     return BOUND.judge(
-        np.ptp(bound[-2:]) / len(trace["survey"]["band"]),
+        np.ptp(bound[-2:]) / len(idata["survey"]["band"]),
         "The approximation settled before its steps ran out.",
         "The approximation was still changing when its steps ran out.",
     )
@@ -84,22 +88,22 @@ def _band_sizes(band: Ints) -> Check:
 
 
 def _skill(band: Ints, held_out: Floats) -> Check:
-    """How many standard errors the left-out log loss lies below that of the bands' shares."""
+    """By how many standard errors the leave-one-out log loss beats that of the base rates."""
     loss = -np.log(held_out[np.arange(len(band)), band])
-    blind = -np.log(np.bincount(band)[band] / (len(band) + len(BANDS) - 1))
-    found = f"The left-out log loss is {loss.mean():.3f}, and {blind.mean():.3f} without answers"
+    baseline = -np.log(np.bincount(band)[band] / (len(band) + len(BANDS) - 1))
+    found = f"The left-out log loss is {loss.mean():.3f}, and {baseline.mean():.3f} without answers"
     return SKILL.judge(
-        np.mean(blind - loss) / np.std(blind - loss) * np.sqrt(len(band)),
+        np.mean(baseline - loss) / np.std(baseline - loss) * np.sqrt(len(band)),
         f"{found}.",
         f"{found}: they tell little or nothing about the band.",
     )
 
 
-def _typical_forecasts(trace: xr.DataTree) -> xr.DataArray:
+def _typical_forecasts(idata: xr.DataTree) -> xr.DataArray:
     """Draws of `p_low` for people spread over the middle of the forecasts."""
-    _, basis = stored_basis(trace, stored_answers(trace))
-    posterior = trace["posterior"].to_dataset()
-    ranked = np.argsort(trace["survey"]["held_out"].to_numpy()[:, 0])
+    _, basis = stored_basis(idata, stored_answers(idata))
+    posterior = idata["posterior"].to_dataset()
+    ranked = np.argsort(idata["survey"]["held_out"].to_numpy()[:, 0])
     people = ranked[(len(ranked) * np.linspace(0.2, 0.8, TYPICAL_PEOPLE)).astype(int)]
     draws = np.concatenate(list(probability_draws(basis, as_latent(posterior), basis.x[people])))
     return by_chain(posterior, draws[..., 0].T, "person")

@@ -1,4 +1,8 @@
-"""The two ways to fit the credit GP, on plain arrays."""
+"""Fitting the credit GP: drawing its posterior, and turning the draws into the stored record.
+
+The draws come from NUTS or from the variational approximation. Either way they take the form of
+the PyMC model's posterior, so one function builds the record.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -18,8 +22,9 @@ from forerun.inference.credit.posterior import (
     store_basis,
     store_survey,
 )
+from forerun.inference.fits.draws import by_chain
 from forerun.inference.fits.record import Record
-from forerun.inference.fits.trees import by_chain
+from forerun.inference.sampling.convergence import as_nuisance
 from forerun.inference.sampling.nuts import Sampler, sample, sample_stats
 from forerun.inference.sampling.predictive import (
     constant_data,
@@ -38,11 +43,9 @@ if TYPE_CHECKING:
 
 METHODS = ("nuts", "variational")
 TARGET_ACCEPT = 0.85
-
-DIMS = {"intercept": ("contrast",), "weights": ("direction", "contrast")}
-
+LATENT_DIMS = {"intercept": ("contrast",), "weights": ("direction", "contrast")}
 FAMILY = "credit"
-HELD_OUT_DRAWS = 1_000
+LOO_DRAWS = 1_000
 PRIOR_DRAWS = 4_000  # the report takes the priors' densities and quantiles from them
 STORED_ROWS = 500
 HYPERPARAMETERS = ("log_length_scale", "amplitude", "second_scale", "correlation", "intercept")
@@ -65,19 +68,21 @@ def draw_posterior(
     *,
     progress: bool = False,
 ) -> xr.DataTree:
-    """Draws of `model`, which is the graph of this basis, these bands and these priors."""
+    """Posterior draws of `model`, which must be `credit_graph(basis, band, priors)`."""
     if method == "nuts":
         return sample(model, sampler, seed, progress=progress, target_accept=TARGET_ACCEPT)
 
     from forerun.inference.credit.variational import fit_variational
 
-    return as_tree(
-        model, *fit_variational(basis, band, priors, stream(seed, method), sampler.draws)
-    )
+    latent, bound = fit_variational(basis, band, priors, stream(seed, method), sampler.draws)
+    return _variational_idata(model, latent, bound)
 
 
 def classify(x_train: Floats, band: Ints, x_test: Floats, *, method: str, seed: int) -> Floats:
-    """Band probabilities for the test rows. Means need fewer draws than a fit's intervals do."""
+    """Fit with the default priors, and return the test rows' mean band probabilities.
+
+    The chains are short, since means need fewer draws than a fit's intervals do.
+    """
     from forerun.inference.credit.variational import fit_variational
     from forerun.models.credit.model import credit_graph
 
@@ -94,17 +99,17 @@ def classify(x_train: Floats, band: Ints, x_test: Floats, *, method: str, seed: 
     return probabilities(basis, latent, x_test)
 
 
-def as_tree(model: "pm.Model", latent: LatentDraws, bound: Floats) -> xr.DataTree:
-    """A variational fit's draws as one chain of the model's, with the history of its bound."""
+def _variational_idata(model: "pm.Model", latent: LatentDraws, bound: Floats) -> xr.DataTree:
+    """A variational fit's draws as one chain of the model's posterior, with the bound's history."""
     posterior = xr.Dataset(
         {
-            name: (("chain", "draw", *DIMS.get(name, ())), values[None])
+            name: (("chain", "draw", *LATENT_DIMS.get(name, ())), values[None])
             for name, values in latent._asdict().items()
         },
         coords={
             "chain": [0],
             "draw": np.arange(len(latent.amplitude)),
-            **{dim: list(model.coords[dim]) for dim in DIMS["weights"]},
+            **{dim: list(model.coords[dim]) for dim in LATENT_DIMS["weights"]},
         },
     ).transpose(..., "contrast", "direction")
     return xr.DataTree.from_dict(
@@ -116,7 +121,7 @@ def as_tree(model: "pm.Model", latent: LatentDraws, bound: Floats) -> xr.DataTre
 
 
 def _with_free_variables(model: "pm.Model", posterior: xr.Dataset) -> xr.Dataset:
-    """Adds the free variables from which the model derives these draws."""
+    """Add the model's free variables, by inverting the Deterministics that were drawn."""
     low, high = LOG_LENGTH_RANGE
     inverses = {
         "length_share": (posterior["log_length_scale"] - low) / (high - low),
@@ -141,14 +146,16 @@ def credit_record(
     settings: Mapping[str, Any],
     seed: int,
 ) -> Record:
-    """`model` is the graph that the draws are from, which a user may have changed."""
+    """The record of a fit. `model` is the graph that was sampled, which a user may have changed."""
+    _check_same_bands(draws, band)
     rng = stream(seed, "record")
     posterior = draws["posterior"].to_dataset()
     _check_length_scale(posterior["log_length_scale"])
-    for name in ("stretched", "weights"):
-        posterior[name] = posterior[name].astype(np.float32)
+    posterior["weights"] = posterior["weights"].astype(np.float32)
+    # PyMC needs `stretched`, but the checks need only `weights`, which is the same but for scale.
+    posterior["stretched"] = as_nuisance(posterior["stretched"])
     latent = as_latent(posterior)
-    held_out = _held_out(basis, latent.thinned(HELD_OUT_DRAWS), band)
+    held_out = _loo_probabilities(basis, latent.thinned(LOO_DRAWS), band)
     rows = subsample(len(band), STORED_ROWS)
     groups = {
         "posterior": posterior,
@@ -171,16 +178,25 @@ def credit_record(
     about = {**survey.outcome, "simulated": survey.simulated, "rank": basis.directions.shape[1]}
     return Record(
         family=FAMILY,
-        traces={"": xr.DataTree.from_dict(groups)},
+        idatas={"": xr.DataTree.from_dict(groups)},
         settings={**settings, **about, "priors": recorded(priors)},
         seed=seed,
         sources=(survey.name,),
-        notes=(*[SIMULATED] * survey.simulated, *survey.notes),
+        notes=(SIMULATED, *survey.notes) if survey.simulated else survey.notes,
     )
 
 
+def _check_same_bands(draws: xr.DataTree, band: Ints) -> None:
+    """A fit's `observed_data` is a subsample, so other rows are compared through its `survey`."""
+    if "survey" in draws.children and not np.array_equal(draws["survey"]["band"], band):
+        raise InputError(
+            "The draws were made from other data: their 'band' is not the model's. "
+            "Pass the model that was sampled."
+        )
+
+
 def _check_length_scale(draws: xr.DataArray) -> None:
-    """An intervention can set it beyond the nodes, where the basis is not the kernel's."""
+    """`pm.do` can set it outside the nodes' range, where the interpolated basis is wrong."""
     low, high = LOG_LENGTH_RANGE
     if not ((low <= draws) & (draws <= high)).all():
         raise InputError(
@@ -199,6 +215,7 @@ def _prior(model: "pm.Model", rng: np.random.Generator) -> xr.Dataset:
 def _stored_log_likelihood(
     basis: Basis, posterior: xr.Dataset, latent: LatentDraws, band: Ints, rows: Ints
 ) -> xr.Dataset:
+    """The log likelihood of these rows, with the other rows' total shared among them."""
     kept, total, start = [], np.zeros(len(latent.amplitude)), 0
     for batch in log_likelihoods(basis, latent, band):
         kept.append(batch[np.isin(start + np.arange(len(batch)), rows)])
@@ -212,7 +229,7 @@ def _stored_log_likelihood(
 def _posterior_predictive(
     model: "pm.Model", posterior: xr.Dataset, rows: Ints, rng: np.random.Generator
 ) -> xr.Dataset:
-    """Bands for these rows, from the graph's probabilities.
+    """Posterior predictive bands for these rows, drawn from the graph's probabilities.
 
     PyTensor's own NumPy code draws categories one at a time, which would take seconds.
     """
@@ -221,14 +238,14 @@ def _posterior_predictive(
     node, basis = model["band"].owner, model["basis"]
     (p,) = node.op.dist_params(node)
     p = graph_replace(p, {basis: basis.type.make_constant(basis.get_value()[rows])})
-    below = evaluate(model, {"p": p}, posterior)["p"].to_numpy()[..., :-1].cumsum(axis=-1)
-    bands = (rng.random((*below.shape[:-1], 1)) > below).sum(axis=-1, dtype=np.int8)
+    cumulative = evaluate(model, {"p": p}, posterior)["p"].to_numpy()[..., :-1].cumsum(axis=-1)
+    bands = (rng.random((*cumulative.shape[:-1], 1)) > cumulative).sum(axis=-1, dtype=np.int8)
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": rows}
     return xr.DataArray(bands, coords).to_dataset(name="band")
 
 
-def _held_out(basis: Basis, latent: LatentDraws, band: Ints) -> Floats:
-    """Each row's probabilities had it been left out, by truncated importance sampling."""
+def _loo_probabilities(basis: Basis, latent: LatentDraws, band: Ints) -> Floats:
+    """Each row's leave-one-out band probabilities, by truncated importance sampling."""
     results: list[Floats] = []
     for draws in probability_draws(basis, latent, None):
         observed = band[sum(map(len, results)) :][: len(draws)]

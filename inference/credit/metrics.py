@@ -1,4 +1,8 @@
-"""How well probabilities matched what happened. The low band is always the positive class."""
+"""How well band probabilities match the outcomes: ROC curves, log loss and reliability.
+
+The low band is always the positive class. Only reports and evaluations import this module, so
+that `predict` does not load scikit-learn.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,20 +10,21 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import binomtest
+from sklearn import metrics
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.credit.reader import BANDS
 from forerun.data.tables import Source
 from forerun.inference.credit.forecast import FittedCredit, match_population
 
-Z_95 = 1.96
-PEOPLE_IN_BIN = 40
-MOST_BINS = 8
-LEAST_PROBABILITY = 1e-15
+MIN_BIN_SIZE = 40
+MAX_BINS = 8
+MIN_PROBABILITY = 1e-15
 
 
 class Rate(NamedTuple):
-    """A share with Wilson's 95% interval. All three are NaN for a share of nobody."""
+    """A share with Wilson's 95% interval. All three are NaN for an empty group."""
 
     share: float
     lower: float
@@ -27,54 +32,56 @@ class Rate(NamedTuple):
 
 
 class Reliability(NamedTuple):
-    """For each bin of forecasts: their mean, and a row with the `Rate` at which it happened."""
+    """A reliability diagram: each bin's mean forecast, and a row with its observed `Rate`."""
 
     forecast: Floats
     observed: Floats
 
 
-def rate(happened: Bools) -> Rate:
-    if not (count := len(happened)):
+def rate(outcome: Bools) -> Rate:
+    if not len(outcome):
         return Rate(math.nan, math.nan, math.nan)
-    share, pull = float(happened.mean()), Z_95**2 / count
-    centre = (share + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return Rate(share, min(centre - reach, share), max(centre + reach, share))
+    lower, upper = binomtest(int(outcome.sum()), len(outcome)).proportion_ci(method="wilson")
+    return Rate(float(outcome.mean()), float(lower), float(upper))
 
 
 def roc(p_low: Floats, low: Bools) -> tuple[Floats, Floats]:
     """False and true positive rates as the threshold falls. They are NaN without both classes."""
     if low.all() or not low.any():
         return np.full(2, np.nan), np.full(2, np.nan)
-    _, place = np.unique(-p_low, return_inverse=True)
-    false, true = (np.cumsum([0, *np.bincount(place, weights=own)]) for own in (~low, low))
-    return false / false[-1], true / true[-1]
+    fpr, tpr, _ = metrics.roc_curve(low, p_low, drop_intermediate=False)
+    return fpr, tpr
 
 
 def auc(p_low: Floats, low: Bools) -> float:
-    false, true = roc(p_low, low)
-    return float(np.trapezoid(true, false))
+    """The area under the ROC curve. It is NaN without both classes."""
+    fpr, tpr = roc(p_low, low)
+    return float(np.trapezoid(tpr, fpr))
 
 
 def log_losses(probabilities: Floats, band: Ints) -> Floats:
     """Minus the log of the probability given to each row's band. The last axes are rows × bands."""
+    # scikit-learn's `log_loss` gives only the mean, and paired comparisons need every row's.
     given = probabilities[..., np.arange(len(band)), band]
-    return -np.log(given.clip(LEAST_PROBABILITY))
+    return -np.log(given.clip(MIN_PROBABILITY))
 
 
-def reliability(forecast: Floats, happened: Bools, most_bins: int = MOST_BINS) -> Reliability:
-    """In bins of about equally many people. Equal forecasts share a bin."""
-    count = min(most_bins, max(1, len(forecast) // PEOPLE_IN_BIN))
-    place = np.searchsorted(np.quantile(forecast, np.arange(1, count) / count), forecast)
-    bins = [place == index for index in np.unique(place)]
+def reliability(forecast: Floats, outcome: Bools, max_bins: int = MAX_BINS) -> Reliability:
+    """Bin the forecasts at their quantiles. Equal forecasts share a bin."""
+    # scikit-learn's `calibration_curve` does not give the bins' sizes, which the intervals need.
+    count = min(max_bins, max(1, len(forecast) // MIN_BIN_SIZE))
+    bin_index = np.searchsorted(np.quantile(forecast, np.arange(1, count) / count), forecast)
+    bins = [bin_index == index for index in np.unique(bin_index)]
     return Reliability(
-        np.array([forecast[own].mean() for own in bins]),
-        np.array([rate(happened[own]) for own in bins]),
+        np.array([forecast[rows].mean() for rows in bins]),
+        np.array([rate(outcome[rows]) for rows in bins]),
     )
 
 
 @dataclass(frozen=True)
 class HeldOutForecasts:
+    """A fit's forecasts for people whose outcome it was not given, with those outcomes."""
+
     band: Ints
     probabilities: Floats
     group: Any
@@ -99,13 +106,13 @@ class HeldOutForecasts:
         return float(log_losses(self.probabilities, self.band).mean())
 
     @property
-    def blind_log_loss(self) -> float:
-        """Of forecasting the bands' shares for everyone."""
+    def baseline_log_loss(self) -> float:
+        """The log loss of forecasting the training base rates for everyone."""
         return float(-np.log(self.shares[self.band]).mean())
 
 
 def held_out_forecasts(fitted: FittedCredit, against: Source | None) -> HeldOutForecasts:
-    """On the table `against`, or else on each training row left out in turn."""
+    """Forecasts for the table `against`, or else leave-one-out for the training rows."""
     shares = np.bincount(fitted.band, minlength=len(BANDS)) / len(fitted.band)
     if against is None:
         return HeldOutForecasts(

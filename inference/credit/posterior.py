@@ -1,6 +1,12 @@
-"""Draws of the credit GP, and the band probabilities that follow from them."""
+"""A stored credit fit as plain arrays, and the NumPy forward pass from them to probabilities.
+
+Forecasts go through this module, so it needs no PyMC. A GP forecasts from its training rows, so a
+fit stores the survey and the basis beside its draws. The functions that write those two groups
+are here too, next to the ones that read them.
+"""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import fields
 from typing import NamedTuple
@@ -11,7 +17,7 @@ import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.credit.reader import BANDS, Survey
-from forerun.inference.fits.trees import by_chain, flatten
+from forerun.inference.fits.draws import by_chain, flatten
 from forerun.inference.parallel import batches
 from forerun.inference.seeds import stream
 from forerun.models.credit.basis import CONTRAST_NAMES, Basis
@@ -33,7 +39,7 @@ BASIS_DIMS = {
 
 
 class LatentDraws(NamedTuple):
-    """The contrasts are intercept + B(log_length_scale) · weights · Lᵀ. The first axis is draws."""
+    """Draws of the latent f = intercept + B(log_length_scale) · weights · Lᵀ, on the first axis."""
 
     log_length_scale: Floats
     amplitude: Floats
@@ -42,8 +48,9 @@ class LatentDraws(NamedTuple):
     intercept: Floats  # draw × contrast
     weights: Floats  # draw × direction × contrast
 
-    def thinned(self, most: int) -> "LatentDraws":
-        return LatentDraws(*(values[:: -(-len(self.amplitude) // most)] for values in self))
+    def thinned(self, max_draws: int) -> "LatentDraws":
+        step = math.ceil(len(self.amplitude) / max_draws)
+        return LatentDraws(*(values[::step] for values in self))
 
 
 def as_latent(posterior: xr.Dataset) -> LatentDraws:
@@ -59,26 +66,28 @@ def probability_draws(
     They are for new people with inputs `x`, or for the training rows if that is None.
     """
     lower = mixing(latent.amplitude, latent.second_scale, latent.correlation)
-    at_nodes, draws = basis.node_weights(latent.log_length_scale), len(lower)
+    node_weights, draws = basis.node_weights(latent.log_length_scale), len(lower)
     mixed = (latent.weights @ lower.mT).astype(np.float32)
     component_weights = basis.component_weights(latent.log_length_scale).astype(np.float32)
     coefficients = np.einsum("sj,src->jrsc", component_weights, mixed, order="C")
     # All rows share this noise, so that no row's result depends on which others were asked for.
     noise = (lower @ stream(seed, "people").standard_normal((draws, 2, 1)))[..., 0]
     for batch in batches(len(basis.x if x is None else x), BATCH_VALUES // draws):
-        rows, left = (basis.training[:, batch], None) if x is None else basis.new_rows(x[batch])
+        if x is None:
+            rows, residual = basis.training[:, batch], None
+        else:
+            rows, residual = basis.new_rows(x[batch])
         design = basis.design(rows).reshape(rows.shape[1], -1)
-        contrasts = (design @ coefficients.reshape(design.shape[1], -1)).reshape(
-            -1, draws, 2
-        ) + latent.intercept
-        if left is not None:
-            contrasts += np.sqrt(np.maximum(left.T @ at_nodes.T, 0))[..., None] * noise
+        products = design @ coefficients.reshape(design.shape[1], -1)
+        contrasts = products.reshape(-1, draws, 2) + latent.intercept
+        if residual is not None:
+            contrasts += np.sqrt(np.maximum(residual.T @ node_weights.T, 0))[..., None] * noise
         odds = np.exp(np.clip(contrasts @ basis.contrasts, -200, 200))
         yield odds / (odds @ np.ones(odds.shape[-1]))[..., None]
 
 
 def log_likelihoods(basis: Basis, latent: LatentDraws, band: Ints) -> Iterator[Floats]:
-    """Of the training rows' bands, as row × draw, a batch of rows at a time."""
+    """The log likelihood of the training rows, as row × draw, a batch of rows at a time."""
     start = 0
     for draws in probability_draws(basis, latent, None):
         rows = np.arange(len(draws))
@@ -91,12 +100,12 @@ def probabilities(basis: Basis, latent: LatentDraws, x: Floats) -> Floats:
     return np.concatenate([batch.mean(axis=1) for batch in probability_draws(basis, latent, x)])
 
 
-def whole_log_likelihood(trace: xr.DataTree) -> xr.Dataset:
-    """Of every training row of a fit."""
-    _, basis = stored_basis(trace, stored_answers(trace))
-    posterior, band = trace["posterior"].to_dataset(), trace["survey"]["band"].to_numpy()
-    batches = log_likelihoods(basis, as_latent(posterior), band)
-    values = np.concatenate([batch.astype(np.float32) for batch in batches])
+def whole_log_likelihood(idata: xr.DataTree) -> xr.Dataset:
+    """The pointwise log likelihood of every training row. A fit stores only a subsample."""
+    _, basis = stored_basis(idata, stored_answers(idata))
+    posterior, band = idata["posterior"].to_dataset(), idata["survey"]["band"].to_numpy()
+    parts = log_likelihoods(basis, as_latent(posterior), band)
+    values = np.concatenate([batch.astype(np.float32) for batch in parts])
     return xr.Dataset({"band": by_chain(posterior, values.T, "row")}, {"row": np.arange(len(band))})
 
 
@@ -107,10 +116,10 @@ def store_basis(basis: Basis) -> xr.Dataset:
     )
 
 
-def stored_basis(trace: xr.DataTree, answers: pd.DataFrame) -> tuple[Encoder, Basis]:
-    """`answers` are the stored ones. The encoder is learned from them again."""
+def stored_basis(idata: xr.DataTree, answers: pd.DataFrame) -> tuple[Encoder, Basis]:
+    """The encoder, learned again from the fit's stored `answers`, and the basis."""
     encoder = Encoder.learn(answers)
-    arrays = (trace["basis"][field.name].to_numpy() for field in fields(Basis)[1:])
+    arrays = (idata["basis"][field.name].to_numpy() for field in fields(Basis)[1:])
     return encoder, Basis(encoder.encode(answers), *arrays)
 
 
@@ -121,19 +130,23 @@ def store_survey(survey: Survey) -> xr.Dataset:
         values, words = (column, None) if column.dtype.kind == "f" else pd.factorize(column)
         codes.append(values)
         categories.append(json.dumps(None if words is None else list(words)))
-    given = {"band": survey.band, "score": survey.score, "group": survey.group}
+    per_person = {"band": survey.band, "score": survey.score, "group": survey.group}
     return xr.Dataset(
         {
             "answers": (("person", "question"), np.column_stack(codes).astype(float)),
             "categories": ("question", categories),
-            **{name: ("person", values) for name, values in given.items() if values is not None},
+            **{
+                name: ("person", values)
+                for name, values in per_person.items()
+                if values is not None
+            },
         },
         coords={"question": list(survey.answers)},
     )
 
 
-def stored_answers(trace: xr.DataTree) -> pd.DataFrame:
-    survey = trace["survey"]
+def stored_answers(idata: xr.DataTree) -> pd.DataFrame:
+    survey = idata["survey"]
     lists = map(json.loads, survey["categories"].to_numpy())
     columns = zip(survey["question"].to_numpy(), survey["answers"].to_numpy().T, lists, strict=True)
     return pd.DataFrame(

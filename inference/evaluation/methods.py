@@ -1,4 +1,7 @@
-"""How hard the rivals are tuned."""
+"""The classifiers under comparison, behind one signature: the credit GP and its rivals.
+
+Each rival tunes itself by an inner cross-validation on its training rows, for the least log loss.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,29 +25,32 @@ from forerun.inference.credit.metrics import log_losses
 
 type Classifier = Callable[[Floats, Ints, Floats, np.random.Generator, Effort], Floats]
 
-PATH_LENGTH = 100  # the strongest penalty over the weakest
+PENALTY_RATIO = 100  # the strongest penalty over the weakest
 PATIENCE = 2  # a path ends after this many steps that do not lower the loss
 
-# Added to every variance. Without it, an answer that no one in a band gave rules that band out.
+# Naive Bayes adds one of these to every variance. Otherwise an answer that no one in a band gave
+# would rule that band out.
 SMOOTHINGS = (0.001, 0.03, 0.3, 1.0, 3.0, 10.0)
 
-type Point = tuple[float, float]  # log₂ of γ · (the number of inputs), and log₂ of C times that
+type GridPoint = tuple[float, float]  # log₂ of γ · (the number of inputs), and log₂ of C times that
 
-# Machines with the same C · γ are alike, so the grid runs along that ridge and across it.
-LOWEST, HIGHEST = (-5.0, -5.0), (-1.0, -1.0)
-SHAPES: dict[str, list[dict[str, float]]] = {
+# SVMs with the same C · γ behave alike, so the grid runs along that ridge and across it.
+GRID_LOWER, GRID_UPPER = (-5.0, -5.0), (-1.0, -1.0)
+KERNEL_PARAMETERS: dict[str, list[dict[str, float]]] = {
     "rbf": [{}],
     "poly": [{"degree": 3, "coef0": 1}, {"degree": 2, "coef0": 1}],
     "sigmoid": [{"coef0": -1}, {"coef0": 0}],
 }
 CALIBRATION_FOLDS = 8
-MOST_STEPS = 200  # of the solver, for each row
+MAX_SVM_STEPS = 200  # of the solver, for each row
 
 
 @dataclass(frozen=True)
 class Effort:
+    """How thoroughly the rivals are tuned."""
+
     folds: int  # of the inner cross-validation
-    mixes: tuple[float, ...]  # elastic net: the lasso's shares of the penalty
+    l1_ratios: tuple[float, ...]  # elastic net: the lasso's shares of the penalty
     penalties: int  # elastic net: steps along each path
     grid: int  # SVM: points on a side of the first grid
     refinements: int  # SVM: finer grids around the best point
@@ -52,15 +58,17 @@ class Effort:
 
 
 EFFORTS = {
-    "short": Effort(folds=3, mixes=(0.1, 0.9), penalties=10, grid=3, refinements=1, shapes=1),
+    "short": Effort(folds=3, l1_ratios=(0.1, 0.9), penalties=10, grid=3, refinements=1, shapes=1),
     "full": Effort(
-        folds=5, mixes=(0.05, 0.25, 0.5, 1.0), penalties=20, grid=4, refinements=2, shapes=2
+        folds=5, l1_ratios=(0.05, 0.25, 0.5, 1.0), penalties=20, grid=4, refinements=2, shapes=2
     ),
 }
 
 
 def stratified_folds(band: Ints, folds: int, rng: np.random.Generator) -> list[Bools]:
-    """The test rows of each fold. Each band is shuffled and dealt out like cards."""
+    """The test rows of each fold. Each band is shuffled and dealt to the folds in turn."""
+    # scikit-learn's `StratifiedKFold` gives other folds for a seed, and saved progress relies on
+    # these. It also refuses more folds than the largest band has rows, as in tuning on tiny tables.
     shuffled = rng.permutation(len(band))
     fold = np.empty(len(band), np.int64)
     fold[shuffled[np.argsort(band[shuffled], kind="stable")]] = np.arange(len(band)) % folds
@@ -75,7 +83,7 @@ class Method:
     def __call__(
         self, x: Floats, band: Ints, x_test: Floats, seed: int, effort: str = "short"
     ) -> Floats:
-        """Probabilities, as test rows × bands. `x` is standardised. Each band needs two rows."""
+        """Probabilities as test rows × bands. `x` is standardised, with two or more rows a band."""
         if not np.ptp(x, axis=0).any():
             return np.tile(np.bincount(band) / len(band), (len(x_test), 1))
         # A search visits poor settings, at which solvers complain. Their loss rules them out.
@@ -95,25 +103,35 @@ def _gp(
 def elastic_net(
     x: Floats, band: Ints, x_test: Floats, rng: np.random.Generator, effort: Effort
 ) -> Floats:
-    """The mix with the least inner loss, then the one-standard-error rule along its path."""
-    tests = stratified_folds(band, effort.folds, rng)
-    paths = {mix: penalty_path(x, band, mix, effort.penalties) for mix in effort.mixes}
-    losses = {mix: _path_losses(x, band, tests, mix, path) for mix, path in paths.items()}
-    mix = min(losses, key=lambda mix: losses[mix].mean(axis=1).min())
-    penalty = paths[mix][within_one_error(losses[mix])]
-    (model,) = fit_path(x, band, mix, np.array([penalty]), tolerance=1e-5)
+    """Multinomial logistic regression, which minimises
+
+        mean log loss + penalty · (l1_ratio · |β|₁ + (1 − l1_ratio) · |β|² / 2).
+
+    It takes the L1 ratio with the least inner loss, and then the penalty by the one-standard-error
+    rule along its regularisation path.
+    """
+    folds = stratified_folds(band, effort.folds, rng)
+    paths = {
+        l1_ratio: penalty_path(x, band, l1_ratio, effort.penalties) for l1_ratio in effort.l1_ratios
+    }
+    losses = {
+        l1_ratio: _path_losses(x, band, folds, l1_ratio, path) for l1_ratio, path in paths.items()
+    }
+    l1_ratio = min(losses, key=lambda l1_ratio: losses[l1_ratio].mean(axis=1).min())
+    penalty = paths[l1_ratio][one_standard_error_rule(losses[l1_ratio])]
+    (model,) = fit_path(x, band, l1_ratio, np.array([penalty]), tolerance=1e-5)
     return np.asarray(model.predict_proba(x_test))
 
 
-def penalty_path(x: Floats, band: Ints, mix: float, steps: int) -> Floats:
-    """Falling from the weakest penalty that makes every coefficient zero."""
+def penalty_path(x: Floats, band: Ints, l1_ratio: float, steps: int) -> Floats:
+    """Decreasing penalties, from the weakest that makes every coefficient zero."""
     indicators = np.eye(band.max() + 1)[band]
     gradient = x.T @ (indicators - indicators.mean(axis=0)) / len(x)
-    strongest = max(np.abs(gradient).max(), 1e-6) / mix
-    return np.geomspace(strongest, strongest / PATH_LENGTH, steps, dtype=np.float64)
+    strongest = max(np.abs(gradient).max(), 1e-6) / l1_ratio
+    return np.geomspace(strongest, strongest / PENALTY_RATIO, steps, dtype=np.float64)
 
 
-def within_one_error(losses: Floats) -> int:
+def one_standard_error_rule(losses: Floats) -> int:
     """The first row of `losses` (penalties × folds) within one standard error of the best."""
     mean = losses.mean(axis=1)
     best = losses[mean.argmin()]
@@ -121,23 +139,26 @@ def within_one_error(losses: Floats) -> int:
 
 
 def fit_path(
-    x: Floats, band: Ints, mix: float, penalties: Floats, tolerance: float = 1e-3
+    x: Floats, band: Ints, l1_ratio: float, penalties: Floats, tolerance: float = 1e-3
 ) -> Iterator[Any]:
-    """One model, refitted at each penalty from where the last left it."""
+    """One model, refitted at each penalty with a warm start."""
     solver = "newton-cd-gram" if x.shape[1] < len(x) else "newton-cd"
-    model = LogisticRegression(l1_ratio=mix, solver=solver, tol=tolerance, warm_start=True)
+    model = LogisticRegression(l1_ratio=l1_ratio, solver=solver, tol=tolerance, warm_start=True)
     for penalty in penalties:
         yield model.set_params(alpha=penalty * len(x)).fit(x, band)
 
 
-def _path_losses(x: Floats, band: Ints, tests: list[Bools], mix: float, path: Floats) -> Floats:
-    """Penalties × folds. Weak penalties are the slow ones, so it stops once they overfit."""
+def _path_losses(
+    x: Floats, band: Ints, folds: list[Bools], l1_ratio: float, path: Floats
+) -> Floats:
+    """Losses as penalties × folds. Weak penalties are slow, so it stops once they overfit."""
     losses = []
-    for models in zip(*(fit_path(x[~test], band[~test], mix, path) for test in tests), strict=True):
+    by_fold = [fit_path(x[~test], band[~test], l1_ratio, path) for test in folds]
+    for models in zip(*by_fold, strict=True):
         losses.append(
             [
                 log_losses(model.predict_proba(x[test]), band[test]).mean()
-                for model, test in zip(models, tests, strict=True)
+                for model, test in zip(models, folds, strict=True)
             ]
         )
         # Near the start of the path the loss is flat, and a rise there is only noise.
@@ -150,56 +171,64 @@ def _path_losses(x: Floats, band: Ints, tests: list[Bools], mix: float, path: Fl
 def naive_bayes(
     x: Floats, band: Ints, x_test: Floats, rng: np.random.Generator, effort: Effort
 ) -> Floats:
-    """With the smoothing that has the least inner loss."""
-    tests = stratified_folds(band, effort.folds, rng)
+    """Gaussian naive Bayes, with the variance smoothing that has the least inner loss."""
+    folds = stratified_folds(band, effort.folds, rng)
 
     def loss(smoothing: float) -> float:
         return sum(
-            log_losses(_predict(x[~test], band[~test], x[test], smoothing), band[test]).sum()
-            for test in tests
+            log_losses(_gaussian_nb(x[~test], band[~test], x[test], smoothing), band[test]).sum()
+            for test in folds
         )
 
-    return _predict(x, band, x_test, min(SMOOTHINGS, key=loss))
+    return _gaussian_nb(x, band, x_test, min(SMOOTHINGS, key=loss))
 
 
-def _predict(x: Floats, band: Ints, x_test: Floats, smoothing: float) -> Floats:
+def _gaussian_nb(x: Floats, band: Ints, x_test: Floats, smoothing: float) -> Floats:
     model = GaussianNB().fit(x, band)
-    model.var_ += smoothing  # its own `var_smoothing` is relative, and vanishes if x is constant
+    model.var_ += smoothing  # `var_smoothing` is relative, and vanishes if x is constant
     return np.asarray(model.predict_proba(x_test))
 
 
 def svm(
     kernel: str, x: Floats, band: Ints, x_test: Floats, rng: np.random.Generator, effort: Effort
 ) -> Floats:
-    tests = stratified_folds(band, effort.folds, rng)
+    """A support vector machine, tuned on a refined grid and calibrated on its training rows.
 
-    def gram(shape: dict[str, float], point: Point, rows: Floats = x) -> Floats:
+    A machine gives three margins, one for each pair of bands. A logistic regression, fitted to
+    out-of-fold margins, turns them into probabilities.
+    """
+    folds = stratified_folds(band, effort.folds, rng)
+
+    def gram(parameters: dict[str, float], point: GridPoint, rows: Floats = x) -> Floats:
         gamma = 2 ** point[0] / x.shape[1]
-        return np.asarray(pairwise_kernels(rows, x, metric=kernel, gamma=gamma, **shape))
+        return np.asarray(pairwise_kernels(rows, x, metric=kernel, gamma=gamma, **parameters))
 
-    def loss(shape: dict[str, float], point: Point) -> float:
-        _, margins = _cross_fit(gram(shape, point), band, tests, point)
+    def loss(parameters: dict[str, float], point: GridPoint) -> float:
+        _, margins = _cross_fit(gram(parameters, point), band, folds, point)
         return float(log_losses(_calibrator(margins, band).predict_proba(margins), band).mean())
 
-    shapes = SHAPES[kernel][: effort.shapes]
-    searches = [(*refined_search(partial(loss, shape), effort), shape) for shape in shapes]
-    _, point, shape = min(searches, key=lambda search: search[0])
+    candidates = KERNEL_PARAMETERS[kernel][: effort.shapes]
+    searches = [
+        (*refined_search(partial(loss, parameters), effort), parameters)
+        for parameters in candidates
+    ]
+    _, point, parameters = min(searches, key=lambda search: search[0])
 
     # Fresh folds, since the point was chosen for doing well on the old ones.
-    tests = stratified_folds(band, CALIBRATION_FOLDS, rng)
-    machines, margins = _cross_fit(gram(shape, point), band, tests, point)
-    calibrator, across = _calibrator(margins, band), gram(shape, point, x_test)
-    each = [
-        calibrator.predict_proba(machine.decision_function(across[:, ~test]))
-        for machine, test in zip(machines, tests, strict=True)
+    folds = stratified_folds(band, CALIBRATION_FOLDS, rng)
+    machines, margins = _cross_fit(gram(parameters, point), band, folds, point)
+    calibrator, test_gram = _calibrator(margins, band), gram(parameters, point, x_test)
+    by_machine = [
+        calibrator.predict_proba(machine.decision_function(test_gram[:, ~test]))
+        for machine, test in zip(machines, folds, strict=True)
     ]
-    return np.asarray(np.mean(each, axis=0))
+    return np.asarray(np.mean(by_machine, axis=0))
 
 
-def refined_search(loss: Callable[[Point], float], effort: Effort) -> tuple[float, Point]:
-    """The least loss and its place: on a grid, then on grids of half the step around the best."""
+def refined_search(loss: Callable[[GridPoint], float], effort: Effort) -> tuple[float, GridPoint]:
+    """The least loss and its point, from a grid that is then halved around its best point."""
     loss = cache(loss)
-    sides, step = np.linspace(LOWEST, HIGHEST, effort.grid, retstep=True)
+    sides, step = np.linspace(GRID_LOWER, GRID_UPPER, effort.grid, retstep=True)
     best = min(product(*sides.T), key=loss)
     for level in range(1, effort.refinements + 1):
         sides = best + np.outer([0, -1, 1], step) / 2**level
@@ -208,18 +237,18 @@ def refined_search(loss: Callable[[Point], float], effort: Effort) -> tuple[floa
 
 
 def _cross_fit(
-    gram: Floats, band: Ints, tests: list[Bools], point: Point
+    gram: Floats, band: Ints, folds: list[Bools], point: GridPoint
 ) -> tuple[list[Any], Floats]:
-    """A machine for each fold, and each row's margins from the machine that did not see it."""
+    """A machine for each fold, and each row's out-of-fold margins."""
     machines, margins = [], np.empty((len(band), 3))
-    for test in tests:
+    for test in folds:
         machine = SVC(
             kernel="precomputed",
             C=2 ** (point[1] - point[0]),
             class_weight="balanced",  # or a small band is ignored; calibration restores its share
             decision_function_shape="ovo",
             tol=0.01,
-            max_iter=MOST_STEPS * len(band),
+            max_iter=MAX_SVM_STEPS * len(band),
         )
         columns = gram.compress(~test, axis=1)
         machines.append(machine.fit(columns[~test], band[~test]))

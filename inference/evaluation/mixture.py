@@ -19,7 +19,10 @@ from forerun.data.errors import InputError
 
 @dataclass(frozen=True)
 class MixtureGoal:
-    """A miss is a low person who is not labelled low. A false alarm is the reverse."""
+    """The costs of the two errors, and an optional cap on the rate of one of them.
+
+    A miss is a person in the low band who is not labelled low. A false alarm is the reverse.
+    """
 
     miss_cost: float = 1.0
     false_alarm_cost: float = 1.0
@@ -27,7 +30,7 @@ class MixtureGoal:
     max_fpr: float | None = None
 
     def cost(self, tpr: Floats, fpr: Floats, low_share: float) -> Floats:
-        """Expected, for one person."""
+        """The expected cost for one person."""
         misses, false_alarms = low_share * (1 - tpr), (1 - low_share) * fpr
         return self.miss_cost * misses + self.false_alarm_cost * false_alarms
 
@@ -64,11 +67,11 @@ def check_goal(costs: Sequence[float], max_fnr: float | None, max_fpr: float | N
 
 
 def least_cost_weights(tpr: Floats, fpr: Floats, low_share: float, goal: MixtureGoal) -> Floats:
-    """A weight for each classifier, at most two of them above 0. One must meet the cap."""
-    cost, excess, alone = goal.cost(tpr, fpr, low_share), goal.excess(tpr, fpr), np.eye(len(tpr))
-    candidates = list(alone[excess <= 0])
+    """Each classifier's weight, with at most two above 0. Some classifier must meet the cap."""
+    cost, excess, pure = goal.cost(tpr, fpr, low_share), goal.excess(tpr, fpr), np.eye(len(tpr))
+    candidates = list(pure[excess <= 0])
     for under, over in product(np.flatnonzero(excess < 0), np.flatnonzero(excess > 0)):
         share = excess[under] / (excess[under] - excess[over])
-        candidates.append((1 - share) * alone[under] + share * alone[over])
-    # Rounding lets the first of equals win, which is a single classifier if there is one.
+        candidates.append((1 - share) * pure[under] + share * pure[over])
+    # After rounding, ties go to the first candidate, and single classifiers come first.
     return np.asarray(candidates[np.argmin((candidates @ cost / (cost.max() or 1)).round(12))])

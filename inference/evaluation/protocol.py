@@ -1,4 +1,8 @@
-"""The cuts at which the methods are compared."""
+"""The protocol of an evaluation: repeated cross-validation, on folds that all methods share.
+
+A score is divided into bands at one pair of cuts, or at each pair along a sweep, and the
+cross-validation is done at each.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -20,8 +24,8 @@ STEPS = {"short": 5, "full": 9}
 REPEATS = {"short": 3, "full": 50}
 SHORT_REPEATS_OF_ONE_CUT = 15  # as many fits as the short sweep
 
-END_QUANTILES = ((0.1, 0.55), (0.7, 0.9))
-FEWEST_ROWS = 4  # of a band: it leaves two for tuning, even with two folds
+END_QUANTILES = ((0.1, 0.55), (0.7, 0.9))  # of the score, at the default sweep's two ends
+MIN_BAND_ROWS = 4  # leaves two for tuning, even with two folds
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Protocol:
+    """All that determines an evaluation's forecasts. It is what the workers are sent."""
+
     answers: pd.DataFrame
     cuts: tuple[Cut, ...]
     methods: tuple[str, ...]
@@ -67,12 +73,12 @@ class Protocol:
         return stratified_folds(self.cuts[split.cut].band, self.folds, rng)[split.fold]
 
     def predict(self, split: Split) -> Floats:
-        """Methods × test rows × bands. Nothing is learnt from the test rows, not even a scale."""
+        """Probabilities as methods × test rows × bands. Only training rows are learned from."""
         test = self.test_rows(split)
         encoder = Encoder.learn(self.answers[~test])
         x, band = encoder.encode(self.answers), self.cuts[split.cut].band[~test]
         seed = int(stream(self.seed, "fit", *split).integers(2**31))
-        # The splits fill the cores, and sums then round alike however many cores there are.
+        # Splits run in parallel already, and one thread gives the same rounding on any core count.
         with threadpool_limits(1):
             return np.array(
                 [METHODS[name](x[~test], band, x[test], seed, self.effort) for name in self.methods]
@@ -90,22 +96,22 @@ def plan_protocol(
     effort: str,
     seed: int,
 ) -> tuple[Protocol, list[str]]:
-    """The protocol, with what was left open filled in by `effort`, and notes for the user."""
+    """The protocol, with the defaults of `effort` for any None, and notes for the user."""
     folds = check_whole("folds", folds, 2, 1000)
     notes: list[str] = []
-    usual_repeats = REPEATS[effort]
+    default_repeats = REPEATS[effort]
     if survey.band is not None:
         if sweep is not None or steps is not None:
             raise InputError("A sweep, or its steps, needs a score column without fixed cuts.")
         cuts = [given_cut(survey, survey.band, folds)]
-        usual_repeats = max(usual_repeats, SHORT_REPEATS_OF_ONE_CUT)
+        default_repeats = max(default_repeats, SHORT_REPEATS_OF_ONE_CUT)
     else:
         assert survey.score is not None
         steps = check_whole("steps", STEPS[effort] if steps is None else steps, 2, 100)
         cuts, notes = sweep_cuts(survey.score, sweep, steps, folds)
-    repeats = check_whole("repeats", usual_repeats if repeats is None else repeats, 1, 1000)
+    repeats = check_whole("repeats", default_repeats if repeats is None else repeats, 1, 1000)
     protocol = Protocol(survey.answers, tuple(cuts), methods, folds, repeats, effort, seed)
-    return protocol, [*notes, *_duplicates(survey)]
+    return protocol, [*notes, *_duplicate_notes(survey)]
 
 
 def choose_methods(names: str | Collection[str] | None, sample: bool) -> tuple[str, ...]:
@@ -121,7 +127,7 @@ def choose_methods(names: str | Collection[str] | None, sample: bool) -> tuple[s
     return tuple(name for name in METHODS if name in wanted)
 
 
-def _duplicates(survey: Survey) -> list[str]:
+def _duplicate_notes(survey: Survey) -> list[str]:
     outcome = pd.Series(survey.band if survey.score is None else survey.score)
     copies = pd.concat([survey.answers, outcome], axis="columns").duplicated().sum()
     if not copies:
@@ -134,7 +140,7 @@ def _duplicates(survey: Survey) -> list[str]:
 
 def given_cut(survey: Survey, band: Ints, folds: int) -> Cut:
     cut = Cut(survey.outcome["cuts"], band)
-    if problem := _too_few(cut, folds):
+    if problem := _small_band_problem(cut, folds):
         raise InputError(f"{survey.name}: with {cut.name}, {problem}.")
     return cut
 
@@ -145,9 +151,9 @@ def sweep_cuts(
     """The usable cuts among `steps` from one end to the other, and a note on each of the rest."""
     cuts: list[Cut] = []
     notes = []
-    for low, high in np.linspace(*_ends(score, ends), steps).tolist():
+    for low, high in np.linspace(*_sweep_ends(score, ends), steps).tolist():
         cut = Cut((low, high), to_bands(score, (low, high)))
-        problem = _too_few(cut, folds)
+        problem = _small_band_problem(cut, folds)
         if cuts and np.array_equal(cut.band, cuts[-1].band):
             problem = f"they give the same bands as {cuts[-1].name}"
         if problem:
@@ -162,7 +168,7 @@ def sweep_cuts(
     return cuts, list(dict.fromkeys(notes))
 
 
-def _ends(score: Floats, ends: Sequence[Sequence[float]] | None) -> tuple[Floats, Floats]:
+def _sweep_ends(score: Floats, ends: Sequence[Sequence[float]] | None) -> tuple[Floats, Floats]:
     if ends is None:
         first, last = np.quantile(score, END_QUANTILES, method="lower")
         return first, last
@@ -175,9 +181,10 @@ def _ends(score: Floats, ends: Sequence[Sequence[float]] | None) -> tuple[Floats
     return np.array(check_cuts(start)), np.array(check_cuts(end))
 
 
-def _too_few(cut: Cut, folds: int) -> str:
+def _small_band_problem(cut: Cut, folds: int) -> str:
+    """Why the smallest band is too small for these folds, or "" if it is not."""
     counts = np.bincount(cut.band, minlength=len(BANDS))
-    name, count, needed = BANDS[counts.argmin()], int(counts.min()), max(folds, FEWEST_ROWS)
+    name, count, needed = BANDS[counts.argmin()], int(counts.min()), max(folds, MIN_BAND_ROWS)
     if count == 0:
         return f"the {name} band is empty"
     if count < needed:

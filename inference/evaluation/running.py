@@ -1,4 +1,7 @@
-"""Carrying out a protocol: take up what was saved, fit the rest, and say how far it is."""
+"""Running a protocol's splits on local cores or a Dask cluster, with checkpoints to resume from.
+
+A checkpoint is a folder with the run's settings, and one small file for each finished split.
+"""
 
 import hashlib
 import io
@@ -20,74 +23,24 @@ import numpy as np
 from joblib import Parallel, cpu_count, delayed, parallel_config
 
 from forerun.data.arrays import Floats
+from forerun.data.collect.dask_cluster import connect
 from forerun.data.credit.reader import BANDS
-from forerun.data.dask_client import connect
 from forerun.data.errors import InputError
 from forerun.data.files import write_atomically
 from forerun.inference.evaluation.protocol import Protocol, Split
-from forerun.inference.progress import progress_bar
+from forerun.inference.parallel import progress_bar
 
 SECONDS_BETWEEN_LINES = 30
 
 PROGRESS, SETTINGS = "progress", "settings.json"
-_WAY_OUT = "Name another folder, or discard that run with --restart."
+_REMEDY = "Name another folder, or discard that run with --restart."
 
 FIRST_WORKER_SECONDS = 30
 
 
-def cross_validate(
-    protocol: Protocol,
-    checkpoint: "Checkpoint | None" = None,
-    *,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    progress: bool = False,
-) -> Floats:
-    """Everyone's held-out probabilities, as cuts × methods × repeats × people × bands."""
-    sizes = len(protocol.cuts), len(protocol.methods), protocol.repeats, len(protocol.answers)
-    probabilities = np.empty((*sizes, len(BANDS)))
-    splits, left = protocol.splits(), []
-    for split in splits:
-        if checkpoint and (saved := checkpoint.load(split)) is not None:
-            probabilities[split.cut, :, split.repeat][:, protocol.test_rows(split)] = saved
-        else:
-            left.append(split)
-    done = len(splits) - len(left)
-    if progress and done:
-        print(f"Resuming: {done:,} of {len(splits):,} folds were saved.", file=sys.stderr)
-    if not left:
-        return probabilities
-
-    if scheduler is None:
-        results = on_cores(protocol.predict, left, workers)
-    else:
-        results = on_cluster(protocol.predict, left, scheduler)
-    with closing(results):
-        for split, found in _tracked(results, done, len(splits)) if progress else results:
-            if checkpoint:
-                checkpoint.save(split, found)
-            probabilities[split.cut, :, split.repeat][:, protocol.test_rows(split)] = found
-    return probabilities
-
-
-def _tracked[T](results: Iterable[T], done: int, total: int) -> Iterator[T]:
-    """A bar on a terminal. A run can take hours, so a log gets a line now and then."""
-    start = last_line = time.monotonic()
-    with progress_bar(True) as bar:
-        bar.speed_estimate_period = float("inf")  # one fold may outlast the usual half minute
-        task = bar.add_task("Cross-validating", total=total, completed=done)
-        for new, result in enumerate(results, start=1):
-            yield result
-            bar.advance(task)
-            if bar.disable and (now := time.monotonic()) - last_line >= SECONDS_BETWEEN_LINES:
-                left = timedelta(seconds=round((now - start) / new * (total - done - new)))
-                print(f"{done + new:,} of {total:,} folds done, {left} left.", file=sys.stderr)
-                last_line = now
-
-
 @dataclass(frozen=True)
 class Checkpoint:
-    """File names carry `key`, a digest of the settings, so two runs can never be mixed."""
+    """Saved splits. File names carry `key`, a digest of the settings, so runs are never mixed."""
 
     folder: Path
     protocol: Protocol
@@ -100,7 +53,7 @@ class Checkpoint:
             _discard(folder)
         elif (saved := _read_settings(output)) and saved != settings:
             raise InputError(
-                f"{output} holds an evaluation with {_differences(saved, settings)}. {_WAY_OUT}"
+                f"{output} holds an evaluation with {_differences(saved, settings)}. {_REMEDY}"
             )
         text = json.dumps(settings, indent=2).encode()
         write_atomically(folder / SETTINGS, text)
@@ -153,7 +106,7 @@ def _read_settings(output: Path) -> dict[str, Any]:
     except (OSError, ValueError):
         settings = None
     if not isinstance(settings, dict) or not isinstance(settings.get("seed"), int):
-        raise InputError(f"{path} cannot be read as the settings of an evaluation. {_WAY_OUT}")
+        raise InputError(f"{path} cannot be read as the settings of an evaluation. {_REMEDY}")
     return settings
 
 
@@ -179,9 +132,60 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:12]
 
 
-def on_cores[T, R](
+def cross_validate(
+    protocol: Protocol,
+    checkpoint: Checkpoint | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+) -> Floats:
+    """Everyone's held-out probabilities, as cuts × methods × repeats × people × bands."""
+    sizes = len(protocol.cuts), len(protocol.methods), protocol.repeats, len(protocol.answers)
+    probabilities = np.empty((*sizes, len(BANDS)))
+    splits, pending = protocol.splits(), []
+    for split in splits:
+        if checkpoint and (saved := checkpoint.load(split)) is not None:
+            probabilities[split.cut, :, split.repeat][:, protocol.test_rows(split)] = saved
+        else:
+            pending.append(split)
+    done = len(splits) - len(pending)
+    if progress and done:
+        print(f"Resuming: {done:,} of {len(splits):,} folds were saved.", file=sys.stderr)
+    if not pending:
+        return probabilities
+
+    if scheduler is None:
+        results = _on_cores(protocol.predict, pending, workers)
+    else:
+        results = _on_cluster(protocol.predict, pending, scheduler)
+    with closing(results):
+        for split, result in _with_progress(results, done, len(splits)) if progress else results:
+            if checkpoint:
+                checkpoint.save(split, result)
+            probabilities[split.cut, :, split.repeat][:, protocol.test_rows(split)] = result
+    return probabilities
+
+
+def _with_progress[T](results: Iterable[T], done: int, total: int) -> Iterator[T]:
+    """Show a bar on a terminal. A run can take hours, so a log gets an occasional line."""
+    start = last_line = time.monotonic()
+    with progress_bar(True) as bar:
+        bar.speed_estimate_period = float("inf")  # one fold may outlast the usual half minute
+        task = bar.add_task("Cross-validating", total=total, completed=done)
+        for new, result in enumerate(results, start=1):
+            yield result
+            bar.advance(task)
+            if bar.disable and (now := time.monotonic()) - last_line >= SECONDS_BETWEEN_LINES:
+                left = timedelta(seconds=round((now - start) / new * (total - done - new)))
+                print(f"{done + new:,} of {total:,} folds done, {left} left.", file=sys.stderr)
+                last_line = now
+
+
+def _on_cores[T, R](
     work: Callable[[T], R], items: Sequence[T], workers: int | None
 ) -> Generator[tuple[T, R]]:
+    """Each item with its result, in the order in which they finish."""
     count = min(workers or cpu_count(), len(items))
     with parallel_config("loky", inner_max_num_threads=1):
         parallel = Parallel(count, return_as="generator_unordered")
@@ -193,7 +197,7 @@ def on_cores[T, R](
         ) from error
 
 
-def on_cluster[T, R](
+def _on_cluster[T, R](
     work: Callable[[T], R], items: Sequence[T], address: str
 ) -> Generator[tuple[T, R]]:
     with connect(address) as client:
@@ -218,7 +222,7 @@ def _check_workers(client: Any, address: str) -> None:
         client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
     except TimeoutError:
         raise InputError(f"The Dask cluster at {address} has no workers.") from None
-    # A lambda travels by value, so it runs where this module cannot be imported.
+    # A lambda is pickled by value, so it runs where this module cannot be imported.
     installed = client.run(lambda: find_spec("forerun") is not None)
     if lacking := [worker for worker, found in installed.items() if not found]:
         raise InputError(f"forerun is not installed on the Dask worker {lacking[0]}.")

@@ -1,7 +1,11 @@
-"""How well each method did at one cut. The low band is the positive class."""
+"""The scores of a finished evaluation: `Scored` at one cut, and `Results` across the cuts.
+
+The low band is the positive class.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -18,47 +22,49 @@ from forerun.inference.seeds import stream
 LEVEL = 0.95
 # A mixture may also label by a threshold on `p_low`, which reaches the rest of the ROC curve.
 THRESHOLDS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-# Always on offer to a mixture, so that every cap can be met.
+# Always candidates for a mixture, so that every cap can be met.
 CONSTANT_RATES = {"nobody-low": 0.0, "everybody-low": 1.0}
 
 
 @dataclass(frozen=True)
 class Scored:
-    """`probabilities` are methods × repeats × people × bands, each from a fit without that person.
+    """Every method's held-out forecasts at one cut.
 
-    `called_low` holds, for each labelling rule, methods × repeats × people.
+    `probabilities` are methods × repeats × people × bands.
+    `labelled_low` holds, for each labelling rule, methods × repeats × people.
     """
 
     cut: Cut
     methods: tuple[str, ...]
     probabilities: Floats
-    called_low: dict[str, Bools]
+    labelled_low: dict[str, Bools]
 
     @classmethod
-    def at(cls, protocol: Protocol, place: int, probabilities: Floats) -> "Scored":
+    def at(cls, protocol: Protocol, cut_index: int, probabilities: Floats) -> "Scored":
         """Labels are given fold by fold, from the low band's share of the training rows."""
-        cut = protocol.cuts[place]
-        called_low = {rule: np.empty(probabilities.shape[:-1], bool) for rule in RULES}
-        rng = stream(protocol.seed, "ties", place)
+        cut = protocol.cuts[cut_index]
+        labelled_low = {rule: np.empty(probabilities.shape[:-1], bool) for rule in RULES}
+        rng = stream(protocol.seed, "ties", cut_index)
         for repeat, fold in np.ndindex(protocol.repeats, protocol.folds):
-            held_out = protocol.test_rows(Split(place, repeat, fold))
+            held_out = protocol.test_rows(Split(cut_index, repeat, fold))
             share = float(cut.low[~held_out].mean())
-            # So that each fold and repeat settles its ties afresh.
+            # Shuffled, so that each fold and repeat breaks its ties differently.
             test = rng.permutation(np.flatnonzero(held_out))
-            for rule, called in called_low.items():
-                for method, own in enumerate(probabilities[:, repeat]):
-                    called[method, repeat, test] = label(own[test], rule, share) == 0
-        return cls(cut, protocol.methods, probabilities, called_low)
+            for rule, labelled in labelled_low.items():
+                for method, forecasts in enumerate(probabilities[:, repeat]):
+                    labelled[method, repeat, test] = label(forecasts[test], rule, share) == 0
+        return cls(cut, protocol.methods, probabilities, labelled_low)
 
     @property
     def low_share(self) -> float:
         return float(self.cut.low.mean())
 
     @property
-    def log_loss_of_shares(self) -> float:
-        """What knowing only the size of each band achieves."""
+    def baseline_log_loss(self) -> float:
+        """The log loss of forecasting the base rates for everyone."""
         return float(stats.entropy(np.bincount(self.cut.band)))
 
+    @cached_property
     def quality(self) -> pd.DataFrame:
         """A row for each method, as means over the repeats.
 
@@ -81,7 +87,7 @@ class Scored:
         """A row for each method: the true and false positive rates, with their bands."""
         table = pd.DataFrame({"method": self.methods, "labels": rule})
         for name, people in [("tpr", self.cut.low), ("fpr", ~self.cut.low)]:
-            by_repeat = self.called_low[rule][..., people].mean(axis=-1)
+            by_repeat = self.labelled_low[rule][..., people].mean(axis=-1)
             table[name] = by_repeat.mean(axis=1)
             table[f"{name}_lower"], table[f"{name}_upper"] = repeat_band(by_repeat)
         return table
@@ -89,14 +95,16 @@ class Scored:
     def mixture(self, goal: MixtureGoal) -> pd.DataFrame:
         """Every method under every rule, with its rates, cost and weight in the best mixture."""
         p_low, low = self.probabilities[..., 0], self.cut.low
-        rules = self.called_low | {f"p_low>{least}": p_low > least for least in THRESHOLDS}
-        offered = [(name, "", rate, rate) for name, rate in CONSTANT_RATES.items()]
-        offered += [
-            (method, rule, called[:, low].mean(), called[:, ~low].mean())
+        rules = self.labelled_low | {
+            f"p_low>{threshold}": p_low > threshold for threshold in THRESHOLDS
+        }
+        candidates = [(name, "", rate, rate) for name, rate in CONSTANT_RATES.items()]
+        candidates += [
+            (method, rule, labelled[:, low].mean(), labelled[:, ~low].mean())
             for rule, by_method in rules.items()
-            for method, called in zip(self.methods, by_method, strict=True)
+            for method, labelled in zip(self.methods, by_method, strict=True)
         ]
-        table = pd.DataFrame(offered, columns=["method", "labels", "tpr", "fpr"])
+        table = pd.DataFrame(candidates, columns=["method", "labels", "tpr", "fpr"])
         tpr, fpr = table["tpr"].to_numpy(), table["fpr"].to_numpy()
         return table.assign(
             cost=goal.cost(tpr, fpr, self.low_share),
@@ -104,9 +112,9 @@ class Scored:
         )
 
 
-def mixed(offered: pd.DataFrame) -> dict[str, float]:
-    """The `tpr`, `fpr` and `cost` of the whole, from the rows of `Scored.mixture`."""
-    return {name: float(offered[name] @ offered["weight"]) for name in ("tpr", "fpr", "cost")}
+def mixed(candidates: pd.DataFrame) -> dict[str, float]:
+    """The `tpr`, `fpr` and `cost` of the whole mixture, from the rows of `Scored.mixture`."""
+    return {name: float(candidates[name] @ candidates["weight"]) for name in ("tpr", "fpr", "cost")}
 
 
 def calibration_error(p_low: Floats, low: Bools) -> float:
@@ -124,13 +132,13 @@ def repeat_band(rates: Floats) -> tuple[Floats, Floats]:
     if repeats == 1:
         return mean * np.nan, mean * np.nan
     factor = stats.t.ppf((1 + LEVEL) / 2, repeats - 1) * np.sqrt(1 + 1 / repeats)
-    half = factor * rates.std(axis=-1, ddof=1)
-    return (mean - half).clip(0, 1), (mean + half).clip(0, 1)
+    half_width = factor * rates.std(axis=-1, ddof=1)
+    return (mean - half_width).clip(0, 1), (mean + half_width).clip(0, 1)
 
 
 @dataclass(frozen=True)
 class Results:
-    """`labels` is the rule behind the rates in `scores`."""
+    """A finished evaluation. `labels` is the labelling rule for the rates in `scores`."""
 
     survey: Survey
     protocol: Protocol
@@ -141,28 +149,31 @@ class Results:
 
     @property
     def middle(self) -> Scored:
+        """The middle cut of a sweep, which the report shows in detail."""
         return self.by_cut[(len(self.by_cut) - 1) // 2]
 
     def scores(self) -> pd.DataFrame:
-        return self._stacked(lambda at: at.quality().merge(at.rates(self.labels), on="method"))
+        return self._stacked(
+            lambda scored: scored.quality.merge(scored.rates(self.labels), on="method")
+        )
 
     def rates(self, rule: str) -> pd.DataFrame:
-        return self._stacked(lambda at: at.rates(rule))
+        return self._stacked(lambda scored: scored.rates(rule))
 
     def mixture(self) -> pd.DataFrame:
         """The one or two members of each cut's mixture, with the rates and cost of the whole."""
 
-        def members(at: Scored) -> pd.DataFrame:
-            chosen = at.mixture(self.goal).query("weight > 0")
+        def members(scored: Scored) -> pd.DataFrame:
+            chosen = scored.mixture(self.goal).query("weight > 0")
             return chosen[["method", "labels", "weight"]].assign(**mixed(chosen))
 
         return self._stacked(members)
 
     def _stacked(self, table_at: Callable[[Scored], pd.DataFrame]) -> pd.DataFrame:
         tables = []
-        for at in self.by_cut:
-            cuts = dict(zip(("cut_low", "cut_high"), at.cut.at or (), strict=False))
-            first, table = {**cuts, "low_share": at.low_share}, table_at(at)
+        for scored in self.by_cut:
+            cuts = dict(zip(("cut_low", "cut_high"), scored.cut.at or (), strict=False))
+            first, table = {**cuts, "low_share": scored.low_share}, table_at(scored)
             tables.append(table.assign(**first)[[*first, *table.columns]])
         stacked = pd.concat(tables, ignore_index=True)
         return stacked.assign(source="simulated") if self.survey.simulated else stacked

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.runs.reader import FEWEST_RUNS, Runs
+from forerun.data.runs.reader import MIN_RUNS, Runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
-from forerun.inference.learning.strategy import History, Step
+from forerun.inference.learning.strategy import History, NextRun
 from forerun.inference.runs import suggest
 from forerun.inference.runs.fitting import sample_runs
 from forerun.inference.runs.forecast import RunForecaster
@@ -35,18 +35,18 @@ class Bayesian:
     volume: str | None = None
     _fitted: dict[bytes, RunForecaster] = field(default_factory=dict, repr=False)
 
-    def next(self, history: History) -> Step:
+    def next(self, history: History) -> NextRun:
         # A setting that failed or timed out would only do so again.
         spent = history.candidate[history.failed | history.timed_out | (self.goal != "accuracy")]
         allowed = np.setdiff1d(np.arange(len(self.candidates)), spent)
         fitted = self._fit(history)
         if fitted is None:
-            return Step(self._spanning(history, allowed), None, "spanning the settings")
-        belief = suggest.Belief(fitted, self.candidates)
+            return NextRun(self._spanning(history, allowed), None, "spanning the settings")
+        belief = suggest.CandidateTimes(fitted, self.candidates)
         error = belief.expected_error(history.candidate[history.failed])
         order = suggest.suggest(belief, self.goal, price=self.price, deadline=self.deadline).order
         best = order[np.isin(order, allowed)]
-        return Step(int(best[0]) if len(best) else None, error, self.goal)
+        return NextRun(int(best[0]) if len(best) else None, error, self.goal)
 
     def forecast(self, history: History) -> Floats | None:
         fitted = self._fit(history)
@@ -56,8 +56,8 @@ class Bayesian:
         usable = ~history.failed
         distinct = len(history.settings[usable].drop_duplicates())
         if (
-            usable.sum() < FEWEST_RUNS
-            or distinct < min(FEWEST_RUNS, len(self.candidates))
+            usable.sum() < MIN_RUNS
+            or distinct < min(MIN_RUNS, len(self.candidates))
             or history.timed_out[usable].all()
         ):
             return None

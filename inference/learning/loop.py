@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from forerun.data.collect.candidates import CandidateRuns, format_settings
+from forerun.data.collect.command import CommandRunner
+from forerun.data.collect.study_folder import PRODUCTION, StudyLog
 from forerun.data.errors import InputError, counted
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import Duration, as_amount, as_seconds, read_timestamps
-from forerun.data.runs.reader import FEWEST_RUNS, MAX_DISTINCT, Runs
+from forerun.data.runs.reader import MAX_DISTINCT, MIN_RUNS, Runs
 from forerun.data.runs.roles import FAILED, RESOURCES, TIMED_OUT, Roles
 from forerun.data.tables import read_table
-from forerun.data.workbench.candidates import Candidates, in_words
-from forerun.data.workbench.local import Workbench
-from forerun.data.workbench.log import PRODUCTION, Log
-from forerun.inference.learning.strategy import History, Step, Strategy
+from forerun.inference.learning.strategy import History, NextRun, Strategy
 from forerun.inference.seeds import check_whole
 
 USUAL_ACCURACY, USUAL_RUNS = 0.05, 20
 MOST_UNASKED_RUNS = 100  # since noise may put a target accuracy out of reach
 PATIENCE = 6  # runs, if none of them finishes
-FEWEST_TO_TRUST = 5  # finished runs, before a model's word on its own accuracy is taken
+MIN_FINISHED = 5  # finished runs, before a model's word on its own accuracy is taken
 
 
 class Limits(NamedTuple):
@@ -54,7 +54,7 @@ class Limits(NamedTuple):
         runs = MOST_UNASKED_RUNS if runs is None else runs
         return cls(
             accuracy,
-            check_whole("runs", runs, FEWEST_RUNS, MAX_DISTINCT),
+            check_whole("runs", runs, MIN_RUNS, MAX_DISTINCT),
             math.inf if time_budget is None else as_seconds("time_budget", time_budget),
             math.inf if timeout is None else as_seconds("timeout", timeout),
         )
@@ -69,8 +69,8 @@ class Stop(NamedTuple):
 class Loop:
     """All its state is in the log, so it goes on from wherever that ends."""
 
-    bench: Workbench
-    log: Log
+    bench: CommandRunner
+    log: StudyLog
     strategy: Strategy
     limits: Limits
     outputs: Path
@@ -87,7 +87,7 @@ class Loop:
                 stop = Stop("exhausted", "there is nothing left to try")
                 break
             self._make(step.candidate, step)
-        if len(self.log.own) and not self._finished():
+        if len(self.log.local_runs) and not self._finished():
             return Stop("failures", "no run finished")
         return stop
 
@@ -95,17 +95,17 @@ class Loop:
         """For a row of the log, counted from 1."""
         return self.outputs / f"{row:04d}"
 
-    def _make(self, candidate: int, step: Step) -> None:
+    def _make(self, candidate: int, step: NextRun) -> None:
         timeout = min(self.limits.timeout, self.limits.seconds - seconds_spent(self.log))
         output = self.output(len(self.log.runs) + 1)
         row = self.bench.run(candidate, output, timeout)
-        self.log.add([row | {"chosen_by": step.why}])
-        settings = in_words(self.bench.candidates.written.iloc[candidate].to_dict())
+        self.log.add([row | {"chosen_by": step.reason}])
+        settings = format_settings(self.bench.candidates.written.iloc[candidate].to_dict())
         error = "" if step.error is None else f" (expected error before it: {step.error:.0%})"
-        self.tell(f"Run {len(self.log.own)}: {settings} {_outcome(row, output)}{error}")
+        self.tell(f"Run {len(self.log.local_runs)}: {settings} {_outcome(row, output)}{error}")
 
     def _spent(self) -> Stop | None:
-        made = len(self.log.own)
+        made = len(self.log.local_runs)
         if made >= PATIENCE and not self._finished():
             return Stop("failures", "no run finished")
         if made >= self.limits.runs:
@@ -115,8 +115,8 @@ class Loop:
             return Stop("time_budget", f"the runs have used the {self.limits.seconds:g} s allowed")
         return None
 
-    def _accurate(self, step: Step) -> Stop | None:
-        target, enough = self.limits.accuracy, max(FEWEST_TO_TRUST, len(self.log.names) + 2)
+    def _accurate(self, step: NextRun) -> Stop | None:
+        target, enough = self.limits.accuracy, max(MIN_FINISHED, len(self.log.names) + 2)
         if target is None or step.error is None or step.error > target:
             return None
         # A run that the model missed is followed by at least one more, which may show why.
@@ -126,11 +126,11 @@ class Loop:
         return Stop("accuracy", words)
 
     def _finished(self) -> int:
-        return int((~self.log.own[FAILED] & ~self.log.own[TIMED_OUT]).sum())
+        return int((~self.log.local_runs[FAILED] & ~self.log.local_runs[TIMED_OUT]).sum())
 
 
-def seconds_spent(log: Log) -> float:
-    return float((log.own["seconds"] * log.own["timed_fraction"]).sum())
+def seconds_spent(log: StudyLog) -> float:
+    return float((log.local_runs["seconds"] * log.local_runs["timed_fraction"]).sum())
 
 
 def _outcome(row: dict[str, Any], output: Path) -> str:
@@ -143,8 +143,8 @@ def _outcome(row: dict[str, Any], output: Path) -> str:
     return f"took {seconds}{whole}"
 
 
-def history_of(runs: pd.DataFrame, candidates: Candidates, with_resources: bool) -> History:
-    _, settings, positions = candidates.beside(runs)
+def history_of(runs: pd.DataFrame, candidates: CandidateRuns, with_resources: bool) -> History:
+    _, settings, positions = candidates.align(runs)
     return History(
         settings=settings,
         candidate=positions,
@@ -155,7 +155,9 @@ def history_of(runs: pd.DataFrame, candidates: Candidates, with_resources: bool)
     )
 
 
-def runs_of(log: Log, candidates: Candidates, volume: str | None, by_resource: bool) -> Runs:
+def runs_of(
+    log: StudyLog, candidates: CandidateRuns, volume: str | None, by_resource: bool
+) -> Runs:
     """The runs that did not fail. The study knows which settings are numbers."""
     history, table = (
         history_of(log.runs, candidates, by_resource),

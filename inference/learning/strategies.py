@@ -11,7 +11,7 @@ from forerun.data.errors import InputError, quoted, warn
 from forerun.inference.baselines.nimo.algorithm import Nimo
 from forerun.inference.baselines.nimo.options import read_options
 from forerun.inference.baselines.nimo.regression import Regressions
-from forerun.inference.learning.strategy import History, Step, Strategy, one_of
+from forerun.inference.learning.strategy import History, NextRun, Strategy, one_of
 from forerun.inference.runs.suggest import GOALS
 from forerun.inference.seeds import stream
 
@@ -73,10 +73,12 @@ class RandomChoice:
     seed: int
     model: Strategy
 
-    def next(self, history: History) -> Step:
+    def next(self, history: History) -> NextRun:
         order = stream(self.seed, "random choice").permutation(self.count)
         left = order[~np.isin(order, history.candidate)]
-        return Step(int(left[0]) if len(left) else None, self.model.next(history).error, "random")
+        return NextRun(
+            int(left[0]) if len(left) else None, self.model.next(history).error, "random"
+        )
 
     def forecast(self, history: History) -> Floats | None:
         return self.model.forecast(history)

@@ -26,10 +26,10 @@ class History:
         return len(self.seconds)
 
 
-class Step(NamedTuple):
+class NextRun(NamedTuple):
     candidate: int | None  # the position to run next, or None if there is nothing left to try
     error: float | None  # the present model's expected mean relative error, if it can tell
-    why: str  # a few words for the log
+    reason: str  # a few words for the log
 
 
 class Strategy(Protocol):
@@ -37,7 +37,7 @@ class Strategy(Protocol):
     so a study that is resumed goes on as it would have.
     """
 
-    def next(self, history: History) -> Step: ...
+    def next(self, history: History) -> NextRun: ...
 
     def forecast(self, history: History) -> Floats | None:
         """Each candidate's seconds by the strategy's own model, or None with too few runs."""

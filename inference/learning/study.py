@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forerun.data.collect.candidates import CandidateRuns, format_settings
+from forerun.data.collect.command import CommandRunner, stderr_tail
+from forerun.data.collect.study_folder import (
+    OUTPUT,
+    RUNS,
+    StudyFolder,
+    StudyLog,
+    add_production_runs,
+)
 from forerun.data.errors import InputError, counted
 from forerun.data.prices import HOUR
-from forerun.data.runs.reader import FEWEST_RUNS
+from forerun.data.runs.reader import MIN_RUNS
 from forerun.data.runs.roles import FAILED, TIMED_OUT
 from forerun.data.runs.space import Space
-from forerun.data.workbench.candidates import Candidates, in_words
-from forerun.data.workbench.folder import OUTPUT, RUNS, Folder
-from forerun.data.workbench.local import Workbench, last_errors
-from forerun.data.workbench.log import Log
-from forerun.data.workbench.production import take_in
 from forerun.inference.fits.record import Record
 from forerun.inference.learning.loop import Limits, Loop, Stop, runs_of, seconds_spent, shares
 from forerun.inference.learning.strategies import NEEDS_RESOURCES, make_strategy
@@ -31,7 +35,7 @@ from forerun.models.runs.priors import RunPriors
 
 @dataclass(frozen=True)
 class Study:
-    bench: Workbench
+    bench: CommandRunner
     limits: Limits
     goal: str
     deadline: float | None
@@ -52,40 +56,42 @@ class Study:
             candidates.positive(self.volume)
         self._chooser(candidates.logged[:0], seed=0)
 
-    def run(self, folder: Folder, production: pd.DataFrame | None, seed: int) -> tuple[Log, Stop]:
+    def run(
+        self, folder: StudyFolder, production: pd.DataFrame | None, seed: int
+    ) -> tuple[StudyLog, Stop]:
         """Go on from the runs in a folder that is held. Raises if they leave too few to fit."""
         loop = self._resume(folder, production, seed)
         log, stop = loop.log, loop.run()
         if stop.reason == "failures":
             folder.describe(gave_up=True)
             raise InputError(_all_failed(loop))
-        if (usable := int((~log.runs[FAILED]).sum())) < FEWEST_RUNS:
+        if (usable := int((~log.runs[FAILED]).sum())) < MIN_RUNS:
             raise InputError(
                 f"Stopped, as {stop.words}. That leaves {counted(usable, 'usable run')} in "
-                f"{log.path}, and a fit needs {FEWEST_RUNS}. Go on with wider limits or settings."
+                f"{log.path}, and a fit needs {MIN_RUNS}. Go on with wider limits or settings."
             )
         self._tell(f"Stopped, as {stop.words}.")
         return log, stop
 
-    def fit(self, log: Log, seed: int) -> Record:
+    def fit(self, log: StudyLog, seed: int) -> Record:
         from forerun.inference.runs.fitting import sample_runs  # loads PyMC
 
         candidates = self.bench.candidates
         runs = runs_of(log, candidates, self.volume, self.by_resource)
         # The fit is to forecast every candidate, also those unlike any run.
-        space = Space.of(pd.concat([candidates.beside(log.runs)[0], runs.settings]))
+        space = Space.of(pd.concat([candidates.align(log.runs)[0], runs.settings]))
         sampler = nuts.Sampler(nuts.DRAWS, nuts.TUNE, nuts.CHAINS)
         return sample_runs(runs, space, RunPriors(), sampler, seed, progress=self.progress)
 
-    def _resume(self, folder: Folder, production: pd.DataFrame | None, seed: int) -> Loop:
+    def _resume(self, folder: StudyFolder, production: pd.DataFrame | None, seed: int) -> Loop:
         candidates = self.bench.candidates
         folder.describe(seed=seed, goal=self.goal, strategy=self.strategy, choose=self.options)
-        log = Log(folder.path / RUNS, candidates.names, priced=candidates.price is not None)
+        log = StudyLog(folder.path / RUNS, candidates.names, priced=candidates.price is not None)
         folder.sync()
         if len(log.runs):
             self._tell(f"Going on from the {counted(len(log.runs), 'run')} in {log.path}.")
         if production is not None:
-            take_in(production, log)
+            add_production_runs(production, log)
         chooser, outputs = self._chooser(log.runs, seed), folder.path / OUTPUT
         with_resources = self.by_resource or self.strategy in NEEDS_RESOURCES
         return Loop(self.bench, log, chooser, self.limits, outputs, with_resources, self._tell)
@@ -97,7 +103,7 @@ class Study:
     def _chooser(self, runs: pd.DataFrame, seed: int) -> Strategy:
         return make_strategy(
             self.strategy,
-            self.bench.candidates.beside(runs)[0],
+            self.bench.candidates.align(runs)[0],
             seed,
             goal=self.goal,
             price=self.bench.candidates.price,
@@ -108,33 +114,38 @@ class Study:
 
 
 def _all_failed(loop: Loop) -> str:
-    own = loop.log.own
+    own = loop.log.local_runs
     failed = own[own[FAILED]]
     gave_up = f"Gave up: of {counted(len(own), 'run')}, none finished."
     if failed.empty:
         return f"{gave_up} All timed out, so allow them more time."
     last, output = failed.iloc[-1], loop.output(int(failed.index[-1]) + 1)
     timed_out = f" {own[TIMED_OUT].sum()} timed out." if own[TIMED_OUT].any() else ""
-    errors = last_errors(output)
+    errors, settings = stderr_tail(output), format_settings(last[loop.log.names].to_dict())
     return (
-        f"{gave_up}{timed_out} With {in_words(last[loop.log.names].to_dict())} the command ended "
+        f"{gave_up}{timed_out} With {settings} the command ended "
         f"with status {last['exit_status']:.0f}"
         + (f" and wrote to {output}.err:\n{errors}" if errors else f". See {output}.out.")
     )
 
 
 def findings(
-    stop: Stop, log: Log, candidates: Candidates, record: Record, goal: str, deadline: float | None
+    stop: Stop,
+    log: StudyLog,
+    candidates: CandidateRuns,
+    record: Record,
+    goal: str,
+    deadline: float | None,
 ) -> dict[str, Any]:
-    settings, _, positions = candidates.beside(log.runs)
-    belief = suggest.Belief(RunForecaster(record, record.seed, suggest.DRAWS), settings)
+    settings, _, positions = candidates.align(log.runs)
+    belief = suggest.CandidateTimes(RunForecaster(record, record.seed, suggest.DRAWS), settings)
     facts: dict[str, Any] = {
         "stopped": stop.reason,
         "because": stop.words,
-        "runs": len(log.own),
-        "failed": int(log.own[FAILED].sum()),
-        "timed_out": int(log.own[TIMED_OUT].sum()),
-        "production_runs": len(log.runs) - len(log.own),
+        "runs": len(log.local_runs),
+        "failed": int(log.local_runs[FAILED].sum()),
+        "timed_out": int(log.local_runs[TIMED_OUT].sum()),
+        "production_runs": len(log.runs) - len(log.local_runs),
         "seconds_spent": round(seconds_spent(log), 3),
         "expected_error": round(belief.expected_error(positions[log.runs[FAILED].to_numpy()]), 4),
     }
@@ -144,9 +155,11 @@ def findings(
     return facts if goal == "accuracy" else facts | _best(log, candidates, goal, deadline)
 
 
-def _best(log: Log, candidates: Candidates, goal: str, deadline: float | None) -> dict[str, Any]:
+def _best(
+    log: StudyLog, candidates: CandidateRuns, goal: str, deadline: float | None
+) -> dict[str, Any]:
     """The candidate whose measured runs were best on average, of those that always finished."""
-    runs = log.runs.assign(candidate=candidates.beside(log.runs)[2])
+    runs = log.runs.assign(candidate=candidates.align(log.runs)[2])
     spoiled = runs["candidate"][runs[FAILED] | runs[TIMED_OUT]]
     seconds = runs[~runs["candidate"].isin([-1, *spoiled])].groupby("candidate")["seconds"].mean()
     seconds = seconds[seconds <= (deadline or np.inf)]
@@ -155,7 +168,7 @@ def _best(log: Log, candidates: Candidates, goal: str, deadline: float | None) -
     cost = None if candidates.price is None else seconds * candidates.price[seconds.index] / HOUR
     best = seconds.index[int((cost if goal == "cost" and cost is not None else seconds).argmin())]
     facts = {
-        "best": in_words(candidates.written.iloc[best].to_dict()),
+        "best": format_settings(candidates.written.iloc[best].to_dict()),
         "best_seconds": round(seconds[best], 3),
     }
     return facts if cost is None else facts | {"best_cost": float(f"{cost[best]:.4g}")}

@@ -10,12 +10,12 @@ from forerun.data.errors import counted
 from forerun.data.runs.reader import Runs
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.fits.trees import by_chain, thin
+from forerun.inference.fits.draws import by_chain, thin
 from forerun.inference.runs.posterior import Surface, stored_points
 from forerun.inference.runs.validation import (
-    History,
-    Mixture,
-    evenly,
+    DatedRuns,
+    NormalMixture,
+    evenly_spaced,
     has_history,
     runs_left_out,
     settings_left_out,
@@ -39,7 +39,7 @@ DRIFT = Rule(
     "Fit only the runs since then, or add a column for what changed.",
     review=0.01,
 )
-FEWEST_SETTINGS = 8  # with fewer, leaving one out says little about the fit to them all
+MIN_SETTINGS = 8  # with fewer, leaving one out says little about the fit to them all
 FALSE_ALARMS = 0.005  # the chance that any run of an honest table is called outlying
 MINOR_SHARE = 0.1
 MOST_NAMED = 3
@@ -47,8 +47,8 @@ SENSITIVITY_DRAWS, TYPICAL_SETTINGS = 4_000, 5
 YEAR = 365 * 86_400
 
 
-def run_checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
-    surface = Surface(trace)
+def run_checks(idata: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
+    surface = Surface(idata)
     if is_minor(surface):
         why = f"This resource takes under {MINOR_SHARE:.0%} of every run, so it hardly matters."
         return [rule.not_applicable(why) for rule in (ACCURACY, OUTLIERS, DRIFT)]
@@ -59,24 +59,24 @@ def run_checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
         _outliers(surface),
         drift(surface),
     ]
-    return [*quick, _sensitivity(trace, surface, stream(seed, "new runs"))] if thorough else quick
+    return [*quick, _sensitivity(idata, surface, stream(seed, "new runs"))] if thorough else quick
 
 
 def is_minor(surface: Surface) -> bool:
     runs = surface.runs
-    return bool((runs.times()[surface.model] < MINOR_SHARE * runs.results["seconds"]).all())
+    return bool((runs.times()[surface.resource] < MINOR_SHARE * runs.results["seconds"]).all())
 
 
-def _accuracy(surface: Surface, left_out: Mixture) -> Check:
+def _accuracy(surface: Surface, left_out: NormalMixture) -> Check:
     points, finished = surface.points, ~surface.points.censored
-    if finished.sum() < FEWEST_SETTINGS:
+    if finished.sum() < MIN_SETTINGS:
         return ACCURACY.not_applicable(
             f"Runs finished at {counted(int(finished.sum()), 'distinct setting')}, and it takes "
-            f"{FEWEST_SETTINGS} to measure the error. Go by the width of the intervals."
+            f"{MIN_SETTINGS} to measure the error. Go by the width of the intervals."
         )
     error = np.abs(left_out.centre - points.y - points.level)[finished]
     # No forecast could remove this much, so a noisy job is not blamed on the model.
-    noise = np.median(surface.p.noise) * np.sqrt(2 / np.pi / points.count[finished]).mean()
+    noise = np.median(surface.params.noise) * np.sqrt(2 / np.pi / points.count[finished]).mean()
     typical = float(np.median(error))
     found = f"A setting that is left out is typically forecast {np.expm1(typical):.0%} off"
     return ACCURACY.judge(
@@ -86,12 +86,12 @@ def _accuracy(surface: Surface, left_out: Mixture) -> Check:
     )
 
 
-def _calibration(surface: Surface, left_out: Mixture, rng: np.random.Generator) -> Check:
+def _calibration(surface: Surface, left_out: NormalMixture, rng: np.random.Generator) -> Check:
     points = surface.points
     pit = left_out.cdf(points.y + points.level)
-    if len(pit) < FEWEST_SETTINGS:
+    if len(pit) < MIN_SETTINGS:
         rule = Rule("calibration: left-out settings", SPREAD, review=0.07)
-        return rule.not_applicable(f"It takes {FEWEST_SETTINGS} distinct settings to tell.")
+        return rule.not_applicable(f"It takes {MIN_SETTINGS} distinct settings to tell.")
     # A timeout lies anywhere above its limit, so it gets a random place in that part of the range.
     pit += points.censored * (1 - pit) * rng.random(len(pit))
     return shared.calibration("left-out settings", pit, SPREAD)
@@ -100,7 +100,7 @@ def _calibration(surface: Surface, left_out: Mixture, rng: np.random.Generator) 
 def _outliers(surface: Surface) -> Check:
     runs = surface.runs
     rows = np.flatnonzero(~runs.results["timed_out"])
-    seconds = runs.times()[surface.model][rows]
+    seconds = runs.times()[surface.resource][rows]
     y = np.log(seconds) - log_volume(runs, runs.settings)[rows]
     forecast = runs_left_out(surface, rows, y)
     tail = 1 - 2 * np.abs(forecast.cdf(y) - 0.5)
@@ -129,7 +129,7 @@ def _name(runs: Runs, row: int) -> str:
 def drift(surface: Surface) -> Check:
     if not has_history(surface.runs):
         return DRIFT.not_applicable("It takes a date column, with three runs before the last date.")
-    shift = History(surface).shift()
+    shift = DatedRuns(surface).shift()
     change = np.expm1(shift.size)
     return DRIFT.judge(
         np.expm1(shift.certain),
@@ -147,16 +147,16 @@ def _day(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
 
 
-def _sensitivity(trace: xr.DataTree, surface: Surface, rng: np.random.Generator) -> Check:
+def _sensitivity(idata: xr.DataTree, surface: Surface, rng: np.random.Generator) -> Check:
     """Of one new run's log time, since a shift matters only in proportion to the interval."""
-    thinned = Thinned(trace, SENSITIVITY_DRAWS)
-    if thinned.surface.size < shared.FEWEST_DRAWS:
+    thinned = Thinned(idata, SENSITIVITY_DRAWS)
+    if thinned.surface.size < shared.MIN_DRAWS:
         return shared.SENSITIVITY.not_applicable("Too few draws can be used to tell.")
-    x = surface.points.x[evenly(len(surface.points.x), TYPICAL_SETTINGS)]
+    x = surface.points.x[evenly_spaced(len(surface.points.x), TYPICAL_SETTINGS)]
     mean, variance = thinned.surface.moments(x)
-    sd = np.sqrt(variance + thinned.surface.p.noise[:, None] ** 2)
+    sd = np.sqrt(variance + thinned.surface.params.noise[:, None] ** 2)
     new = rng.normal(mean, sd)
-    return shared.prior_sensitivity(trace, thinned.by_chain(new, "point"))
+    return shared.prior_sensitivity(idata, thinned.by_chain(new, "point"))
 
 
 MATRIX_VALUES = 6_000_000  # over all the draws, each of which has a matrix over the points
@@ -165,10 +165,10 @@ MATRIX_VALUES = 6_000_000  # over all the draws, each of which has a matrix over
 class Thinned:
     """Evenly spaced draws of each chain: as many as the size of the table allows, up to `most`."""
 
-    def __init__(self, trace: xr.DataTree, most: int):
-        affordable = MATRIX_VALUES // len(stored_points(trace).y) ** 2
-        self.posterior = thin(trace["posterior"].to_dataset(), min(most, affordable))[0]
-        groups = {"posterior": self.posterior, "runs": trace["runs"].to_dataset()}
+    def __init__(self, idata: xr.DataTree, most: int):
+        affordable = MATRIX_VALUES // len(stored_points(idata).y) ** 2
+        self.posterior = thin(idata["posterior"].to_dataset(), min(most, affordable))[0]
+        groups = {"posterior": self.posterior, "runs": idata["runs"].to_dataset()}
         size = self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
         self.surface = Surface(xr.DataTree.from_dict(groups), size)
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.runs.space import find_ties
+from forerun.data.runs.space import find_collinearities
 from forerun.inference.runs.forecast import RunForecaster
 from forerun.inference.runs.posterior import Surface
-from forerun.inference.runs.validation import evenly
+from forerun.inference.runs.validation import evenly_spaced
 from forerun.inference.seeds import stream
 from forerun.models.runs.observations import log_volume
 
@@ -18,33 +18,37 @@ DRAWS = 1_000
 JITTER = 1e-8
 
 
-class Effects:
+class SettingEffects:
     """`free` are the settings that follow no other. The machines are among them if they can be."""
 
     def __init__(self, forecaster: RunForecaster):
         self.forecaster, self.runs, self.space = forecaster, forecaster.runs, forecaster.space
         settings = self.runs.settings
         self.distinct = settings.drop_duplicates() if self.space.axes else settings.iloc[:1]
-        self.ties = find_ties(self.space, self.space.encode(settings), self.runs.roles.machines)
-        followers = {self.space.names[tie.follower] for tie in self.ties}
-        self.free = [name for name in self.space.names if name not in followers]
+        self.collinearities = find_collinearities(
+            self.space, self.space.encode(settings), self.runs.roles.machines
+        )
+        dependents = {self.space.names[c.dependent] for c in self.collinearities}
+        self.free = [name for name in self.space.names if name not in dependents]
 
     def is_number(self, name: str) -> bool:
         return self.runs.settings[name].dtype.kind == "f"
 
-    def followers(self, name: str) -> list[str]:
+    def dependents(self, name: str) -> list[str]:
         moved = [self.space.names.index(name)]
-        for tie in reversed(self.ties):
-            moved += [tie.follower] * any(leader in moved for leader in tie.leaders)
+        for relation in reversed(self.collinearities):
+            if set(relation.regressors) & set(moved):
+                moved.append(relation.dependent)
         return [self.space.names[axis] for axis in sorted(moved[1:])]
 
     def moved(self, bases: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
         """Each of these rows at each value of one setting."""
         settings = bases.iloc[np.arange(len(bases)).repeat(len(values))].reset_index(drop=True)
         settings[name] = np.tile(values, len(bases))
-        # A tie's leaders may be the followers of later ties, but never of earlier ones.
-        for tie in reversed(self.ties):
-            settings[self.space.names[tie.follower]] = tie.follow(self.space.encode(settings))
+        # A relation's regressors may depend on later relations, but never on earlier ones.
+        for relation in reversed(self.collinearities):
+            implied = relation.implied(self.space.encode(settings))
+            settings[self.space.names[relation.dependent]] = implied
         return settings
 
     def levels(self, name: str) -> Any:
@@ -53,7 +57,7 @@ class Effects:
         if not self.is_number(name):
             return values.value_counts().index[:CATEGORIES].sort_values().to_numpy(object)
         measured = np.unique(values)
-        return measured[evenly(len(measured), NUMBERS)]
+        return measured[evenly_spaced(len(measured), NUMBERS)]
 
     def reference(self, name: str) -> pd.DataFrame:
         """The run at whose other settings this one was varied most, or else the most central."""
@@ -65,12 +69,12 @@ class Effects:
         distance = (self.space.encode(self.distinct)[:, numbers] ** 2).sum(axis=1)
         return self.distinct.iloc[np.lexsort([distance, -tried])[:1]]
 
-    def swings(self) -> pd.DataFrame:
+    def ratios(self) -> pd.DataFrame:
         """For each free setting, the slowest over the fastest of its values, the largest first.
 
         The ratio is averaged over measured runs, and comes with its 90% interval.
         """
-        bases = self.distinct.iloc[evenly(len(self.distinct), BASES)]
+        bases = self.distinct.iloc[evenly_spaced(len(self.distinct), BASES)]
         found = {}
         for name in self.free:
             settings = self.moved(bases, name, self.levels(name))
@@ -85,7 +89,7 @@ class Effects:
         """Draws of the surface as draw × row. Differences need its exact correlations."""
         x = self.space.encode(settings)
         lower = np.linalg.cholesky(surface.covariance(x, x) + JITTER * np.eye(len(x)))
-        rng = stream(self.forecaster.seed, "effects", surface.model)
+        rng = stream(self.forecaster.seed, "effects", surface.resource)
         normal = rng.standard_normal((surface.size, len(x), -(-DRAWS // surface.size)))
         draws = surface.moments(x).mean[..., None] + lower @ normal
         return np.asarray(draws.transpose(2, 0, 1).reshape(-1, len(x))[:DRAWS])

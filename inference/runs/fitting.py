@@ -12,11 +12,10 @@ import xarray as xr
 from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
 from forerun.data.runs.reader import Runs
-from forerun.data.runs.space import Space, find_ties
+from forerun.data.runs.space import Space, find_collinearities
+from forerun.inference.fits.draws import by_chain, select
 from forerun.inference.fits.record import Record
-from forerun.inference.fits.trees import by_chain, select
 from forerun.inference.parallel import batches
-from forerun.inference.runs.forecast import tie_advice
 from forerun.inference.runs.posterior import (
     BATCH_VALUES,
     parameters,
@@ -32,7 +31,7 @@ from forerun.models.priors import recorded
 from forerun.models.runs import process
 from forerun.models.runs.distribution import from_standard
 from forerun.models.runs.model import run_model
-from forerun.models.runs.observations import MAX_BLOCK, MAX_EXACT, Points, collapse, deal
+from forerun.models.runs.observations import MAX_BLOCK, MAX_EXACT, Points, collapse, random_blocks
 from forerun.models.runs.priors import RunPriors
 
 FAMILY = "runs"
@@ -60,11 +59,11 @@ def sample_runs(
     for resource in runs.times():
         points = collapse(runs, space, resource)
         model = run_model(points, priors, keep_empty=True)
-        trace = _trace(
+        idata = _idata(
             runs, space, resource, sample(model, sampler, seed, progress=progress, **nuts)
         )
         rng = stream(seed, "groups", resource)
-        traces[resource] = with_groups(trace, model, rng) if groups else trace
+        traces[resource] = with_groups(idata, model, rng) if groups else idata
     return _record(runs, points, priors, traces, asdict(sampler), seed)
 
 
@@ -83,11 +82,11 @@ def record_of_draws(
             "The model was changed to set 'level', but forecasts work the level out from the runs "
             "and would ignore the change. Use pm.sample_posterior_predictive on this model."
         )
-    trace = with_groups(_trace(runs, space, "", draws), model, stream(seed, "groups", ""))
-    return _record(runs, collapse(runs, space, ""), priors, {"": trace}, settings, seed)
+    idata = with_groups(_idata(runs, space, "", draws), model, stream(seed, "groups", ""))
+    return _record(runs, collapse(runs, space, ""), priors, {"": idata}, settings, seed)
 
 
-def _trace(runs: Runs, space: Space, resource: str, draws: xr.DataTree) -> xr.DataTree:
+def _idata(runs: Runs, space: Space, resource: str, draws: xr.DataTree) -> xr.DataTree:
     posterior = draws["posterior"].to_dataset().drop_attrs()
     empty = [dim for dim, size in posterior.sizes.items() if not size]
     groups = {"posterior": posterior.drop_dims(empty), "runs": store_runs(runs, space, resource)}
@@ -104,7 +103,7 @@ def _record(
     settings: Mapping[str, Any],
     seed: int,
 ) -> Record:
-    notes = [tie_advice(tie) for tie in find_ties(points.space, points.x)]
+    notes = [found.advice for found in find_collinearities(points.space, points.x)]
     if len(points.y) > MAX_EXACT:
         notes.append(
             f"With over {MAX_EXACT} distinct settings, the parameters are learned from blocks of "
@@ -112,7 +111,7 @@ def _record(
         )
     return Record(
         family=FAMILY,
-        traces=traces,
+        idatas=traces,
         settings={**settings, "priors": recorded(priors), "models_are": "resource"},
         seed=seed,
         sources=runs.sources,
@@ -133,15 +132,15 @@ CONDITIONAL = (
 )
 
 
-def with_groups(trace: xr.DataTree, model: pm.Model, rng: np.random.Generator) -> xr.DataTree:
+def with_groups(idata: xr.DataTree, model: pm.Model, rng: np.random.Generator) -> xr.DataTree:
     """`model` is the graph that the posterior was drawn from."""
-    posterior, points = trace["posterior"].to_dataset(), stored_points(trace)
+    posterior, points = idata["posterior"].to_dataset(), stored_points(idata)
     free = [rv.name for rv in model.free_RVs if rv.name in PARAMETERS and rv.name in posterior]
     derived = [name for name in ["length_scale"] if name in posterior]
     prior = predictive.prior_draws(model, [*free, *derived], rng)
 
-    kept = np.unique(deal(len(points.y)).members[:MAX_BLOCKS])
-    mean, variance = _left_out(trace, points, MAX_BLOCKS)
+    kept = np.unique(random_blocks(len(points.y)).members[:MAX_BLOCKS])
+    mean, variance = _left_out(idata, points, MAX_BLOCKS)
     replicated = rng.normal(mean, np.sqrt(variance))
     about = {"repeats": points.count.astype(int), "timed_out": points.censored}
     constants = xr.Dataset({name: ("point", values) for name, values in about.items()})
@@ -158,15 +157,15 @@ def with_groups(trace: xr.DataTree, model: pm.Model, rng: np.random.Generator) -
     groups["constant_data"].coords["point"] = np.arange(len(points.y))
     groups["log_likelihood"][OBSERVED].attrs["note"] = CONDITIONAL
     return xr.DataTree.from_dict(
-        {name: node.to_dataset() for name, node in trace.children.items()} | groups
+        {name: node.to_dataset() for name, node in idata.children.items()} | groups
     )
 
 
-def log_likelihood(trace: xr.DataTree) -> xr.Dataset:
+def log_likelihood(idata: xr.DataTree) -> xr.Dataset:
     """Of every point, given the other points of its block."""
-    points = stored_points(trace)
-    density = log_density(points, *_left_out(trace, points, None))
-    return _pointwise(trace["posterior"].to_dataset(), density, np.arange(len(points.y)))
+    points = stored_points(idata)
+    density = log_density(points, *_left_out(idata, points, None))
+    return _pointwise(idata["posterior"].to_dataset(), density, np.arange(len(points.y)))
 
 
 def _pointwise(posterior: xr.Dataset, values: Floats, kept: Ints) -> xr.Dataset:
@@ -182,18 +181,18 @@ def _prior_predictive(model: pm.Model, prior: xr.Dataset, rng: np.random.Generat
     return predictive.evaluate(model, {OBSERVED: draw}, draws, rng, inputs=[normal])
 
 
-def _left_out(trace: xr.DataTree, points: Points, blocks: int | None) -> tuple[Floats, Floats]:
+def _left_out(idata: xr.DataTree, points: Points, blocks: int | None) -> tuple[Floats, Floats]:
     """Each point's mean and variance given the rest of its block, as draw × point.
 
     With precision Q and residuals r, they are y − (Qr)ᵢ / Qᵢᵢ and 1 / Qᵢᵢ. The level is integrated
     out, which steadies the importance weights. Points past the first so many blocks get NaN.
     """
-    constants, is_category = stored_constants(trace), points.space.is_category
-    every = parameters(trace["posterior"].to_dataset(), is_category)
+    constants, is_category = stored_constants(idata), points.space.is_category
+    every = parameters(idata["posterior"].to_dataset(), is_category)
     y = np.tile(points.y, (len(every.noise), 1))
     y[:, points.censored] += every.excess
     mean, variance = np.full((2, *y.shape), np.nan)
-    for block in map(np.unique, deal(len(points.y)).members[:blocks]):
+    for block in map(np.unique, random_blocks(len(points.y)).members[:blocks]):
         x = points.x[block]
         gaps = process.squared_gaps(x, x, is_category, constants.category_gap)
         for draws in batches(len(y), BATCH_VALUES // len(block) ** 2):

@@ -1,4 +1,8 @@
-"""The runs and their space as a fit keeps them."""
+"""A stored fit of runs, read back as arrays without PyMC.
+
+A fit keeps its runs in the group `runs`, beside the draws of the parameters. `Surface` conditions
+the Gaussian process on those runs, once for each draw.
+"""
 
 import json
 from dataclasses import asdict
@@ -13,13 +17,17 @@ from forerun.data.arrays import Floats, Ints
 from forerun.data.runs.reader import Runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Axis, Space
-from forerun.inference.fits.trees import flatten, select
+from forerun.inference.fits.draws import flatten, select
 from forerun.inference.parallel import batches
 from forerun.models.runs import process
 from forerun.models.runs.observations import MAX_TIMEOUTS, Points, collapse
-from forerun.models.runs.process import CATEGORY_GAP, LEVEL_VARIANCE, Parameters
+from forerun.models.runs.process import CATEGORY_GAP, LEVEL_VARIANCE, RunParameters
 
 RESULTS = ["seconds", "timed_out", "price", "date"]
+# Each draw of the parameters needs a point × point matrix, so a long table gets fewer draws.
+MIN_DRAWS, MAX_DRAWS = 20, 250
+MATRIX_VALUES = 20_000_000  # over all the draws
+BATCH_VALUES = 2_000_000  # in a temporary array
 
 
 class Constants(NamedTuple):
@@ -30,7 +38,7 @@ class Constants(NamedTuple):
     max_timeouts: int = MAX_TIMEOUTS
 
 
-def store_runs(runs: Runs, space: Space, model: str) -> xr.Dataset:
+def store_runs(runs: Runs, space: Space, resource: str) -> xr.Dataset:
     """Categories are stored as codes. Their words, and all names, are in one JSON attribute."""
     values, levels = np.empty(runs.settings.shape), []
     for position, (_, column) in enumerate(runs.settings.items()):
@@ -38,7 +46,7 @@ def store_runs(runs: Runs, space: Space, model: str) -> xr.Dataset:
         values[:, position] = codes
         levels.append(None if words is None else list(words))
     about = {
-        "model": model,
+        "model": resource,
         "roles": asdict(runs.roles),
         "unit": runs.unit,
         "levels": levels,
@@ -53,9 +61,9 @@ def store_runs(runs: Runs, space: Space, model: str) -> xr.Dataset:
     )
 
 
-def stored_runs(trace: xr.DataTree) -> tuple[Runs, Space, str]:
-    """The runs, their space, and which of their times this trace models."""
-    group = trace["runs"]
+def stored_runs(idata: xr.DataTree) -> tuple[Runs, Space, str]:
+    """The runs, their space, and the resource that this posterior models, or "" for whole runs."""
+    group = idata["runs"]
     about = json.loads(group.attrs["about"])
     roles, index = Roles(**about["roles"] | {"ignore": ()}), range(group.sizes["run"])
 
@@ -75,18 +83,12 @@ def stored_runs(trace: xr.DataTree) -> tuple[Runs, Space, str]:
     return runs, Space(tuple(axes)), about["model"]
 
 
-def stored_constants(trace: xr.DataTree) -> Constants:
-    return Constants(*(trace["runs"].attrs[name] for name in Constants._fields))
+def stored_constants(idata: xr.DataTree) -> Constants:
+    return Constants(*(idata["runs"].attrs[name] for name in Constants._fields))
 
 
-def stored_points(trace: xr.DataTree) -> Points:
-    return collapse(*stored_runs(trace), stored_constants(trace).max_timeouts)
-
-
-# Each draw of the parameters needs a matrix over the points, so a long table gets fewer.
-MOST_DRAWS, FEWEST_DRAWS = 250, 20
-MATRIX_VALUES = 20_000_000
-BATCH_VALUES = 2_000_000
+def stored_points(idata: xr.DataTree) -> Points:
+    return collapse(*stored_runs(idata), stored_constants(idata).max_timeouts)
 
 
 class Moments(NamedTuple):
@@ -97,88 +99,100 @@ class Moments(NamedTuple):
 
 
 class Surface:
-    """The GP given the runs, under evenly spaced draws of its parameters in a shuffled order."""
+    """The GP's posterior of log time, under evenly spaced draws of its parameters.
 
-    def __init__(self, trace: xr.DataTree, most: int = MOST_DRAWS):
-        self.runs, self.space, self.model = stored_runs(trace)
-        self.constants = stored_constants(trace)
-        self.points = collapse(self.runs, self.space, self.model, self.constants.max_timeouts)
-        every = parameters(trace["posterior"].to_dataset(), self.space.is_category)
-        affordable = max(FEWEST_DRAWS, MATRIX_VALUES // len(self.points.y) ** 2)
-        self.size = min(most, affordable, len(every.noise))
-        spaced = np.linspace(0, len(every.noise) - 1, self.size).astype(np.int64)
+    The draws are shuffled, so that the first few of them are a fair sample too. With K the
+    covariance of the points, L its Cholesky factor and r their residuals from the mean function:
+
+        mean(x) = level + mean function(x) + (L⁻¹r)ᵀ · L⁻¹k(points, x)
+        covariance(a, b) = k(a, b) − (L⁻¹k(points, a))ᵀ · L⁻¹k(points, b)
+    """
+
+    def __init__(self, idata: xr.DataTree, max_draws: int = MAX_DRAWS):
+        self.runs, self.space, self.resource = stored_runs(idata)
+        self.constants = stored_constants(idata)
+        self.points = collapse(self.runs, self.space, self.resource, self.constants.max_timeouts)
+        all_draws = parameters(idata["posterior"].to_dataset(), self.space.is_category)
+        affordable = max(MIN_DRAWS, MATRIX_VALUES // len(self.points.y) ** 2)
+        self.size = min(max_draws, affordable, len(all_draws.noise))
+        spaced = np.linspace(0, len(all_draws.noise) - 1, self.size).astype(np.int64)
         self.rows: Ints = np.random.default_rng(0).permutation(spaced)
-        self.p = select(every, self.rows)
+        self.params = select(all_draws, self.rows)
 
-    def moments(self, x: Floats, draws: int | None = None) -> Moments:
-        """At encoded settings, for the first so many draws."""
-        p, own = select(self.p, slice(draws)), slice(draws)
-        mean = self.points.level + process.mean(p, x, self.space.is_category)
-        variance = np.repeat(self.prior_covariance(p, x[:1], x[:1])[:, 0], len(x), axis=1)
-        for rows in batches(len(x), BATCH_VALUES // self._whitened[own].size):
-            reach = self._reach(x[rows], own)
-            mean[:, rows] += (self._whitened[own, None] @ reach)[:, 0]
-            variance[:, rows] -= (reach**2).sum(axis=1)
+    def moments(self, x: Floats, count: int | None = None) -> Moments:
+        """At encoded settings, for the first `count` draws or for all."""
+        draws = slice(count)
+        params, residual = select(self.params, draws), self._whitened_residual[draws]
+        mean = self.points.level + process.mean(params, x, self.space.is_category)
+        variance = np.repeat(self.prior_covariance(params, x[:1], x[:1])[:, 0], len(x), axis=1)
+        for rows in batches(len(x), BATCH_VALUES // residual.size):
+            cross = self._whitened_covariance(x[rows], draws)
+            mean[:, rows] += (residual[:, None] @ cross)[:, 0]
+            variance[:, rows] -= (cross**2).sum(axis=1)
         return Moments(mean, np.maximum(variance, 0))
 
     def covariance(self, a: Floats, b: Floats) -> Floats:
         """Between two sets of encoded settings, as draw × a × b."""
-        every = slice(None)
-        return self.prior_covariance(self.p, a, b) - self._reach(a, every).mT @ self._reach(
-            b, every
-        )
+        cross_a, cross_b = (self._whitened_covariance(x, slice(None)) for x in (a, b))
+        return self.prior_covariance(self.params, a, b) - cross_a.mT @ cross_b
 
     def left_out(self) -> Moments:
-        """Each point's mean log time as the others forecast it, its own noise included.
+        """Each point's mean log time given the other points, with its noise included.
 
-        The draws of the parameters are still those of all the points.
+        The draws of the parameters still depend on all the points.
         """
-        precision = np.einsum("dij,dij->dj", self._inverse, self._inverse)
-        pull = (self._whitened[:, None] @ self._inverse)[:, 0]
-        return Moments(self.points.level + self._y - pull / precision, 1 / precision)
+        inverse = self._inverse_cholesky
+        precision = np.einsum("dij,dij->dj", inverse, inverse)  # the diagonal of K⁻¹
+        alpha = (self._whitened_residual[:, None] @ inverse)[:, 0]  # K⁻¹r
+        y = imputed(self.points, self.params)
+        return Moments(self.points.level + y - alpha / precision, 1 / precision)
 
-    def prior_covariance(self, p: Parameters, a: Floats, b: Floats) -> Floats:
-        """Between two sets of encoded settings before any run is seen, as draw × a × b."""
+    def prior_covariance(self, params: RunParameters, a: Floats, b: Floats) -> Floats:
+        """k(a, b) between two sets of encoded settings, as draw × a × b."""
         is_category = self.space.is_category
         gaps = process.squared_gaps(a, b, is_category, self.constants.category_gap)
-        return process.covariance(p, gaps, is_category, self.constants.level_variance)
+        return process.covariance(params, gaps, is_category, self.constants.level_variance)
 
-    def _reach(self, x: Floats, own: slice) -> Floats:
-        return self._inverse[own] @ self.prior_covariance(select(self.p, own), self.points.x, x)
-
-    @cached_property
-    def _y(self) -> Floats:
-        y = np.tile(self.points.y, (self.size, 1))
-        y[:, self.points.censored] += self.p.excess
-        return y
+    def _whitened_covariance(self, x: Floats, draws: slice) -> Floats:
+        """L⁻¹k(points, x)."""
+        cross = self.prior_covariance(select(self.params, draws), self.points.x, x)
+        return self._inverse_cholesky[draws] @ cross
 
     @cached_property
-    def _inverse(self) -> Floats:
-        """Of the Cholesky factor of the points' covariance."""
+    def _whitened_residual(self) -> Floats:
+        """L⁻¹r."""
+        trend = process.mean(self.params, self.points.x, self.space.is_category)
+        residual = imputed(self.points, self.params) - trend
+        return (self._inverse_cholesky @ residual[..., None])[..., 0]
+
+    @cached_property
+    def _inverse_cholesky(self) -> Floats:
+        """L⁻¹."""
         points, is_category, unit = self.points, self.space.is_category, np.eye(len(self.points.y))
         gaps = process.squared_gaps(points.x, points.x, is_category, self.constants.category_gap)
         inverse = np.empty((self.size, *unit.shape))
-        for own in batches(self.size, BATCH_VALUES // unit.size):
-            p = select(self.p, own)
-            noise = (p.noise[:, None] ** 2 / points.count + process.JITTER)[:, None] * unit
-            cov = process.covariance(p, gaps, is_category, self.constants.level_variance)
-            lower = np.linalg.cholesky(cov + noise)
-            inverse[own] = np.linalg.inv(lower)
+        for draws in batches(self.size, BATCH_VALUES // unit.size):
+            params = select(self.params, draws)
+            noise = (params.noise[:, None] ** 2 / points.count + process.JITTER)[:, None] * unit
+            cov = process.covariance(params, gaps, is_category, self.constants.level_variance)
+            inverse[draws] = np.linalg.inv(np.linalg.cholesky(cov + noise))
         return inverse
 
-    @cached_property
-    def _whitened(self) -> Floats:
-        residual = self._y - process.mean(self.p, self.points.x, self.space.is_category)
-        return (self._inverse @ residual[..., None])[..., 0]
+
+def imputed(points: Points, params: RunParameters) -> Floats:
+    """The points' `y` as draw × point, with each timeout raised from its limit by its `excess`."""
+    y = np.tile(points.y, (len(params.noise), 1))
+    y[:, points.censored] += params.excess
+    return y
 
 
-def parameters(posterior: xr.Dataset, is_category: np.ndarray) -> Parameters:
+def parameters(posterior: xr.Dataset, is_category: np.ndarray) -> RunParameters:
     """One row for each draw. A category has no slope, so it gets 0."""
     size = posterior.sizes["chain"] * posterior.sizes["draw"]
     draws = {
         name: flatten(posterior[name]) if name in posterior else np.zeros((size, 0))
-        for name in Parameters._fields
+        for name in RunParameters._fields
     }
     slope = np.zeros((size, len(is_category)))
     slope[:, ~is_category] = draws["slope"]
-    return Parameters(**draws | {"slope": slope})
+    return RunParameters(**draws | {"slope": slope})

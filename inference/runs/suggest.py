@@ -10,8 +10,7 @@ from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError, quoted, warn
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.tables import Table
-from forerun.inference.forecasts.predictor import beside
-from forerun.inference.forecasts.times import summarise
+from forerun.inference.forecasts import beside, summarise
 from forerun.inference.parallel import batches
 from forerun.inference.runs.forecast import RunForecaster
 from forerun.models.runs.observations import log_volume
@@ -33,7 +32,7 @@ class Suggestions(NamedTuple):
     score: Floats  # for each candidate
 
 
-class Belief:
+class CandidateTimes:
     """The candidates' log times, as a Normal for each draw of the parameters."""
 
     def __init__(self, forecaster: RunForecaster, settings: pd.DataFrame):
@@ -44,7 +43,7 @@ class Belief:
         self.share = softmax(means, axis=0)
         self.mean = np.logaddexp.reduce(means) + log_volume(forecaster.runs, settings)
         self.variance = (self.share**2 * variances).sum(axis=0)
-        noise = np.array([surface.p.noise for surface in self.surfaces])[..., None]
+        noise = np.array([surface.params.noise for surface in self.surfaces])[..., None]
         self.noise = ((self.share * noise) ** 2).sum(axis=0).mean(axis=0)
 
     def total_variance(self) -> Floats:
@@ -80,7 +79,7 @@ def check_request(goal: str, candidates: int) -> None:
 
 
 def suggest(
-    belief: Belief,
+    belief: CandidateTimes,
     goal: str,
     *,
     price: Floats | None = None,
@@ -111,7 +110,7 @@ def suggest(
 class _Learning:
     """The variance of log time that a run would remove, over all candidates, for each second."""
 
-    def __init__(self, belief: Belief, limit: float):
+    def __init__(self, belief: CandidateTimes, limit: float):
         size = len(belief.x)
         self.references = np.random.default_rng(0).permutation(size)[:MOST_REFERENCES]
         self.belief, self.covariance = belief, belief.covariance(self.references)
@@ -129,7 +128,7 @@ class _Learning:
 class _Improving:
     """The expected fall in the log of the least time or cost, counting only runs on time."""
 
-    def __init__(self, belief: Belief, price: Floats | None, goal: str, limit: float):
+    def __init__(self, belief: CandidateTimes, price: Floats | None, goal: str, limit: float):
         fitted = belief.forecaster
         results = fitted.runs.results
         if goal == "cost" and (price is None or results["price"].isna().all()):
@@ -204,7 +203,7 @@ def ranked(
         warn(f"{quoted(name)} was constant in the runs. Try another value of it first.")
     priced = goal == "cost" and table.find(CLUSTER_PRICE)
     price = read_money(table, CLUSTER_PRICE) if priced else None
-    belief = Belief(forecaster, settings)
+    belief = CandidateTimes(forecaster, settings)
     found = suggest(belief, goal, price=price, deadline=limit, batch=batch)
     results = summarise(forecaster.draws(settings, FORECAST_DRAWS), 0.9).assign(score=found.score)
     return beside(table.frame, results).iloc[found.order]

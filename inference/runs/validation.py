@@ -10,10 +10,9 @@ from scipy import stats
 from scipy.special import log_ndtr, ndtr, softmax
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.runs.reader import FEWEST_RUNS, Runs
-from forerun.inference.fits.trees import select
-from forerun.inference.forecasts.accuracy import LEVEL, scored
-from forerun.inference.forecasts.times import summarise
+from forerun.data.runs.reader import MIN_RUNS, Runs
+from forerun.inference.fits.draws import select
+from forerun.inference.forecasts import LEVEL, scored, summarise
 from forerun.inference.runs.forecast import RunForecaster
 from forerun.inference.runs.posterior import Surface
 from forerun.inference.seeds import stream
@@ -22,7 +21,7 @@ from forerun.models.runs.observations import Points, log_volume
 
 
 @dataclass(frozen=True)
-class Mixture:
+class NormalMixture:
     """For each column, a Normal under each draw of the parameters. A column's weights sum to 1."""
 
     mean: Floats
@@ -51,18 +50,18 @@ def log_density(points: Points, mean: Floats, variance: Floats) -> Floats:
     return np.where(points.censored, log_ndtr(-z), -(z**2 + np.log(2 * np.pi * variance)) / 2)
 
 
-def settings_left_out(surface: Surface, *, new_run: bool = False) -> Mixture:
+def settings_left_out(surface: Surface, *, new_run: bool = False) -> NormalMixture:
     """Each point's mean log time given the other points, or that of one new run there."""
     mean, variance = surface.left_out()
     weight = _forgetting(log_density(surface.points, mean, variance))
     if new_run:
-        variance = variance + surface.p.noise[:, None] ** 2 * (1 - 1 / surface.points.count)
-    return Mixture(mean, np.sqrt(variance), weight)
+        variance = variance + surface.params.noise[:, None] ** 2 * (1 - 1 / surface.points.count)
+    return NormalMixture(mean, np.sqrt(variance), weight)
 
 
-def runs_left_out(surface: Surface, rows: Ints, y: Floats) -> Mixture:
+def runs_left_out(surface: Surface, rows: Ints, y: Floats) -> NormalMixture:
     """The log times `y` of these finished runs, each given all others, its repeats included."""
-    points, noise = surface.points, surface.p.noise[:, None] ** 2
+    points, noise = surface.points, surface.params.noise[:, None] ** 2
     own = points.of_run[rows]
     mean, variance = (values[:, own] for values in surface.left_out())
     count = points.count[own]
@@ -70,7 +69,7 @@ def runs_left_out(surface: Surface, rows: Ints, y: Floats) -> Mixture:
     repeats = count * (points.y[own] + points.level) - y
     precision = 1 / unknown + (count - 1) / noise
     mean, sd = (mean / unknown + repeats / noise) / precision, np.sqrt(1 / precision + noise)
-    return Mixture(mean, sd, _forgetting(-(((y - mean) / sd) ** 2) / 2 - np.log(sd)))
+    return NormalMixture(mean, sd, _forgetting(-(((y - mean) / sd) ** 2) / 2 - np.log(sd)))
 
 
 def _forgetting(log_likelihood: Floats) -> Floats:
@@ -97,20 +96,20 @@ def dated_rows(runs: Runs) -> Ints:
     """The finished runs with a date, in order. Of a long history, an evenly spaced sample."""
     known = runs.results.dropna(subset="date").query("not timed_out")
     rows = known.sort_values("date", kind="stable").index.to_numpy()
-    return np.asarray(rows[evenly(len(rows), MOST_RUNS)])
+    return np.asarray(rows[evenly_spaced(len(rows), MOST_RUNS)])
 
 
-def evenly(count: int, most: int) -> Ints:
+def evenly_spaced(count: int, most: int) -> Ints:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
 def has_history(runs: Runs) -> bool:
     """Whether any run has enough others before it to be forecast."""
     dates = runs.results["date"].to_numpy()[dated_rows(runs)]
-    return len(dates) > FEWEST_RUNS and bool(dates[FEWEST_RUNS - 1] < dates[-1])
+    return len(dates) > MIN_RUNS and bool(dates[MIN_RUNS - 1] < dates[-1])
 
 
-class History:
+class DatedRuns:
     """In order of time, the runs' Cholesky factor splits each into its past and its news."""
 
     def __init__(self, surface: Surface):
@@ -118,28 +117,28 @@ class History:
         self.rows = dated_rows(runs)
         self.dates = runs.results["date"].to_numpy()[self.rows]
         self.earlier = np.searchsorted(self.dates, self.dates)
-        settings, p = runs.settings.iloc[self.rows], select(surface.p, slice(HISTORY_DRAWS))
+        settings, p = runs.settings.iloc[self.rows], select(surface.params, slice(HISTORY_DRAWS))
         x = surface.space.encode(settings)
         noise = (p.noise[:, None, None] ** 2 + process.JITTER) * np.eye(len(x))
         self.lower = np.linalg.cholesky(surface.prior_covariance(p, x, x) + noise)
         self.trend = surface.points.level + process.mean(p, x, is_category)
         self.trend += log_volume(runs, settings)
-        residual = np.log(runs.times()[surface.model][self.rows]) - self.trend
+        residual = np.log(runs.times()[surface.resource][self.rows]) - self.trend
         self.news = np.linalg.solve(self.lower, residual[..., None])
 
-    def backtest(self) -> Mixture:
+    def backtest(self) -> NormalMixture:
         """Each run's log seconds, given the runs of earlier dates."""
         past = np.arange(len(self.rows)) < self.earlier[:, None]
         mean = self.trend + ((self.lower * past) @ self.news)[..., 0]
         sd = np.linalg.norm(self.lower * ~past, axis=2)
-        return Mixture(mean, sd, np.full(mean.shape, 1 / len(mean)))
+        return NormalMixture(mean, sd, np.full(mean.shape, 1 / len(mean)))
 
     def shift(self) -> Shift:
         """The clearest step that the settings do not explain, by generalised least squares."""
-        count, starts = len(self.rows), np.unique(self.earlier[self.earlier >= FEWEST_RUNS])
+        count, starts = len(self.rows), np.unique(self.earlier[self.earlier >= MIN_RUNS])
         # One odd run at the end is an outlier, and not yet a change.
         starts = starts[(starts < count - 1) | (starts == starts[0])]
-        starts = starts[evenly(len(starts), MOST_SPLITS)]
+        starts = starts[evenly_spaced(len(starts), MOST_SPLITS)]
         steps = np.linalg.solve(self.lower, (np.arange(count)[:, None] >= starts).astype(float))
         information = (steps**2).sum(axis=1)
         size = (steps * self.news).sum(axis=1) / information
@@ -172,14 +171,14 @@ def left_out_runs(forecaster: RunForecaster) -> pd.DataFrame:
 
 def backtest(forecaster: RunForecaster) -> pd.DataFrame:
     """In order of time, the runs that have enough before them, with their `date`."""
-    histories = [History(surface) for surface in forecaster.surfaces.values()]
+    histories = [DatedRuns(surface) for surface in forecaster.surfaces.values()]
     forecasts = _total(forecaster, (history.backtest() for history in histories))
     first = histories[0]
     jobs = _beside_times(forecaster, forecasts, first.rows).assign(date=first.dates)
-    return jobs[first.earlier >= FEWEST_RUNS]
+    return jobs[first.earlier >= MIN_RUNS]
 
 
-def _total(forecaster: RunForecaster, parts: Iterable[Mixture]) -> pd.DataFrame:
+def _total(forecaster: RunForecaster, parts: Iterable[NormalMixture]) -> pd.DataFrame:
     rng = stream(forecaster.seed, "tested")
     return summarise(
         np.sum([np.exp(part.sample(FORECAST_DRAWS, rng)) for part in parts], axis=0), LEVEL

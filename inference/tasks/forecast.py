@@ -249,9 +249,8 @@ class TaskForecaster:
                 table = table.take(rows, {name: np.resize(values, len(rows))})
 
         if searched := [name for name in SPLITS if not table.find(name)]:
-            jobs = self.settings(
-                table.take(np.arange(len(table.frame)), dict.fromkeys(searched, 1))
-            )
+            unsplit = table.take(np.arange(len(table.frame)), dict.fromkeys(searched, 1))
+            jobs = self.settings(unsplit)
             if memory is not None and not table.find("stream"):
                 searched.append("stream")
             table = _with_splits(table, jobs, searched, memory)
@@ -281,11 +280,9 @@ class TaskForecaster:
                 f"{', '.join(names)}."
             )
         given = table.text("machine_type")
-        unknown = ~np.isin(given, names)
-        if unknown.any():
-            raise table.reject(
-                int(np.argmax(unknown)), "machine_type", f"one of {', '.join(names)}"
-            )
+        unknown = np.flatnonzero(~np.isin(given, names))
+        if len(unknown):
+            raise table.reject(unknown[0], "machine_type", f"one of {', '.join(names)}")
         return list(given)
 
 

@@ -6,9 +6,9 @@ off along a ridge. With Q its leading eigenvectors at a central u,
 
     B(u) = K(u) Q (Qᵀ K(u) Q)^(−1/2),
 
-which is exact when Q has every eigenvector. B is worked out at Chebyshev nodes in u and
-interpolated between them, so sampling factorises nothing. The matrices at the nodes are much
-alike, so B(u) is held as a weighted sum of their few principal components.
+which is exact when Q has every eigenvector. B is computed at Chebyshev nodes in u and
+interpolated between them, so sampling factorises no matrix. The matrices at the nodes are highly
+correlated, so B(u) is held as a weighted sum of their few principal components.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ EXACT_UP_TO = 300  # rows
 RANK = 150
 NODES = 7
 EXACT_NODES = 13
-# A component this small beside the first adds less than the interpolation's error, and is dropped.
+# A component below this fraction of the first is dropped: the interpolation error exceeds it.
 TOLERANCE = 4e-3
 EXACT_TOLERANCE = 1e-4
 JITTER = 1e-4
@@ -46,7 +46,7 @@ class Basis:
     whitening: Floats  # (QᵀKQ)^(−1/2)
     offset: Floats  # the column means of KQ before centring
     kernel_mean: Floats
-    left_out: Floats  # the mean prior variance that B misses at the training inputs
+    left_out: Floats  # the residual variance diag(K − B Bᵀ), averaged over the training inputs
     components: Floats  # node × component, with orthonormal columns
     contrasts: Floats  # contrast × band: how the GP's outputs add up to the bands' logits
 
@@ -64,10 +64,10 @@ class Basis:
         whitening = vectors / np.sqrt(np.maximum(values, 0) + JITTER)[:, None] @ vectors.mT
         arrays = x, directions, log_lengths, whitening, offset, kernel_mean
         basis = cls(*arrays, np.zeros(nodes), np.eye(nodes), CONTRASTS)
-        training, left = basis._project(products, means)
+        training, residual = basis._project(products, means)
         components = _principal_components(training, tolerance)
-        basis = replace(basis, left_out=left.mean(axis=1), components=components)
-        vars(basis)["training"] = training  # already at hand
+        basis = replace(basis, left_out=residual.mean(axis=1), components=components)
+        vars(basis)["training"] = training  # fills the cached property
         return basis
 
     @cached_property
@@ -81,7 +81,7 @@ class Basis:
         return np.linalg.inv(self._polynomials(self.log_lengths))
 
     def node_weights(self, log_length_scale: Any) -> Any:
-        """Lagrange's weights, which depend only on where the nodes are."""
+        """Lagrange interpolation weights, which depend only on where the nodes are."""
         return self._polynomials(log_length_scale) @ self.interpolation
 
     def component_weights(self, log_length_scale: Any) -> Any:
@@ -92,17 +92,19 @@ class Basis:
         return (self.components.T @ at_nodes.transpose(1, 0, 2)).astype(np.float32)
 
     def at(self, log_length_scale: float) -> Floats:
+        """B at the training inputs, as row × direction."""
         weights = self.components @ self.component_weights(log_length_scale)
         return np.tensordot(weights, self.training, axes=1)
 
     def new_rows(self, x: Floats) -> tuple[Floats, Floats]:
-        """B for new inputs at each node, and the prior variance that it leaves to each.
+        """B for new inputs at each node, and each input's residual variance, diag(K − B Bᵀ).
 
-        What a low rank also leaves out at the training inputs is no part of the model that was
-        fitted, so only the excess over that counts.
+        A low-rank basis has a residual at the training inputs too. That is no part of the fitted
+        model, so only the excess over it is returned.
         """
-        rows, left = self._project(*_kernel_products(x, self.x, self.directions, self.log_lengths))
-        return rows, np.maximum(left - self.left_out[:, None], 0)
+        products, means = _kernel_products(x, self.x, self.directions, self.log_lengths)
+        rows, residual = self._project(products, means)
+        return rows, np.maximum(residual - self.left_out[:, None], 0)
 
     def _polynomials(self, log_length_scale: Any) -> Floats:
         values = chebvander(to_unit(log_length_scale), len(self.log_lengths) - 1)
@@ -111,8 +113,8 @@ class Basis:
     def _project(self, products: Floats, means: Floats) -> tuple[Floats, Floats]:
         variance = _variance(self.kernel_mean)[:, None]
         rows = (products - self.offset[:, None]) @ self.whitening / variance[..., None]
-        own = (1 - 2 * means + self.kernel_mean[:, None]) / variance
-        return rows, own - (rows**2).sum(axis=-1)
+        prior_variance = (1 - 2 * means + self.kernel_mean[:, None]) / variance
+        return rows, prior_variance - (rows**2).sum(axis=-1)
 
 
 def to_unit(log_length_scale: Any) -> Any:
@@ -158,7 +160,7 @@ def _leading_directions(x: Floats, rank: int) -> Floats:
     """The centred kernel's leading eigenvectors, by subspace iteration from a fixed start."""
     image = np.random.default_rng(0).standard_normal((len(x), min(len(x) - 1, rank + 30)))
     for _ in range(3):
-        # The constant comes first and is dropped, which keeps the rest at right angles to it.
+        # The constant comes first and is dropped, which keeps the rest orthogonal to it.
         span = np.linalg.qr(np.column_stack([np.ones(len(x)), image]))[0][:, 1:]
         image = _kernel_products(x, x, span, [CENTRAL_LOG_LENGTH])[0][0]
     leading: Floats = span @ np.linalg.eigh(span.T @ image)[1][:, : -rank - 1 : -1]

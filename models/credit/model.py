@@ -11,7 +11,7 @@ from forerun.models.credit.basis import CONTRAST_NAMES, LOG_LENGTH_RANGE, Basis,
 from forerun.models.credit.priors import CreditPriors
 from forerun.models.priors import Beta, Tensor, prior
 
-ROW_INFORMATION = 0.2  # about what one person's band tells of a contrast
+ROW_INFORMATION = 0.2  # the rough Fisher information about a contrast in one person's band
 
 
 def credit_graph(basis: Basis, band: Ints, priors: CreditPriors) -> pm.Model:
@@ -57,8 +57,8 @@ def credit_graph(basis: Basis, band: Ints, priors: CreditPriors) -> pm.Model:
 def kernel_hyperparameters(priors: CreditPriors) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """log_length_scale, amplitude, second_scale and correlation, in the current model.
 
-    A Beta's pair is the prior of a share of the quantity's range, and a distribution is the prior
-    of the quantity itself.
+    A pair of Beta shapes is a prior on the quantity's position within its range, from 0 to 1. A
+    PyMC distribution is a prior on the quantity itself.
     """
     if isinstance(priors.length_scale, Beta):
         low, high = LOG_LENGTH_RANGE
@@ -84,10 +84,13 @@ def _node_weights(basis: Basis, log_length_scale: Tensor) -> Tensor:
 
 
 def _weights(basis: Basis, node_weights: Tensor, scales: Tensor) -> Tensor:
-    """Standard normal weights, which NUTS samples stretched by their expected precision.
+    """Standard normal weights, partially centred so that NUTS mixes well.
 
-    The data pin scale · weight in the few directions that they inform well. Stretching those
-    leaves the model as it is, and frees the scale.
+        stretched ~ Normal(0, stretch),   weights = stretched / stretch
+
+    In the few directions that the data inform well, they determine the product scale · weight,
+    which makes a funnel. `stretch` is about the square root of each weight's posterior precision,
+    which removes the funnel and leaves the model unchanged.
     """
     at_nodes = np.log(ROW_INFORMATION * (basis.training**2).sum(axis=1) + 1e-3)
     log_information = pm.Data("log_information", at_nodes, dims=("node", "direction"))
@@ -100,7 +103,7 @@ def _basis_product(basis: Basis, node_weights: Tensor, coefficients: Tensor) -> 
     """B · coefficientsᵀ as row × contrast, where B = Σ component_weights · (its components).
 
     Reading B from memory is most of a gradient's cost. So it is held in single precision, which
-    `pm.Data` would double. Each contrast has a matrix-vector product of its own, because BLAS
+    `pm.Data` would double. Each contrast has a separate matrix-vector product, because BLAS
     copies the whole matrix before it multiplies it by another.
     """
     components = pm.Data("components", basis.components, dims=("node", "component"))

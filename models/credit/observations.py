@@ -1,4 +1,4 @@
-"""Answers as standardised numbers."""
+"""The credit model's inputs: a survey's answers, encoded as standardised numbers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +8,8 @@ import pandas as pd
 
 from forerun.data.arrays import Floats
 
-MOST_CATEGORIES = 50
-MOST_DEVIATIONS = 1e3  # keeps an absurd answer from overflowing
+MAX_CATEGORIES = 50
+MAX_Z_SCORE = 1e3  # keeps an absurd answer from overflowing
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class _Question:
     categories: tuple[str, ...] | None  # None for numbers
 
     def columns(self, answers: "pd.Series[Any]") -> Floats:
-        """NaN stands for an answer that says nothing: a missing number, or a strange category."""
+        """A number and its missing flag, or one-hot categories. NaN is later set to the mean."""
         if self.categories is None:
             return np.column_stack([answers, answers.isna()]).astype(float)
         index = pd.Index(self.categories).get_indexer(pd.Index(answers))[:, None]
@@ -32,8 +32,8 @@ class Encoder:
     """Each question gets a total variance of about 1, whatever its number of categories.
 
     A missing number is set to the mean and flagged in a further column. A missing category is a
-    category. One that was seen once or never counts as the average of the others. Whatever was
-    constant in training is dropped.
+    category. A category that occurs at most once in training counts as the average of the others.
+    Columns that were constant in training are dropped.
     """
 
     questions: tuple[_Question, ...]
@@ -49,7 +49,7 @@ class Encoder:
                 counts = (
                     column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
                 )
-                categories = tuple(counts[counts > 1].index[:MOST_CATEGORIES])
+                categories = tuple(counts[counts > 1].index[:MAX_CATEGORIES])
             question = _Question(str(name), categories)
             columns = pd.DataFrame(question.columns(column))
             sd = columns.std(ddof=0).where(columns.nunique() > 1).to_numpy()
@@ -68,4 +68,4 @@ class Encoder:
             [question.columns(answers[question.name]) for question in self.questions]
         )
         scaled = ((columns - self.mean) / self.scale)[:, ~np.isnan(self.scale)]
-        return np.nan_to_num(scaled).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        return np.nan_to_num(scaled).clip(-MAX_Z_SCORE, MAX_Z_SCORE)

@@ -63,7 +63,7 @@ def _check_signed(intercept: Distribution) -> None:
 
 
 def mixing(amplitude: Any, second_scale: Any, correlation: Any) -> Floats:
-    """The lower factor L of the contrasts' covariance Kc = L Lᵀ, along two last axes."""
+    """The Cholesky factor L of the contrasts' covariance Kc = L Lᵀ, along the last two axes."""
     second = amplitude * second_scale
     entries = [amplitude, 0 * second, second * correlation, second * np.sqrt(1 - correlation**2)]
     return np.stack(entries, axis=-1).reshape(*np.shape(amplitude), 2, 2)

@@ -95,7 +95,7 @@ def _whiten(residual: Tensor, cov: Tensor) -> tuple[Tensor, Tensor]:
 def _kernel_gradient(inputs: list[Tensor], _: Any, cotangents: list[Tensor]) -> list[Tensor]:
     """−α for the residual and (ααᵀ − K⁻¹) / 2 for the covariance, where α = K⁻¹r.
 
-    PyTensor's own way back through a batch of Cholesky factors takes several times as long, and
+    PyTensor's automatic gradient of a batch of Cholesky factors takes several times as long, and
     Numba cannot compile all of it.
     """
     whitened, inverse = _whiten(*inputs)

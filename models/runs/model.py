@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from forerun.models.priors import Tensor, prior
 from forerun.models.runs.distribution import CensoredMvNormal
-from forerun.models.runs.observations import Points, deal
+from forerun.models.runs.observations import Points, random_blocks
 from forerun.models.runs.priors import SLOPE_NU, RunPriors
 from forerun.models.runs.process import JITTER, LEVEL_VARIANCE, squared_gaps
 
@@ -24,12 +24,12 @@ def run_model(points: Points, priors: RunPriors, *, keep_empty: bool = False) ->
 
     x holds the standardised settings. The categories' effects and the GP are integrated out, so
     `log_seconds`, each point's mean log time, is multivariate Normal. The points of a long table
-    are dealt into independent blocks, each with a level. A run that timed out is censored.
+    are split into independent blocks, each with a level. A run that timed out is censored.
 
     A variable with no entries, such as `excess` when no run timed out, is left out. `keep_empty`
     keeps it, so that all tables have one structure of graph and share its compiled code.
     """
-    space, (members, position) = points.space, deal(len(points.y))
+    space, (members, position) = points.space, random_blocks(len(points.y))
     coords: dict[str, Sized] = {
         "point": range(len(points.y)),
         "block": range(len(members)),
@@ -78,7 +78,7 @@ def _covariance(points: Points, priors: RunPriors, present: set[str]) -> Tensor:
     """
     is_category, pairs = points.space.is_category, ("block", "member", "other_member")
     gaps = np.stack(
-        [squared_gaps(x, x, is_category) for x in points.x[deal(len(points.y)).members]]
+        [squared_gaps(x, x, is_category) for x in points.x[random_blocks(len(points.y)).members]]
     )
     shared = pm.Data("shared_categories", (gaps[..., is_category] == 0).sum(axis=-1), dims=pairs)
     amplitude = prior("amplitude", priors.amplitude)
@@ -110,5 +110,7 @@ def _noise(points: Points, priors: RunPriors, present: set[str]) -> Tensor:
         variance = np.maximum(points.squares / np.maximum(points.count - 1, 1), MIN_VARIANCE)
         data = pm.Data("measured_variance", variance[repeated], dims="repeated_point")
         pm.Gamma("repeat_variance", nu / 2, nu / 2 / noise**2, observed=data, dims="repeated_point")
-    count = pm.Data("runs", points.count[deal(len(points.y)).members], dims=("block", "member"))
+    count = pm.Data(
+        "runs", points.count[random_blocks(len(points.y)).members], dims=("block", "member")
+    )
     return (noise**2 / count + JITTER)[..., None] * pt.eye(count.shape[1])

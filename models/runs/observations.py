@@ -1,4 +1,7 @@
-"""Runs, reduced to one point for each distinct setting."""
+"""What the whole-run model observes: the runs, reduced to one point for each distinct setting.
+
+The count, mean and sum of squares of a setting's log times are sufficient statistics.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,8 +13,8 @@ from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.runs.reader import Runs
 from forerun.data.runs.space import Space
 
-MAX_TIMEOUTS = 3  # at one setting: more of them say little more, and each is a parameter
-# Past this many points, they are dealt into blocks that share only the parameters.
+MAX_TIMEOUTS = 3  # at one setting: further ones add little information, and each is a parameter
+# More points than this are split into blocks that are independent given the parameters.
 # A gradient then costs time in proportion to the points, and not to their cube.
 MAX_EXACT = 64
 MAX_BLOCK = 48
@@ -21,7 +24,7 @@ MAX_BLOCK = 48
 class Points:
     """`y` is the mean log time for a unit of volume, less `level`.
 
-    A run that timed out is a point of its own, whose `y` is a lower bound.
+    A run that timed out is a separate point, whose `y` is a lower bound.
     """
 
     space: Space
@@ -35,7 +38,7 @@ class Points:
 
 
 class Blocks(NamedTuple):
-    """`members` holds points, as block × member, and `members.ravel()[position]` is all in order.
+    """`members` holds points as block × member. Point i is `members.ravel()[position[i]]`.
 
     A block that is one point short repeats its first point in the place that is left.
     """
@@ -44,7 +47,7 @@ class Blocks(NamedTuple):
     position: Ints
 
 
-def deal(count: int) -> Blocks:
+def random_blocks(count: int) -> Blocks:
     """Random blocks of nearly equal size, which depend only on the number of points."""
     if count <= MAX_EXACT:
         return Blocks(np.arange(count)[None], np.arange(count))
@@ -60,16 +63,16 @@ def log_volume(runs: Runs, settings: pd.DataFrame) -> Floats:
     return np.log(settings[volume].to_numpy(float)) if volume else np.zeros(len(settings))
 
 
-def collapse(runs: Runs, space: Space, model: str, max_timeouts: int = MAX_TIMEOUTS) -> Points:
-    """`model` is a key of `runs.times()`."""
+def collapse(runs: Runs, space: Space, resource: str, max_timeouts: int = MAX_TIMEOUTS) -> Points:
+    """The points of one resource's times. `resource` is a key of `runs.times()`."""
     x = space.encode(runs.settings)
-    y = np.log(runs.times()[model]) - log_volume(runs, runs.settings)
+    y = np.log(runs.times()[resource]) - log_volume(runs, runs.settings)
     censored = runs.results["timed_out"].to_numpy()
     setting = np.unique(np.column_stack([x, np.zeros(len(x))]), axis=0, return_inverse=True)[1]
-    # 0 for a finished run. A timeout has its place among those of its setting, longest first.
-    place = pd.Series(-y).groupby([setting, censored]).rank(method="first").to_numpy() * censored
-    kept = np.flatnonzero(place <= max_timeouts)
-    keys = np.column_stack([setting, place])[kept]
+    # The timeouts of a setting are ranked from 1, longest first. Its finished runs share rank 0.
+    rank = np.where(censored, pd.Series(-y).groupby([setting, censored]).rank(method="first"), 0)
+    kept = np.flatnonzero(rank <= max_timeouts)
+    keys = np.column_stack([setting, rank])[kept]
     _, first, point, count = np.unique(
         keys, axis=0, return_index=True, return_inverse=True, return_counts=True
     )

@@ -17,7 +17,7 @@ class RunPriors:
     length_spread: the standard deviation of each setting's log length scale around that.
     slope: the scale of the Student t on the power law's slopes, for a standard deviation.
     floor_odds: the part of a central run's time that no setting removes, over the rest.
-    category_sd: the standard deviation of a category's own effect.
+    category_sd: the standard deviation of a category's effect.
 
     Every field also takes a PyMC distribution, such as `pm.HalfNormal.dist(0.1)`. For `slope` it
     replaces the Student t, and for `length_spread` it makes that number a variable.

@@ -14,22 +14,24 @@ CATEGORY_GAP = 2.0  # the squared distance between two categories
 JITTER = 1e-8
 
 
-class Parameters(NamedTuple):
-    """A first axis holds the draws. The level is not among them: the covariance stands for it."""
+class RunParameters(NamedTuple):
+    """Draws along the first axis. The level is integrated out, as a term of the covariance."""
 
     noise: Floats
     amplitude: Floats
     floor_odds: Floats
     category_sd: Floats
-    length_scale: Floats  # for each setting, as is the next
-    slope: Floats
+    length_scale: Floats  # for each setting
+    slope: Floats  # for each setting, and 0 for a category
     excess: Floats  # for each timeout: by how much its log time would have passed the limit
 
 
-def mean(p: Parameters, x: Floats, is_category: Bools) -> Floats:
+def mean(params: RunParameters, x: Floats, is_category: Bools) -> Floats:
     """A power law above a floor, as draw × row. It is 0 at the centre of the runs."""
-    odds = p.floor_odds[:, None]
-    result: Floats = np.logaddexp(np.log(odds), p.slope @ (x * ~is_category).T) - np.log1p(odds)
+    odds = params.floor_odds[:, None]
+    result: Floats = np.logaddexp(np.log(odds), params.slope @ (x * ~is_category).T) - np.log1p(
+        odds
+    )
     return result
 
 
@@ -42,11 +44,11 @@ def squared_gaps(
 
 
 def covariance(
-    p: Parameters, gaps: Floats, is_category: Bools, level_variance: float = LEVEL_VARIANCE
+    params: RunParameters, gaps: Floats, is_category: Bools, level_variance: float = LEVEL_VARIANCE
 ) -> Floats:
     """An unknown level, an effect for each category, and a Matérn 3/2 GP, as draw × a × b."""
-    distance = np.sqrt(3 * np.tensordot(p.length_scale**-2, gaps, axes=(-1, -1)))
+    distance = np.sqrt(3 * np.tensordot(params.length_scale**-2, gaps, axes=(-1, -1)))
     shared = (gaps[..., is_category] == 0).sum(axis=-1)
-    total: Floats = (1 + distance) * np.exp(-distance) * p.amplitude[:, None, None] ** 2
-    total += level_variance + p.category_sd[:, None, None] ** 2 * shared
+    total: Floats = (1 + distance) * np.exp(-distance) * params.amplitude[:, None, None] ** 2
+    total += level_variance + params.category_sd[:, None, None] ** 2 * shared
     return total

@@ -24,7 +24,6 @@ from forerun.data.tasks.parts import UNLABELLED, Part, nominal_work, split_into_
 from forerun.data.tasks.reader import SETTINGS, Trace
 from forerun.models.tasks import terms
 from forerun.models.tasks.priors import TaskPriors, scaled_to, term_sds
-from forerun.models.tasks.terms import local_share
 
 LOAD_LEVELS = 8  # events share a cell when their load is in the same eighth of the full load
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
@@ -128,7 +127,7 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         group=alike.ngroup(),
         log_rate=np.log(events["rate"]),
         log_volume=np.log(events["volume"]),
-        guess=expit(events["log_odds"]).where(is_unlabelled, 1.0),
+        guess=np.where(is_unlabelled, expit(events["log_odds"]), 1.0),
         # Pools are narrow where the kind of read is uncertain.
         odds_level=is_unlabelled
         * np.round(5 * np.arcsinh(events["log_odds"].fillna(0).clip(-12, 12))),
@@ -168,7 +167,7 @@ def _guess_log_odds(reads: pd.DataFrame) -> Floats:
     rate, label = reads["rate"].to_numpy(), reads["local"].to_numpy()
     run = pd.factorize(reads["run"])[0]
     streamed = reads["streamed"].to_numpy(np.int64)
-    share = 0.99 * local_share({k: reads[k].to_numpy() for k in ("machines", "replication")})
+    share = 0.99 * terms.local_share({k: reads[k].to_numpy() for k in ("machines", "replication")})
     is_labelled = ~np.isnan(label)
     if is_labelled.all():
         return np.where(label == 1, np.inf, -np.inf)

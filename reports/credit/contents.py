@@ -1,4 +1,4 @@
-"""What a credit fit adds to its report."""
+"""What a credit fit adds to its report: forecast quality, the hyperparameters and a caution."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,14 +22,13 @@ from forerun.reports.style import counted, fixed, number
 WATCHED = ("log_length_scale", "amplitude", "second_scale")
 FOR_RESEARCH = "This is a research tool, not for deciding on anyone's credit: see Caution on use."
 
-TITLE = "The Gaussian process"
 MEANINGS = {
     "log_length_scale": "Higher is smoother, and nearer to a linear model.",
     "amplitude": "How far answers move the odds of high against low.",
     "second_scale": "The same for medium against the two ends, as a multiple of the amplitude.",
     "correlation": "Below 0, answers that favour high over low also favour medium over the ends.",
 }
-ENDS = (0.05, 0.95)
+INTERVAL = (0.05, 0.95)
 PRIOR_BINS = 20
 
 CAUTION = (
@@ -44,20 +43,23 @@ CAUTION = (
 
 
 def credit_contents(fitted: FittedCredit, against: Source | None) -> Contents:
-    """Forecasts are judged on the table `against`, or else on each training row left out."""
-    tried = held_out_forecasts(fitted, against)
-    judged = [_forecasts(tried), by_group(tried.band, tried.p_low, tried.group, tried.shares[0])]
-    learned = [
-        exploration(fitted.answers, fitted.band, fitted.score, fitted.record.settings["cuts"]),
-        hyperparameters(fitted),
+    """Forecasts are judged on the table `against`, or else by leave-one-out."""
+    forecasts = held_out_forecasts(fitted, against)
+    forecast_sections = [
+        _forecast_quality(forecasts),
+        by_group(forecasts.band, forecasts.p_low, forecasts.group, forecasts.shares[0]),
     ]
+    fit_sections = [
+        exploration(fitted.answers, fitted.band, fitted.score, fitted.record.settings["cuts"]),
+        _hyperparameters(fitted),
+    ]
+    if forecasts.simulated or fitted.simulated:
+        forecast_sections = marked_simulated(forecast_sections)
+    if fitted.simulated:
+        fit_sections = marked_simulated(fit_sections)
     return Contents(
-        findings=[" ".join(finding(tried)), FOR_RESEARCH],
-        sections=[
-            *(marked_simulated(judged) if tried.simulated or fitted.simulated else judged),
-            *(marked_simulated(learned) if fitted.simulated else learned),
-            caution(),
-        ],
+        findings=[" ".join(finding(forecasts)), FOR_RESEARCH],
+        sections=[*forecast_sections, *fit_sections, caution()],
         fingerprint=fingerprint(fitted.band),
         watched=WATCHED,
         facts={
@@ -66,15 +68,21 @@ def credit_contents(fitted: FittedCredit, against: Source | None) -> Contents:
     )
 
 
-def finding(tried: HeldOutForecasts) -> list[str]:
+def finding(forecasts: HeldOutForecasts) -> list[str]:
     """How good the forecasts were, in a few sentences."""
-    low, labelled = tried.band == 0, tried.labelled_low
-    loss = f"Log loss is {tried.log_loss:.3f}, against {tried.blind_log_loss:.3f} without answers."
+    low, labelled = forecasts.band == 0, forecasts.labelled_low
+    loss = (
+        f"Log loss is {forecasts.log_loss:.3f}, "
+        f"against {forecasts.baseline_log_loss:.3f} without answers."
+    )
     if low.all() or not low.any():
-        return [f"Of {_who(tried)}, {'all' if low.any() else 'none'} are in the low band.", loss]
+        return [
+            f"Of {_people(forecasts)}, {'all' if low.any() else 'none'} are in the low band.",
+            loss,
+        ]
     ranking = (
-        f"Among {_who(tried)}, someone in the low band gets a higher probability of low than "
-        f"someone outside it {tried.auc:.0%} of the time (the AUC; guessing gives 50%)."
+        f"Among {_people(forecasts)}, someone in the low band gets a higher probability of low "
+        f"than someone outside it {forecasts.auc:.0%} of the time (the AUC; guessing gives 50%)."
     )
     labels = (
         f"Labelling the likeliest {labelled.mean():.0%} as low finds {labelled[low].mean():.0%} of "
@@ -83,33 +91,37 @@ def finding(tried: HeldOutForecasts) -> list[str]:
     return [ranking, labels, loss]
 
 
-def _who(tried: HeldOutForecasts) -> str:
-    people = "person" if len(tried.band) == 1 else "people"
-    count = f"the {len(tried.band):,} {'simulated ' * tried.simulated}{people}"
-    return f"{count} in {tried.source}" if tried.source else f"{count}, each left out in turn"
+def _people(forecasts: HeldOutForecasts) -> str:
+    people = "person" if len(forecasts.band) == 1 else "people"
+    if forecasts.simulated:
+        people = f"simulated {people}"
+    count = f"the {len(forecasts.band):,} {people}"
+    if forecasts.source:
+        return f"{count} in {forecasts.source}"
+    return f"{count}, each left out in turn"
 
 
-def _forecasts(tried: HeldOutForecasts) -> Section:
+def _forecast_quality(forecasts: HeldOutForecasts) -> Section:
     text = (
         "Each person is forecast as if the fit had not seen them (leave-one-out, by importance "
         "sampling). To judge it on other people, give their table with --against."
     )
-    if tried.source:
+    if forecasts.source:
         text = (
-            f"These are the forecasts for {_who(tried)}. They are a fair test only if none of "
-            "them was among the people fitted."
+            f"These are the forecasts for {_people(forecasts)}. They are a fair test only if none "
+            "of them was among the people fitted."
         )
-    charts = [calibration_by_band(tried.band, tried.probabilities)]
-    if len(set(tried.band == 0)) == 2:
-        charts.insert(0, roc_chart(tried.band, {"this fit": tried.p_low}))
+    charts = [calibration_by_band(forecasts.band, forecasts.probabilities)]
+    if len(set(forecasts.band == 0)) == 2:
+        charts.insert(0, roc_chart(forecasts.band, {"this fit": forecasts.p_low}))
     else:
         text += " There is no ROC curve, which needs people both in the low band and outside it."
     scores = ReportTable(
         "Scores",
         ["Forecast", "AUC", "Log loss"],
         [
-            ["This fit", fixed(tried.auc, ".3f"), f"{tried.log_loss:.3f}"],
-            ["Without answers", "0.500", f"{tried.blind_log_loss:.3f}"],
+            ["This fit", fixed(forecasts.auc, ".3f"), f"{forecasts.log_loss:.3f}"],
+            ["Without answers", "0.500", f"{forecasts.baseline_log_loss:.3f}"],
         ],
         note="AUC is for low against the rest, and higher is better. Log loss is over all three "
         "bands, and lower is better. Without answers, everyone gets the bands' shares in training.",
@@ -117,57 +129,63 @@ def _forecasts(tried: HeldOutForecasts) -> Section:
     return Section("How good the forecasts are", [text], charts, tables=[scores])
 
 
-class Setting(NamedTuple):
+class _Hyperparameter(NamedTuple):
     name: str
     prior: Floats  # draws
     draws: Floats
 
 
-def hyperparameters(fitted: FittedCredit) -> Section:
-    posterior, chosen = fitted.trace["posterior"], "variational" in fitted.trace.children
+def _hyperparameters(fitted: FittedCredit) -> Section:
+    posterior, variational = fitted.idata["posterior"], "variational" in fitted.idata.children
     # A hyperparameter that an intervention fixed has no prior, and its one value stands in.
-    priors = dict(posterior.data_vars) | dict(fitted.trace["prior"].data_vars)
-    settings = [
-        Setting(name, priors[name].to_numpy().ravel(), posterior[name].to_numpy().ravel())
+    priors = dict(posterior.data_vars) | dict(fitted.idata["prior"].data_vars)
+    hyperparameters = [
+        _Hyperparameter(name, priors[name].to_numpy().ravel(), posterior[name].to_numpy().ravel())
         for name in MEANINGS
     ]
     text = "People with similar answers get similar forecasts, and four hyperparameters say how. "
-    charts = [_against_priors(settings, chosen)]
-    if chosen:
-        text += "A variational fit chooses one value for each, so its intervals omit their doubt."
-        charts.append(_bound(fitted.trace["variational"]["bound"].to_numpy()))
+    charts = [_against_priors(hyperparameters, variational)]
+    if variational:
+        text += (
+            "A variational fit chooses one value for each, so its intervals omit their uncertainty."
+        )
+        charts.append(_bound(fitted.idata["variational"]["bound"].to_numpy()))
     else:
-        text += "They are sampled with the rest, so the forecasts allow for doubt about them."
-    return Section(TITLE, [text], charts, tables=[_table(settings, chosen)])
+        text += "They are sampled with the rest, so the forecasts allow for their uncertainty."
+    return Section(
+        "The Gaussian process", [text], charts, tables=[_table(hyperparameters, variational)]
+    )
 
 
-def _against_priors(settings: list[Setting], chosen: bool) -> Chart:
+def _against_priors(hyperparameters: list[_Hyperparameter], variational: bool) -> Chart:
     figure = style.blank(HEIGHT)
     panels = figure.subplots(2, 2).ravel()
-    for axes, setting in zip(panels, settings, strict=True):
-        _panel(axes, setting, chosen)
+    for axes, each in zip(panels, hyperparameters, strict=True):
+        _panel(axes, each, variational)
     figure.supylabel("Density", fontsize="medium")
     style.legend(max(panels, key=lambda axes: len(axes.get_legend_handles_labels()[1])))
-    medians = ", ".join(f"{own.name} {number(float(np.median(own.draws)), 2)}" for own in settings)
+    medians = ", ".join(
+        f"{each.name} {number(float(np.median(each.draws)), 2)}" for each in hyperparameters
+    )
     return Chart(
         "hyperparameters",
-        f"Hyperparameters: {'chosen value' if chosen else 'posterior'} and prior",
+        f"Hyperparameters: {'chosen value' if variational else 'posterior'} and prior",
         figure,
         caption="Each value was chosen for the highest bound plus log prior, on the training rows."
-        if chosen
+        if variational
         else "A posterior that looks like its prior means that the data say little about it.",
         alt=f"Each hyperparameter against its prior: {medians}.",
     )
 
 
-def _panel(axes: Axes, setting: Setting, chosen: bool) -> None:
-    name, prior, draws = setting
+def _panel(axes: Axes, hyperparameter: _Hyperparameter, variational: bool) -> None:
+    name, prior, draws = hyperparameter
     axes.set(xlabel=name, yticks=[])
     if not np.ptp(prior):
         axes.axvline(draws[0], color=style.BLUE)
         axes.set(xlabel=f"{name} (fixed)")
         return
-    if chosen:
+    if variational:
         axes.axvline(draws[0], color=style.BLUE, label="chosen value")
     else:
         axes.hist(draws, 25, density=True, color=style.SKY, label="posterior")
@@ -192,22 +210,23 @@ def _bound(history: Floats) -> Chart:
     )
 
 
-def _table(settings: list[Setting], chosen: bool) -> ReportTable:
+def _table(hyperparameters: list[_Hyperparameter], variational: bool) -> ReportTable:
     rows = [
         [
             name,
-            fixed(draws[0], "z.2f") if chosen else _spread(np.quantile(draws, [0.5, *ENDS])),
-            _spread(np.quantile(prior, [0.5, *ENDS])),
+            fixed(draws[0], "z.2f") if variational else _median_and_interval(draws),
+            _median_and_interval(prior),
             MEANINGS[name],
         ]
-        for name, prior, draws in settings
+        for name, prior, draws in hyperparameters
     ]
-    header = ["Hyperparameter", "Chosen" if chosen else "Posterior", "Prior", "Meaning"]
+    header = ["Hyperparameter", "Chosen" if variational else "Posterior", "Prior", "Meaning"]
     note = "Medians, with 90% intervals. The prior's are estimated from its draws."
     return ReportTable("Hyperparameters", header, rows, (0, 3), note)
 
 
-def _spread(quantiles: Floats) -> str:
+def _median_and_interval(draws: Floats) -> str:
+    quantiles = np.quantile(draws, [0.5, *INTERVAL])
     median, lower, upper = (fixed(value, "z.2f") for value in quantiles)
     return f"{median} ({lower} to {upper})"
 
@@ -217,7 +236,7 @@ def caution() -> Section:
 
 
 def marked_simulated(sections: Iterable[Section]) -> list[Section]:
-    """Says so on every table and inside every figure, which may be copied out of its page."""
+    """Mark every table and figure as simulated, since each may be copied out of its page."""
     marked = []
     for section in sections:
         for chart in section.charts:

@@ -21,9 +21,10 @@ from forerun.reports.style import number, shortened
 PANELS = 4
 HEXAGONS = (12, 7)
 SHADES = LinearSegmentedColormap.from_list("people", ["#e6f1f8", style.SKY, "#004a75"])
-MOST_STEPS = 30  # an answer with more distinct values than this counts as continuous
+HISTOGRAM_BINS = 30
+MAX_DISCRETE_VALUES = 30  # an answer with more distinct values counts as continuous
 
-MOST_LEVELS = 7
+MAX_LEVELS = 7
 
 
 def exploration(
@@ -32,19 +33,43 @@ def exploration(
     score: Floats | None = None,
     cuts: Sequence[float] | None = None,
 ) -> Section:
-    """Of the score if there is one, or else of the band."""
+    """The section on the data. Its outcome is the score if there is one, or else the band."""
     counts = np.bincount(band, minlength=len(BANDS))
     shares = ", ".join(f"{n / len(band):.0%} {name}" for n, name in zip(counts, BANDS, strict=True))
     text = f"The survey has {len(band):,} people: {shares}."
     charts = [_band_counts(counts, shares) if score is None else _scores(score, cuts, shares)]
-    telling = explained(answers, band.astype(float) if score is None else score)[:PANELS]
-    if len(telling):
+    ranking = feature_ranking(answers, band.astype(float) if score is None else score)[:PANELS]
+    if len(ranking):
         text += (
-            f" The most telling single answer is “{telling.index[0]}”, which explains "
-            f"{max(telling.iloc[0], 0):.0%} of the variance in the outcome's ranks."
+            f" The most informative single answer is “{ranking.index[0]}”, which explains "
+            f"{max(ranking.iloc[0], 0):.0%} of the variance in the outcome's ranks."
         )
-        charts.append(_hexagons(answers[telling.index], band, score))
+        charts.append(_hexagons(answers[ranking.index], band, score))
     return Section("The data", [text], charts)
+
+
+def feature_ranking(answers: pd.DataFrame, outcome: Floats) -> "pd.Series[float]":
+    """The share of the variance in the outcome's rank that each answer explains, largest first.
+
+    It is adjusted for the number of levels, and detects a U shape as well as a trend. Answers that
+    do not vary are left out.
+    """
+    ranks, shares = pd.Series(outcome, answers.index).rank(), {}
+    for name, column in answers.items():
+        groups = ranks.groupby(_levels(column))
+        if groups.ngroups > 1:
+            between = (groups.size() * (groups.mean() - ranks.mean()) ** 2).sum()
+            shares[name] = (between / (ranks.var() or 1) - (groups.ngroups - 1)) / len(ranks)
+    return pd.Series(shares, dtype=float).sort_values(ascending=False, kind="stable")
+
+
+def _levels(answers: "pd.Series[Any]") -> "pd.Series[Any]":
+    """A few levels: the commonest categories, or bins of numbers. The rest are missing."""
+    if answers.dtype.kind != "f":
+        return answers.where(answers.isin(answers.value_counts().index[:MAX_LEVELS]))
+    if answers.nunique() <= MAX_LEVELS:
+        return answers
+    return np.ceil(MAX_LEVELS * answers.rank(pct=True))  # type: ignore[return-value]
 
 
 def _band_counts(counts: Ints, shares: str) -> Chart:
@@ -73,8 +98,8 @@ def _scores(score: Floats, cuts: Sequence[float] | None, shares: str) -> Chart:
 def _edges(score: Floats) -> list[float]:
     """Whole scores get bins of a whole width, or else some would hold more values than others."""
     if (score % 1).any():
-        return list(np.histogram_bin_edges(score, MOST_STEPS))
-    width = np.ceil((np.ptp(score) + 1) / MOST_STEPS)
+        return list(np.histogram_bin_edges(score, HISTOGRAM_BINS))
+    width = np.ceil((np.ptp(score) + 1) / HISTOGRAM_BINS)
     return list(np.arange(score.min() - 0.5, score.max() + width, width))
 
 
@@ -89,9 +114,9 @@ def _hexagons(answers: pd.DataFrame, band: Ints, score: Floats | None) -> Chart:
         _panel(axes, column, outcome)
         for axes, (_, column) in zip(panels, answers.items(), strict=True)
     ]
-    shared = PowerNorm(0.6, 0, max(np.max(np.asarray(own.get_array())) for own in drawn))
-    for own in drawn:
-        own.set_norm(shared)
+    shared = PowerNorm(0.6, 0, max(np.max(np.asarray(hexagons.get_array())) for hexagons in drawn))
+    for hexagons in drawn:
+        hexagons.set_norm(shared)
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True)
     figure.colorbar(drawn[0], ax=panels, label="People in a hexagon", aspect=35, ticks=ticks)
     figure.supylabel(what.capitalize(), fontsize="medium")
@@ -99,7 +124,7 @@ def _hexagons(answers: pd.DataFrame, band: Ints, score: Floats | None) -> Chart:
         panels[0].set_yticks(range(len(BANDS)), BANDS)
     return Chart(
         "exploration",
-        f"The {what} against the most telling answers",
+        f"The {what} against the most informative answers",
         figure,
         caption=f"Darker hexagons hold more people, and the orange marks are the mean {what}. "
         "Values that come in steps are spread at random across their step.",
@@ -108,52 +133,28 @@ def _hexagons(answers: pd.DataFrame, band: Ints, score: Floats | None) -> Chart:
 
 
 def _panel(axes: Axes, answers: "pd.Series[Any]", outcome: Floats) -> PolyCollection:
-    level, numeric = levels(answers), answers.dtype.kind == "f"
-    known = level.notna().to_numpy()
+    level, numeric = _levels(answers), answers.dtype.kind == "f"
+    answered = level.notna().to_numpy()
     if numeric:
-        x = answers[known].to_numpy(float)
+        x = answers[answered].to_numpy(float)
         if not (x % 1).any():
             style.whole_numbers(axes, "x", max_ticks=6)
     else:
-        places, names = pd.factorize(level[known], sort=True)
-        x, room = places.astype(float), max(3, 18 // len(names))
-        axes.set_xticks(range(len(names)), [shortened(name or "–", room) for name in names])
-    y, rng = outcome[known], stream(0, "spread")
+        codes, names = pd.factorize(level[answered], sort=True)
+        x, max_length = codes.astype(float), max(3, 18 // len(names))
+        axes.set_xticks(range(len(names)), [shortened(name or "–", max_length) for name in names])
+    y, rng = outcome[answered], stream(0, "spread")
     drawn = axes.hexbin(
-        _spread(x, rng), _spread(y, rng), gridsize=HEXAGONS, mincnt=1, cmap=SHADES, linewidths=0.1
+        _jitter(x, rng), _jitter(y, rng), gridsize=HEXAGONS, mincnt=1, cmap=SHADES, linewidths=0.1
     )
-    means = pd.DataFrame({"x": x, "y": y}).groupby(level[known].to_numpy()).mean()
+    means = pd.DataFrame({"x": x, "y": y}).groupby(level[answered].to_numpy()).mean()
     axes.plot(means["x"], means["y"], "o-" if numeric else "o", color=style.RED, linewidth=1.2)
     axes.set_xlabel(shortened(answers.name, 20))
     return drawn
 
 
-def _spread(values: Floats, rng: np.random.Generator) -> Floats:
+def _jitter(values: Floats, rng: np.random.Generator) -> Floats:
     steps = np.diff(np.unique(values))
-    if not 0 < len(steps) < MOST_STEPS:
+    if not 0 < len(steps) < MAX_DISCRETE_VALUES:
         return values
     return values + float(steps.min()) * rng.uniform(-0.5, 0.5, len(values))
-
-
-def levels(answers: "pd.Series[Any]") -> "pd.Series[Any]":
-    """A few levels: the commonest categories, or bins of numbers. The rest are missing."""
-    if answers.dtype.kind != "f":
-        return answers.where(answers.isin(answers.value_counts().index[:MOST_LEVELS]))
-    if answers.nunique() <= MOST_LEVELS:
-        return answers
-    return np.ceil(MOST_LEVELS * answers.rank(pct=True))  # type: ignore[return-value]
-
-
-def explained(answers: pd.DataFrame, outcome: Floats) -> "pd.Series[float]":
-    """The share of the variance in the outcome's rank that each answer explains, largest first.
-
-    It is adjusted for the number of levels, and sees a U shape as well as a trend. Answers that
-    do not vary are left out.
-    """
-    ranks, shares = pd.Series(outcome, answers.index).rank(), {}
-    for name, column in answers.items():
-        groups = ranks.groupby(levels(column))
-        if groups.ngroups > 1:
-            between = (groups.size() * (groups.mean() - ranks.mean()) ** 2).sum()
-            shares[name] = (between / (ranks.var() or 1) - (groups.ngroups - 1)) / len(ranks)
-    return pd.Series(shares, dtype=float).sort_values(ascending=False, kind="stable")

@@ -1,4 +1,4 @@
-"""What the credit figures have in common."""
+"""The ROC and calibration figures, which the reports of a fit and of an evaluation share."""
 
 from collections.abc import Iterator, Mapping
 from itertools import cycle
@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.credit.reader import BANDS
-from forerun.inference.credit.metrics import MOST_BINS, auc, reliability, roc
+from forerun.inference.credit.metrics import MAX_BINS, auc, reliability, roc
 from forerun.reports import style
 from forerun.reports.page import Chart
 from forerun.reports.style import fixed, shortened
@@ -21,19 +21,19 @@ HEIGHT = 4.0
 
 DASHES = ("-", "--", "-.", ":")
 
-READING = (
+CALIBRATION_CAPTION = (
     "Each mark is a bin of people with similar forecasts, with a 95% interval. Marks on the "
     "diagonal mean that the probabilities can be taken at face value."
 )
 
 
-def looks() -> Iterator[dict[str, Any]]:
+def plot_styles() -> Iterator[dict[str, Any]]:
     """A colour and a marker for each series, so that colour is never the only difference."""
     return cycle({"color": c, "marker": m} for c, m in zip(COLOURS, MARKERS, strict=True))
 
 
-def shares_canvas(x: str, y: str) -> tuple[Figure, Axes]:
-    """A share against a share, with the diagonal dashed."""
+def _rate_canvas(x: str, y: str) -> tuple[Figure, Axes]:
+    """Axes from 0% to 100% each way, with the diagonal dashed."""
     figure, axes = style.canvas(x, y, HEIGHT)
     axes.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, linestyle="--")
     axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
@@ -44,18 +44,18 @@ def shares_canvas(x: str, y: str) -> tuple[Figure, Axes]:
 
 
 def roc_canvas() -> tuple[Figure, Axes]:
-    return shares_canvas(
+    return _rate_canvas(
         "Others labelled low (false positive rate)", "Low band labelled low\n(true positive rate)"
     )
 
 
 def roc_chart(band: Ints, p_low: Mapping[str, Floats]) -> Chart:
-    """`p_low` holds each method's probabilities, made without the person's own outcome."""
+    """`p_low` holds each method's probabilities, from fits that held the person out."""
     figure, axes = roc_canvas()
     low, labels = band == 0, []
-    for (method, own), colour, dashes in zip(p_low.items(), cycle(COLOURS), cycle(DASHES)):
-        labels.append(f"{method}, AUC {fixed(auc(own, low), '.3f')}")
-        axes.plot(*roc(own, low), color=colour, linestyle=dashes, label=labels[-1])
+    for (method, forecast), colour, dashes in zip(p_low.items(), cycle(COLOURS), cycle(DASHES)):
+        labels.append(f"{method}, AUC {fixed(auc(forecast, low), '.3f')}")
+        axes.plot(*roc(forecast, low), color=colour, linestyle=dashes, label=labels[-1])
     style.legend(axes, columns=2 if max(map(len, labels)) <= 27 else 1)
     return Chart(
         "roc",
@@ -69,40 +69,40 @@ def roc_chart(band: Ints, p_low: Mapping[str, Floats]) -> Chart:
 
 
 def calibration_chart(band: Ints, p_low: Mapping[str, Floats]) -> Chart:
-    """The probability of the low band, for each method."""
-    series = {method: (own, band == 0) for method, own in p_low.items()}
+    """A reliability diagram of the probability of low, for each method."""
+    series = {method: (forecast, band == 0) for method, forecast in p_low.items()}
     return Chart(
         "calibration",
         "Calibration of the probability of low",
         reliability_figure(series, "the low band"),
-        caption=READING,
+        caption=CALIBRATION_CAPTION,
         alt=f"The share of people in the low band against its forecast, for {', '.join(p_low)}.",
     )
 
 
 def calibration_by_band(band: Ints, probabilities: Floats) -> Chart:
-    """All three probabilities of one method."""
+    """A reliability diagram of all three probabilities, for one method."""
     series = {name: (probabilities[:, k], band == k) for k, name in enumerate(BANDS)}
     return Chart(
         "calibration",
         "Calibration of each band's probability",
         reliability_figure(series, "the band"),
-        caption=READING,
+        caption=CALIBRATION_CAPTION,
         alt="The share of people in each band against the probability forecast for it.",
     )
 
 
 def reliability_figure(
-    series: Mapping[str, tuple[Floats, Bools]], event: str, most_bins: int = MOST_BINS
+    series: Mapping[str, tuple[Floats, Bools]], event: str, max_bins: int = MAX_BINS
 ) -> Figure:
     """Each series is forecasts of being in `event`, and whether each person was."""
-    figure, axes = shares_canvas(f"Forecast probability of {event}", f"Share who were in {event}")
+    figure, axes = _rate_canvas(f"Forecast probability of {event}", f"Share who were in {event}")
     highest = 0.1
-    for (name, (forecast, happened)), look in zip(series.items(), looks(), strict=False):
-        bins = reliability(forecast, happened, most_bins)
+    for (name, (forecast, outcome)), plot_style in zip(series.items(), plot_styles(), strict=False):
+        bins = reliability(forecast, outcome, max_bins)
         share, lower, upper = bins.observed.T
-        axes.vlines(bins.forecast, lower, upper, color=look["color"], linewidth=1, alpha=0.5)
-        axes.plot(bins.forecast, share, linewidth=1, label=shortened(name), **look)
+        axes.vlines(bins.forecast, lower, upper, color=plot_style["color"], linewidth=1, alpha=0.5)
+        axes.plot(bins.forecast, share, linewidth=1, label=shortened(name), **plot_style)
         highest = max(highest, upper.max(), bins.forecast.max())
     view = (-0.01 * highest, min(1.01, 1.1 * highest))
     axes.set(xlim=view, ylim=view)

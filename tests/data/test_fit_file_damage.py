@@ -97,5 +97,5 @@ def test_a_flipped_bit_or_a_cut_never_changes_the_draws(saved, content, share, b
     place, spoiled = int(share * len(content)), bytearray(content)
     spoiled[place] ^= 1 << bit
     with suppress(InputError):
-        (trace,) = storage.load(saved(spoiled[:place] if cut else spoiled)).traces.values()
+        (trace,) = storage.load(saved(spoiled[:place] if cut else spoiled)).idatas.values()
         assert (trace["posterior/x"] == DRAWS).all()

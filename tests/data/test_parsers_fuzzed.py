@@ -21,7 +21,7 @@ from forerun.data.quantities import (
 )
 from forerun.data.settings import parse_settings, settings_grid
 from forerun.data.tables import read_table, to_csv
-from forerun.data.workflows.reader import read_workflow
+from forerun.data.workflow import read_workflow
 
 quick = settings(derandomize=True, max_examples=15, deadline=None, database=None)
 

@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 from forerun import InputError
-from forerun.data.price_history import PriceHistory
-from forerun.data.prices import Prices
+from forerun.data.prices import PriceHistory, Prices
 from forerun.data.tables import read_table
 
 

@@ -6,10 +6,10 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import forerun
+from forerun.data.collect.study_folder import StudyLog
 from forerun.data.runs.reader import MAX_DISTINCT, read_runs
 from forerun.data.runs.roles import Roles
-from forerun.data.runs.space import Space, find_ties
-from forerun.data.workbench.log import Log
+from forerun.data.runs.space import Space, find_collinearities
 from forerun.inference.runs.posterior import store_runs, stored_runs
 
 
@@ -158,17 +158,17 @@ def test_stored_runs_come_back_the_same():
     assert (back.roles, same_space, model) == (runs.roles, space, "io")
 
 
-def test_a_tied_setting_follows_its_leaders():
+def test_a_collinear_setting_is_implied_by_the_others():
     machines, kind = np.repeat([2.0, 4, 6, 8], 2), ["small", "large"] * 4
     settings = pd.DataFrame(
         {"machines": machines, "memory": machines * ([16, 64] * 4), "kind": kind}
     )
     settings = settings[["memory", "kind", "machines"]]
     space = Space.of(settings)
-    (tie,) = find_ties(space, space.encode(settings), "machines")
+    (relation,) = find_collinearities(space, space.encode(settings), "machines")
     new = space.encode(pd.DataFrame({"memory": [1.0], "kind": "large", "machines": 5.0}))
-    assert tie.follow(new) == pytest.approx([320])
-    assert tie.broken(new).all()
+    assert relation.implied(new) == pytest.approx([320])
+    assert relation.violated(new).all()
 
 
 def test_inspect_tells_runs_from_a_trace(small_trace):
@@ -185,7 +185,9 @@ def test_inspect_tells_runs_from_a_trace(small_trace):
 def test_every_setting_of_a_learning_log_is_one_here_too(tmp_path):
     settings = pd.DataFrame({"seed": [1, 2, 3, 4], "threads": ["1", "2", "4", "auto"]})
     rows = settings.assign(seconds=5, timed_out=0, failed=0, chosen_by="accuracy")
-    Log(path := tmp_path / "runs.csv", list(settings), priced=False).add(rows.to_dict("records"))
+    StudyLog(path := tmp_path / "runs.csv", list(settings), priced=False).add(
+        rows.to_dict("records")
+    )
     assert read(path, time="seconds").settings.to_dict("list") == settings.to_dict("list")
     assert list(read(path, time="seconds", ignore=["seed"]).settings) == ["threads"]
 

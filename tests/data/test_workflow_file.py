@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from forerun import InputError
-from forerun.data.workflows.reader import read_workflow
+from forerun.data.workflow import read_workflow
 
 EXAMPLE = """
 switch = { time = "1m30s", cost = 0.5 }

@@ -47,8 +47,8 @@ def test_probabilities_and_their_intervals_recover_the_truth(fit):
     table, truth = people(500, 2)
     result = fit.predict(table)
     np.testing.assert_allclose(result[P].sum(axis=1), 1)
-    error, blind = (np.abs(p - truth).mean() for p in (result[P].to_numpy(), truth.mean(axis=0)))
-    assert error < blind / 3
+    error, baseline = (np.abs(p - truth).mean() for p in (result[P].to_numpy(), truth.mean(axis=0)))
+    assert error < baseline / 3
     assert (
         np.mean((result["p_low_lower"] < truth[:, 0]) & (truth[:, 0] < result["p_low_upper"]))
         > 0.75

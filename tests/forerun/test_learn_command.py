@@ -88,7 +88,7 @@ def test_a_priced_table_a_fraction_and_production_runs(tmp_path):
     assert (runs["seconds"] >= 4 * runs["pause"]).all()
     assert (summary["runs"], summary["production_runs"]) == (4, 1)
     assert summary["best"] == "pause=0.3 tag=a"
-    assert len(fit._record.traces) == 3
+    assert len(fit._record.idatas) == 3
     assert len(fit.suggest(among, "cost")) == 4
 
 

@@ -13,7 +13,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import forerun
-from forerun.inference.forecasts.accuracy import accuracy
+from forerun.inference.forecasts import accuracy
 from forerun.inference.runs.posterior import stored_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")

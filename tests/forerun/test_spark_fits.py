@@ -14,7 +14,7 @@ from spark_logs import Stage, application, event, task_end, write_log
 
 import forerun
 from forerun.data import example
-from forerun.data.spark.application import read_application
+from forerun.data.spark.reader import read_application
 from forerun.inference.spark.forecast.new_runs import NewRuns
 from forerun.inference.spark.groups import task_law
 from forerun.inference.spark.review import Review

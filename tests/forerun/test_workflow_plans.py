@@ -11,7 +11,7 @@ import pytest
 
 import forerun
 from forerun import workflows
-from forerun.inference.workflows.frontier import cover
+from forerun.inference.workflows.search import cover
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 

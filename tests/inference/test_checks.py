@@ -12,7 +12,7 @@ import forerun
 from forerun.inference.checks.check import Diagnosis, Rule
 from forerun.inference.checks.model import calibration, pareto_k, prior_sensitivity
 from forerun.inference.checks.sampler import sampler_checks
-from forerun.inference.sampling.convergence import AT_ONCE, convergence
+from forerun.inference.sampling.convergence import BATCH_PARAMETERS, convergence
 from forerun.inference.tasks.checks import compute_errors, task_checks
 from forerun.inference.tasks.events import FittedTrace
 
@@ -88,10 +88,10 @@ def test_a_sampler_fault_fires_its_check(task_fit, check, group, name, change):
 
 
 def test_every_one_of_many_parameters_has_arviz_s_statistics():
-    walks = np.random.default_rng(0).standard_normal((2, 30, AT_ONCE + 3)).cumsum(axis=1)
+    walks = np.random.default_rng(0).standard_normal((2, 30, BATCH_PARAMETERS + 3)).cumsum(axis=1)
     posterior = xr.Dataset({"x": (("chain", "draw", "entry"), walks)})
     table = convergence(posterior)
-    assert table.index[-1] == f"x[{AT_ONCE + 2}]"
+    assert table.index[-1] == f"x[{BATCH_PARAMETERS + 2}]"
     np.testing.assert_allclose(table["r_hat"], az.rhat(posterior)["x"])
     np.testing.assert_allclose(table["ess_bulk"], az.ess(posterior)["x"])
 
@@ -209,6 +209,6 @@ def test_the_trace_works_with_plain_arviz(task_fit_file):
 
 def test_checks_name_their_machine_type(task_fit):
     traces = {"small": task_fit.trace, "large": task_fit.trace.drop_nodes("sample_stats")}
-    found = forerun.Fit(replace(task_fit._record, traces=traces)).diagnose()
+    found = forerun.Fit(replace(task_fit._record, idatas=traces)).diagnose()
     by_title = {check.title: check.status for check in found.checks}
     assert (by_title["R-hat (small)"], by_title["R-hat (large)"]) == ("PASS", "N/A")

@@ -76,14 +76,14 @@ def dense_chai(K, band, steps=150):
         V, m = np.linalg.inv(np.linalg.inv(K) + block_diag(*W)), (K @ alpha).reshape(-1, 3)
         h, g_bar = np.empty(people), np.empty((people, 3))
         for i in range(people):
-            own, gaps = V[3 * i : 3 * i + 3, 3 * i : 3 * i + 3], b[i] - eye
-            S = W[i] + np.linalg.inv(own)
+            V_i, gaps = V[3 * i : 3 * i + 3, 3 * i : 3 * i + 3], b[i] - eye
+            S = W[i] + np.linalg.inv(V_i)
             log_g = m[i] + np.diag(gaps @ np.linalg.solve(S, gaps.T)) / 2
             g_bar[i] = softmax(log_g)
-            spread = np.linalg.slogdet(S @ own)[1] - np.trace(S @ own)
+            spread = np.linalg.slogdet(S @ V_i)[1] - np.trace(S @ V_i)
             h[i] = 3 / 2 + spread / 2 + m[i] @ y[i] - logsumexp(log_g)
 
-            L = np.linalg.cholesky(own)
+            L = np.linalg.cholesky(V_i)
             values, P = np.linalg.eigh(L.T @ gaps.T @ np.diag(g_bar[i]) @ gaps @ L)
             turn = np.linalg.inv(L).T @ P
             W[i] += (turn @ np.diag(np.sqrt(values + 1 / 4) + 1 / 2) @ turn.T - S) / 2
@@ -126,10 +126,10 @@ def test_the_bound_never_falls_and_settles(amplitude, bands):
     linear = linear_model(basis, band, PRIORS, SETTINGS._replace(amplitude=amplitude))
     q, history = approximate(linear)
     assert np.diff(history).min() >= 0
-    # Where it stopped, the slope in the mean vanishes.
-    pull = np.einsum("jab,bj->aj", linear.prior_precision, q.mean)
-    slope = (q.terms.residual.T @ linear.design - pull).ravel()
-    assert slope @ q.covariance.reshape(len(slope), -1) @ slope < 0.01
+    # Where it stopped, the gradient in the mean vanishes.
+    prior_gradient = np.einsum("jab,bj->aj", linear.prior_precision, q.mean)
+    gradient = (q.terms.residual.T @ linear.design - prior_gradient).ravel()
+    assert gradient @ q.covariance.reshape(len(gradient), -1) @ gradient < 0.01
 
 
 @pytest.mark.parametrize("scale", [0.1, 1.0, 10.0])

@@ -37,15 +37,15 @@ def expected(protocol):
 @pytest.fixture
 def calls(monkeypatch):
     """What the methods "one" and "two" were given."""
-    seen = []
+    arguments = []
 
     def record(x, band, x_test, rng, effort):
-        seen.append((x, band, x_test))
+        arguments.append((x, band, x_test))
         return np.full((len(x_test), 3), 1 / 3)
 
     for name in ("one", "two"):
         monkeypatch.setitem(METHODS, name, Method(name, record))
-    return seen
+    return arguments
 
 
 def test_shuffled_labels_leave_every_method_guessing():
@@ -145,7 +145,7 @@ def test_a_dask_cluster_gives_the_same_result(protocol, expected):
 
 def test_an_unreachable_scheduler_is_named(protocol, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("forerun.data.dask_client.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("forerun.data.collect.dask_cluster.CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

@@ -50,12 +50,16 @@ def test_constant_answers_give_the_shares():
 
 def test_the_elastic_net_solves_its_stated_problem():
     x, band, _ = linear_truth(300, seed=0)
-    mix, penalty = 0.5, 0.05
-    (model,) = methods.fit_path(x, band, mix, np.array([penalty]), tolerance=1e-8)
+    l1_ratio, penalty = 0.5, 0.05
+    (model,) = methods.fit_path(x, band, l1_ratio, np.array([penalty]), tolerance=1e-8)
     beta = model.coef_
-    pull = (np.eye(3)[band] - model.predict_proba(x)).T @ x / len(x) - penalty * (1 - mix) * beta
-    np.testing.assert_allclose(pull[beta != 0], penalty * mix * np.sign(beta[beta != 0]), atol=1e-5)
-    assert (np.abs(pull[beta == 0]) <= penalty * mix + 1e-5).all()
+    gradient = (np.eye(3)[band] - model.predict_proba(x)).T @ x / len(x) - penalty * (
+        1 - l1_ratio
+    ) * beta
+    np.testing.assert_allclose(
+        gradient[beta != 0], penalty * l1_ratio * np.sign(beta[beta != 0]), atol=1e-5
+    )
+    assert (np.abs(gradient[beta == 0]) <= penalty * l1_ratio + 1e-5).all()
 
 
 def test_the_path_starts_where_the_first_coefficient_enters():
@@ -67,13 +71,13 @@ def test_the_path_starts_where_the_first_coefficient_enters():
 
 def test_the_one_standard_error_rule():
     losses = np.array([[1.3, 1.3], [1.09, 1.09], [0.9, 1.1], [1.05, 1.05]])  # best: 1 ± 0.1
-    assert methods.within_one_error(losses) == 1
+    assert methods.one_standard_error_rule(losses) == 1
 
 
-@pytest.mark.parametrize(("effort", "reach"), [("short", 0.5), ("full", 1 / 6)])
-def test_refining_closes_in_on_the_best_point(effort, reach):
-    for target in np.random.default_rng(0).uniform(methods.LOWEST, methods.HIGHEST, (20, 2)):
+@pytest.mark.parametrize(("effort", "tolerance"), [("short", 0.5), ("full", 1 / 6)])
+def test_refining_closes_in_on_the_best_point(effort, tolerance):
+    for target in np.random.default_rng(0).uniform(methods.GRID_LOWER, methods.GRID_UPPER, (20, 2)):
         _, found = methods.refined_search(
             lambda at, to=target: ((at - to) ** 2).sum(), EFFORTS[effort]
         )
-        assert np.abs(found - target).max() <= reach + 1e-9
+        assert np.abs(found - target).max() <= tolerance + 1e-9

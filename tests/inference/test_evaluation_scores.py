@@ -60,21 +60,21 @@ def test_scores_match_scikit_learn():
     rng = np.random.default_rng(0)
     band, probabilities = rng.integers(3, size=80), rng.dirichlet(np.ones(3), (2, 3, 80))
     at = scored(band, probabilities)
-    found = at.quality().merge(at.rates("largest"))[["auc", "log_loss", "tpr", "fpr"]]
+    found = at.quality.merge(at.rates("largest"))[["auc", "log_loss", "tpr", "fpr"]]
 
     def plain(p):
         rates = metrics.confusion_matrix(band == 0, p.argmax(axis=1) == 0, normalize="true")
         return metrics.roc_auc_score(band == 0, p[:, 0]), metrics.log_loss(band, p), *rates[::-1, 1]
 
     np.testing.assert_allclose(
-        found, np.mean([[*map(plain, own)] for own in probabilities], axis=1)
+        found, np.mean([[*map(plain, repeats)] for repeats in probabilities], axis=1)
     )
 
 
 def test_a_table_sorted_by_band_wins_no_ties():
     at = scored(np.repeat([0, 1, 2], 100), np.full((1, 10, 300, 3), 1 / 3))
     np.testing.assert_allclose(at.rates("population")[["tpr", "fpr"]], 1 / 3, atol=0.06)
-    assert at.quality()["calibration_error"].item() == pytest.approx(0)
+    assert at.quality["calibration_error"].item() == pytest.approx(0)
 
 
 def test_calibration_error_measures_a_known_bias():

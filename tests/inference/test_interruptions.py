@@ -12,11 +12,11 @@ from scipy import stats
 import forerun
 from forerun.data.prices import Prices
 from forerun.data.tables import read_table
-from forerun.inference.interruptions.candidates import Interruptible
-from forerun.inference.interruptions.comparison import compare
-from forerun.inference.interruptions.markets import read_market
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
+from forerun.inference.planning.interruptible import Interruptible
+from forerun.inference.planning.markets import read_market
+from forerun.inference.planning.ranking import compare
 from forerun.planning import forecaster_of
 
 DRAWS = 4_000

@@ -4,16 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from forerun.data.workbench.candidates import Candidates
-from forerun.data.workbench.command import Command
-from forerun.data.workbench.local import Workbench
-from forerun.data.workbench.log import Log
-from forerun.data.workbench.production import read_production, take_in
-from forerun.inference.learning.loop import FEWEST_TO_TRUST, Limits, Loop, history_of
+from forerun.data.collect.candidates import CandidateRuns
+from forerun.data.collect.command import Command, CommandRunner
+from forerun.data.collect.study_folder import StudyLog, add_production_runs, read_production
+from forerun.inference.learning.loop import MIN_FINISHED, Limits, Loop, history_of
 from forerun.inference.learning.strategies import make_strategy
-from forerun.inference.learning.strategy import Step
+from forerun.inference.learning.strategy import NextRun
 
-CANDIDATES = Candidates.read({"x": range(1, 9)})
+CANDIDATES = CandidateRuns.read({"x": range(1, 9)})
 
 
 class InOrder:
@@ -21,12 +19,12 @@ class InOrder:
 
     def next(self, history):
         untried = np.setdiff1d(range(len(CANDIDATES)), history.candidate)
-        return Step(int(untried[0]) if len(untried) else None, 0.01, "in order")
+        return NextRun(int(untried[0]) if len(untried) else None, 0.01, "in order")
 
 
 def loop(folder, script, limits, strategy=None):
-    log = Log(folder / "runs.csv", ["x"], priced=False)
-    bench = Workbench(Command.of(["sh", "-c", script, "{x}", log.path]), CANDIDATES)
+    log = StudyLog(folder / "runs.csv", ["x"], priced=False)
+    bench = CommandRunner(Command.of(["sh", "-c", script, "{x}", log.path]), CANDIDATES)
     return Loop(bench, log, strategy or InOrder(), limits, folder / "output", True, print)
 
 
@@ -42,10 +40,10 @@ def test_it_goes_on_past_failures_and_timeouts_and_logs_each_run_at_once(tmp_pat
 
 def test_accuracy_needs_enough_runs_and_a_production_run_reopens_the_question(tmp_path):
     study = loop(tmp_path, "true", Limits(0.05, 20))
-    assert (study.run().reason, len(study.log.own)) == ("accuracy", FEWEST_TO_TRUST)
+    assert (study.run().reason, len(study.log.local_runs)) == ("accuracy", MIN_FINISHED)
     missed = pd.DataFrame({"x": [100], "seconds": [60]})
-    take_in(read_production(missed, CANDIDATES, None), study.log)
-    assert (study.run().reason, len(study.log.own)) == ("accuracy", FEWEST_TO_TRUST + 1)
+    add_production_runs(read_production(missed, CANDIDATES, None), study.log)
+    assert (study.run().reason, len(study.log.local_runs)) == ("accuracy", MIN_FINISHED + 1)
     history = history_of(study.log.runs, CANDIDATES, True)
     assert (history.candidate[-2], history.settings["x"].iloc[-2]) == (-1, 100)
     assert history.resources.sum(axis=1).to_numpy() == pytest.approx(history.seconds, rel=0.01)
@@ -61,7 +59,7 @@ def test_the_time_budget_ends_a_run_and_spans_sittings(tmp_path):
 def test_a_resumed_study_chooses_as_an_unbroken_one(tmp_path):
     def chosen(name, sittings):
         for runs in sittings:
-            settings = CANDIDATES.beside(CANDIDATES.logged)[0]
+            settings = CANDIDATES.align(CANDIDATES.logged)[0]
             aims = {"goal": "accuracy", "price": None, "deadline": None, "volume": None}
             random = make_strategy("random", settings, 3, **aims, options={"model": "regression"})
             study = loop(tmp_path / name, "true", Limits(None, runs), random)

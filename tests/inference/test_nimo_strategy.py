@@ -10,7 +10,7 @@ import pytest
 from forerun.data.errors import ForerunWarning, InputError
 from forerun.data.runs import simulator
 from forerun.data.settings import settings_grid
-from forerun.inference.baselines.nimo.options import WORDS
+from forerun.inference.baselines.nimo.options import CHOICES
 from forerun.inference.learning.strategies import make_strategy
 from forerun.inference.learning.strategy import History
 
@@ -49,7 +49,7 @@ def study(strategy, candidates=BENCH, seconds=NOISY, **flags):
 
 
 def refined(steps):
-    return [step.why.split()[0] for step in steps if " from " in step.why]
+    return [step.reason.split()[0] for step in steps if " from " in step.reason]
 
 
 def test_the_workbench_follows_its_formulas():
@@ -59,10 +59,10 @@ def test_the_workbench_follows_its_formulas():
     assert np.log(NOISY / TRUE).to_numpy().std() == pytest.approx(0.03, rel=0.15)
 
 
-SWITCHES = [name for name in WORDS if name != "terms"]
+SWITCHES = [name for name in CHOICES if name != "terms"]
 
 
-@pytest.mark.parametrize("words", list(product(*map(WORDS.get, SWITCHES))), ids=" ".join)
+@pytest.mark.parametrize("words", list(product(*map(CHOICES.get, SWITCHES))), ids=" ".join)
 def test_every_combination_ends_and_learns_the_workbench(words):
     strategy = make(**dict(zip(SWITCHES, words, strict=True)), test_runs="3")
     past, _ = study(strategy)
@@ -95,7 +95,7 @@ def test_the_screen_finds_planted_effects_among_nine_settings():
     seconds = pd.DataFrame({"disk": 9 + 2 * grid.b - grid.i, "cpu": 20 + 4 * grid.c - 9 * grid.h})
     strategy = make(grid, order="screen")
     past, steps = study(strategy, grid, seconds)
-    assert 11 <= sum("screen" in step.why for step in steps) <= 12  # one may be the reference
+    assert 11 <= sum("screen" in step.reason for step in steps) <= 12  # one may be the reference
     predictors = strategy.replay(past)[0].predictors
     assert [(own.resource, own.order[:2]) for own in predictors] == [(1, (7, 2)), (0, (1, 8))]
 
@@ -120,7 +120,7 @@ def test_a_lower_threshold_adds_attributes_later():
     def first_with_two(threshold):
         strategy = make(attributes="latency", accuracy="test-set", attribute_threshold=threshold)
         _, steps = study(strategy, BENCH, TRUE.sum(axis=1))
-        return next(run for run, step in enumerate(steps) if "," in step.why)
+        return next(run for run, step in enumerate(steps) if "," in step.reason)
 
     assert first_with_two("0") > first_with_two("90%")
 
@@ -137,7 +137,7 @@ def test_competing_sets_leave_out_an_attribute_that_only_adds_error():
 def test_the_test_set_judges_and_is_never_trained_on():
     strategy = make(accuracy="test-set")
     past, steps = study(strategy)
-    tested = np.array([step.why == "test set" for step in steps])
+    tested = np.array([step.reason == "test set" for step in steps])
     forecast = strategy.forecast(past)
     misses = abs(forecast[past.candidate] / past.seconds - 1)
     assert tested.sum() == 10
@@ -179,7 +179,7 @@ def test_it_stops_at_the_target_but_not_before_the_fewest_runs():
     assert all(step.error is None for step in steps[:9])
 
 
-@pytest.mark.parametrize("assignments", WORDS["assignments"])
+@pytest.mark.parametrize("assignments", CHOICES["assignments"])
 @pytest.mark.parametrize("flag", ["failed", "timed_out"])
 def test_runs_that_do_not_finish_are_worked_around(flag, assignments):
     lost = ((GRID.b == 0) | (GRID == 2).all(axis=1)).to_numpy()

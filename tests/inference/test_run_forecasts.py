@@ -39,7 +39,7 @@ def fitted():
 
 
 @pytest.fixture(scope="module")
-def half_known():
+def few_machines():
     """Nothing was run on more than 4 machines."""
     return fit(timed(GRID.query("machines <= 4")))
 
@@ -55,9 +55,9 @@ def test_forecasts_are_near_the_truth_and_hold_new_runs(fitted):
 
 
 def test_the_surface_is_scikit_learns_gp_at_the_same_parameters(fitted):
-    surface = Surface(fitted.trace, most=3)
-    points, p, x = surface.points, surface.p, surface.space.encode(GRID)
-    trend, at_points = (process.mean(p, own, np.zeros(2, bool)) for own in (x, points.x))
+    surface = Surface(fitted.trace, max_draws=3)
+    points, p, x = surface.points, surface.params, surface.space.encode(GRID)
+    trend, at_points = (process.mean(p, at, np.zeros(2, bool)) for at in (x, points.x))
     found, left_out = surface.moments(x), surface.left_out()
     for i in range(3):
         kernel = 1 + p.amplitude[i] ** 2 * kernels.Matern(p.length_scale[i], nu=1.5)
@@ -76,26 +76,26 @@ def test_the_surface_is_scikit_learns_gp_at_the_same_parameters(fitted):
         assert left_out.variance[i, 0] == pytest.approx(sd**2 + alpha[0], abs=1e-6)
 
 
-def test_draws_have_the_surfaces_distribution_whichever_rows_are_asked_for(half_known):
-    surface, rows = Surface(half_known.trace), GRID.iloc[[0, 40, 63]]
+def test_draws_have_the_surfaces_distribution_whichever_rows_are_asked_for(few_machines):
+    surface, rows = Surface(few_machines.trace), GRID.iloc[[0, 40, 63]]
     mean, variance = surface.moments(surface.space.encode(rows))
-    normal = stats.norm(mean[:, 2], np.sqrt(variance[:, 2] + surface.p.noise**2))
-    draws = half_known.predict_draws(rows).to_numpy()
+    normal = stats.norm(mean[:, 2], np.sqrt(variance[:, 2] + surface.params.noise**2))
+    draws = few_machines.predict_draws(rows).to_numpy()
     assert (
         stats.kstest(np.log(draws[2]), lambda y: normal.cdf(y[:, None]).mean(axis=1)).pvalue > 1e-3
     )
-    np.testing.assert_allclose(half_known.predict_draws(rows[2:])[0], draws[2])
+    np.testing.assert_allclose(few_machines.predict_draws(rows[2:])[0], draws[2])
 
 
-def test_intervals_widen_with_the_distance_from_the_runs(half_known):
-    found = half_known.predict({"machines": [3, 8, 32, 128], "size": 2})
+def test_intervals_widen_with_the_distance_from_the_runs(few_machines):
+    found = few_machines.predict({"machines": [3, 8, 32, 128], "size": 2})
     assert (found["upper"] / found["lower"]).is_monotonic_increasing
 
 
-def test_another_run_has_the_same_surface_and_its_own_noise(half_known):
-    forecaster = RunForecaster(half_known._record, 1)
+def test_another_run_has_the_same_surface_and_its_own_noise(few_machines):
+    forecaster = RunForecaster(few_machines._record, 1)
     first, second = (np.log(forecaster.draws(GRID[-1:], 4_000, run)) for run in (0, 1))
-    noise = np.sqrt((forecaster.surfaces[""].p.noise ** 2).mean())
+    noise = np.sqrt((forecaster.surfaces[""].params.noise ** 2).mean())
     assert (first - second).std() == pytest.approx(2**0.5 * noise, rel=0.1)
 
 
@@ -121,16 +121,16 @@ def test_resources_add_up_in_proportion_to_the_volume():
     assert median.tolist() == pytest.approx([4 * 23, 16 * 23], rel=0.08)
 
 
-def test_for_accuracy_the_next_run_is_where_nothing_is_known(half_known):
-    ranked = half_known.suggest(GRID.set_axis(GRID.index + 100))
+def test_for_accuracy_the_next_run_is_where_nothing_is_known(few_machines):
+    ranked = few_machines.suggest(GRID.set_axis(GRID.index + 100))
     assert ranked["machines"].iloc[0] > 8
     assert ranked["score"].is_monotonic_decreasing
     pd.testing.assert_frame_equal(ranked.sort_index()[list(GRID)], GRID.set_axis(GRID.index + 100))
 
 
-def test_a_batch_spreads_out_more_than_the_top_of_the_ranking(half_known):
+def test_a_batch_spreads_out_more_than_the_top_of_the_ranking(few_machines):
     def spread(batch):
-        return np.log(half_known.suggest(GRID, batch=batch)[list(GRID)].head(4)).var().sum()
+        return np.log(few_machines.suggest(GRID, batch=batch)[list(GRID)].head(4)).var().sum()
 
     assert spread(4) > 1.5 * spread(1)
 
@@ -145,7 +145,9 @@ def test_the_goals_lead_to_the_fastest_or_the_cheapest_on_time():
 
 def test_expected_improvement_matches_simulation():
     y = np.random.default_rng(1).normal(1, 0.5, 400_000)
-    found = suggest._improvement(np.array([[1.0]]), np.array([[0.25]]), np.array([1.2]), 0.8)
+    found = suggest._expected_improvement(
+        np.array([[1.0]]), np.array([[0.25]]), np.array([1.2]), 0.8
+    )
     assert found == pytest.approx(((1.2 - y) * (y < 0.8)).mean(), rel=0.02)
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from forerun.inference.runs.checks import run_checks
 from forerun.inference.runs.posterior import Surface
-from forerun.inference.runs.validation import History, runs_left_out
+from forerun.inference.runs.validation import DatedRuns, runs_left_out
 from forerun.models.runs import process
 
 
@@ -18,7 +18,7 @@ def checks(fit):
 
 def conditional(surface, draw, row, given):
     """One run's log time given some others, from the dense covariance of all runs."""
-    p, is_category = surface.p, surface.space.is_category
+    p, is_category = surface.params, surface.space.is_category
     x, y = surface.space.encode(surface.runs.settings), np.log(surface.runs.times()[""])
     mean = surface.points.level + process.mean(p, x, is_category)[draw]
     matrix = process.covariance(p, process.squared_gaps(x, x, is_category), is_category)[draw]
@@ -41,7 +41,7 @@ def test_the_backtest_sees_only_earlier_dates(quick_run_fit, run_table):
     days = np.random.default_rng(1).permutation(24) // 3
     fit = quick_run_fit(run_table.assign(date=days), date="date", draws=20)
     surface = Surface(fit.trace, 3)
-    history = History(surface)
+    history = DatedRuns(surface)
     found = history.backtest()
     for place, row in list(enumerate(history.rows))[3:]:
         expected = conditional(surface, 2, row, np.flatnonzero(days < days[row]))
@@ -74,7 +74,7 @@ def test_drift_is_dated_and_sized(quick_run_fit, run_table):
     slower = run_table["took"] * np.where(run_table["date"] >= "2025-01-15", 1.6, 1)
     fit = quick_run_fit(run_table.assign(took=slower))
     assert checks(fit)["drift"].status == "REVIEW"
-    shift = History(Surface(fit.trace)).shift()
+    shift = DatedRuns(Surface(fit.trace)).shift()
     assert np.exp(shift.size) == pytest.approx(1.6, abs=0.15)
     assert abs(shift.later_runs - 10) <= 1
 

@@ -51,7 +51,9 @@ def sparse_fit(cluster, quick_fit):
 
 def test_forecasts_at_new_densities_match_the_simulator(sparse_fit, cluster):
     fills = [(0.04, 1, 0), (0.1, 0.03, 0), (0.04, 0.03, 1), (0.1, 1, 1)]
-    jobs = pd.DataFrame([JOB | dict(zip(sparsity.SPARSITY, values, strict=True)) for values in fills])
+    jobs = pd.DataFrame(
+        [JOB | dict(zip(sparsity.SPARSITY, values, strict=True)) for values in fills]
+    )
     truth = np.median([cluster.time_jobs(jobs, seed=seed) for seed in range(7)], axis=0)
     assert sparse_fit.predict(jobs)["median"].to_numpy() == pytest.approx(truth, rel=0.1)
 

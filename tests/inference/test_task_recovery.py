@@ -38,8 +38,36 @@ def test_shapes_are_recovered(task_fit, part):
 
 @pytest.mark.parametrize("part", [part for part in PARTS if part != "remote_read"])
 def test_contention_is_recovered(task_fit, part):
+    """This trace cannot inform the contention of remote reads. The next two tests say why."""
     contention = task_fit.trace["posterior"]["contention"].sel(part=part)
     assert_recovered(contention, CONTENTION[part], sd_below=0.3)
+
+
+def share_of_remote_reads_with_idle_slots(trace):
+    reads = split_into_parts(read_trace(trace)).query("local == 0")
+    return (reads["busy"] < 0.75 * reads["machines"] * reads["slots"]).mean()
+
+
+def test_contention_stays_uncertain_where_reads_see_only_the_full_load(task_fit, simulated_trace):
+    """Contention is learned within runs, since between them the trends in N and S absorb it.
+
+    These tasks finish reading long before they end, so few remote reads begin with slots idle.
+    """
+    assert share_of_remote_reads_with_idle_slots(simulated_trace) < 0.02
+    contention = task_fit.trace["posterior"]["contention"].sel(part="remote_read")
+    low, high = contention.quantile([0.005, 0.995])
+    assert low < CONTENTION["remote_read"] < high
+    assert high / low > 4
+
+
+def test_the_contention_of_remote_reads_is_recovered_from_tasks_that_read_throughout(
+    cluster, quick_fit
+):
+    design = cluster.design(14).assign(rows=256, inner=2048, cols=256, slots=[2, 4] * 7)
+    trace = cluster.trace(design.assign(machines=np.resize([6, 8, 12], 14)), seed=1)
+    assert share_of_remote_reads_with_idle_slots(trace) > 0.04
+    contention = quick_fit(trace).trace["posterior"]["contention"].sel(part="remote_read")
+    assert_recovered(contention, CONTENTION["remote_read"], sd_below=0.3)
 
 
 @pytest.mark.parametrize("part", ["local_read", "remote_read"])

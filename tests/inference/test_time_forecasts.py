@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.tables import read_table
-from forerun.inference.forecasts.times import forecast, outside_range
+from forerun.inference.forecasts import forecast, outside_range
 
 
 class LogNormalTimes:

@@ -24,19 +24,19 @@ def dense_kernel(x, new, log_length):
 def test_a_full_basis_is_the_exact_gp(inputs, log_length):
     x, new = np.split(np.random.default_rng(0).normal(size=(70, inputs)), [60])
     kernel, basis = dense_kernel(x, new, log_length), Basis.build(x)
-    own, weights = basis.at(log_length), basis.node_weights(log_length)
-    rows, left = (np.tensordot(weights, part, axes=1) for part in basis.new_rows(new))
-    np.testing.assert_allclose(own @ own.T, kernel[:60, :60], atol=2e-3)
-    np.testing.assert_allclose(rows @ own.T, kernel[60:, :60], atol=1e-2)
-    np.testing.assert_allclose((rows**2).sum(axis=1) + left, kernel.diagonal()[60:], atol=1e-2)
+    root, weights = basis.at(log_length), basis.node_weights(log_length)
+    rows, residual = (np.tensordot(weights, part, axes=1) for part in basis.new_rows(new))
+    np.testing.assert_allclose(root @ root.T, kernel[:60, :60], atol=2e-3)
+    np.testing.assert_allclose(rows @ root.T, kernel[60:, :60], atol=1e-2)
+    np.testing.assert_allclose((rows**2).sum(axis=1) + residual, kernel.diagonal()[60:], atol=1e-2)
 
 
 def test_a_low_rank_is_nearly_the_best_of_its_rank():
     x = np.random.default_rng(0).normal(size=(200, 8))
     for log_length in (-0.2, 0.9):
-        kernel, own = dense_kernel(x, x[:0], log_length), Basis.build(x, rank=40).at(log_length)
+        kernel, root = dense_kernel(x, x[:0], log_length), Basis.build(x, rank=40).at(log_length)
         best = np.linalg.eigvalsh(kernel)[-40:].sum()
-        assert 0.97 * best < (own**2).sum() < 1.01 * best
+        assert 0.97 * best < (root**2).sum() < 1.01 * best
 
 
 @pytest.mark.parametrize("inputs", [3, 30])

@@ -16,6 +16,7 @@ import forerun
 from forerun.data.credit.reader import read_survey
 from forerun.inference.credit import fitting
 from forerun.inference.sampling import compiling
+from forerun.inference.sampling.convergence import scalars
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.sampling.predictive import log_densities
 from forerun.models.credit.basis import Basis
@@ -128,8 +129,8 @@ def test_pymc_reproduces_a_saved_fit_from_its_posterior(table, model, fit, metho
 
     new = pm.sample_posterior_predictive(fit.trace, model=model, random_seed=1, **UNCOMPILED)
     chance = np.exp(found["band"]).mean(["chain", "draw"])
-    for trace in (new, fit.trace):
-        hits = (trace["posterior_predictive"]["band"] == table["band"].to_numpy()).mean(
+    for idata in (new, fit.trace):
+        hits = (idata["posterior_predictive"]["band"] == table["band"].to_numpy()).mean(
             ["chain", "draw"]
         )
         assert abs(hits - chance).max() < 0.13  # 4.5 standard errors
@@ -171,6 +172,36 @@ def test_other_lengths_and_other_numbers_in_priors_compile_nothing(fit):
         table = people(count).assign(band=np.arange(count) % 3)
         compiling.for_nutpie(forerun.credit_model(table, band="band", priors={"amplitude": (2, 1)}))
     assert len(compiling._compiled) == before
+
+
+def test_a_large_fit_is_accepted_by_the_model_of_its_table_and_by_no_other():
+    table = people(600)
+    fit = forerun.fit_credit(table, method="variational", **SHORT)
+    stored = fit.trace["observed_data"]["row"].to_numpy()
+    assert len(stored) == 500
+    again = forerun.from_draws(forerun.credit_model(table, band="band"), fit.trace, seed=1)
+    assert not any("could not be checked" in note for note in again._record.notes)
+    pd.testing.assert_frame_equal(again.predict(table[:20]), fit.predict(table[:20]), atol=1e-5)
+
+    def with_another_band(row):
+        return table.assign(band=(table["band"] + (table.index == row)) % 3)
+
+    others = [
+        people(600, seed=1),
+        people(600, seed=1).assign(band=table["band"]),
+        with_another_band(stored[-1]),
+        with_another_band(np.setdiff1d(table.index, stored)[0]),
+    ]
+    for other in others:
+        with pytest.raises(forerun.InputError, match="made from other data"):
+            forerun.from_draws(forerun.credit_model(other, band="band"), fit.trace)
+
+
+def test_the_checks_cover_the_weights_and_skip_their_stretched_copy(fit, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    posterior = forerun.load(tmp_path / "fit.nc").trace["posterior"].to_dataset()
+    checked = {label.split("[")[0] for label in scalars(posterior)["parameter"].to_numpy()}
+    assert set(posterior) - checked == {"stretched"}
 
 
 def test_a_copy_gives_the_same_fit(table, model, draws):

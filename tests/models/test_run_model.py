@@ -19,7 +19,7 @@ from forerun.inference.sampling import compiling
 from forerun.models.runs import process
 from forerun.models.runs.distribution import CensoredMvNormal
 from forerun.models.runs.model import run_model
-from forerun.models.runs.observations import collapse, deal
+from forerun.models.runs.observations import collapse, random_blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 NUMPY = pytensor.compile.Mode("py", "fast_compile")  # nothing is compiled
@@ -74,7 +74,7 @@ def dense(runs, points, values):
         for name, v in values.items()
     }
     machines, kind, delay = points.space.encode(runs.settings).T
-    members, position = deal(len(points.y))
+    members, position = random_blocks(len(points.y))
     block = (position // members.shape[1])[points.of_run]
     excess = np.zeros(len(points.y))
     excess[points.censored] = p["excess"]
@@ -104,7 +104,7 @@ def test_the_likelihood_is_the_dense_normal_but_for_a_constant(size, timeout, bl
 
 def test_the_gradient_matches_finite_differences_in_unequal_blocks():
     (_, points, model), rng = graph_of(150, 33), np.random.default_rng(3)
-    assert deal(len(points.y)).members.size > len(points.y)
+    assert random_blocks(len(points.y)).members.size > len(points.y)
     density, gradient = model.compile_logp(mode=NUMPY), model.compile_dlogp(mode=NUMPY)
     at = random_values(model, rng)
     for _ in range(5):
@@ -116,7 +116,7 @@ def test_the_gradient_matches_finite_differences_in_unequal_blocks():
 
 @pytest.mark.parametrize("count", [1, 64, 65, 97, 1000])
 def test_every_point_is_dealt_to_one_place(count):
-    members, position = deal(count)
+    members, position = random_blocks(count)
     np.testing.assert_array_equal(members.ravel()[position], np.arange(count))
     assert members.shape[1] <= (64 if count <= 64 else 48)
     assert members.size - count < len(members)
@@ -154,7 +154,7 @@ def test_forecasts_use_the_graphs_mean_and_covariance(model, run_fit):
     mu, cov = observed.owner.op.dist_params(observed.owner)[:2]
     function = pytensor.function(model.free_RVs, [mu, cov], mode=NUMPY)
     mu, cov = function(*(draw[rv.name].to_numpy() for rv in model.free_RVs))
-    points, p = surface.points, surface.p
+    points, p = surface.points, surface.params
     trend = process.mean(p, points.x, points.space.is_category)[0]
     np.testing.assert_allclose(mu, draw["level"].item() + trend)
     expected = surface.prior_covariance(p, points.x, points.x)[0] + np.diag(

@@ -15,7 +15,7 @@ import forerun
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
 from forerun.data.tasks.reader import SETTINGS, read_trace
 from forerun.data.tasks.simulator import CONTENTION, SHAPE
-from forerun.inference.fits.trees import flatten
+from forerun.inference.fits.draws import flatten
 from forerun.inference.sampling.predictive import evaluate, log_densities
 from forerun.inference.tasks.events import EventModel
 from forerun.inference.tasks.fitting import recover_marginals

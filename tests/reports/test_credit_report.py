@@ -6,13 +6,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import mannwhitneyu
 from sklearn import metrics
 
 import forerun
 from forerun.inference.credit import metrics as credit_metrics
 from forerun.reporting import page
-from forerun.reports.credit.exploration import explained, exploration
+from forerun.reports.credit.exploration import exploration, feature_ranking
 from forerun.reports.credit.groups import by_group
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
@@ -36,17 +36,21 @@ def sections(made):
     return {section.title: section for section in made.sections}
 
 
-def test_the_scores_match_other_libraries():
+def test_the_scores_match_their_definitions():
     rng = np.random.default_rng(0)
     probabilities, band = rng.dirichlet([2, 2, 2], 200), rng.integers(3, size=200)
     tied, low = probabilities[:, 0].round(1), band == 0
-    expected = metrics.roc_curve(low, tied, drop_intermediate=False)[:2]
+    labelled = tied >= np.append(np.inf, np.unique(tied)[::-1])[:, None]
+    expected = labelled[:, ~low].mean(axis=1), labelled[:, low].mean(axis=1)
     np.testing.assert_allclose(credit_metrics.roc(tied, low), expected)
-    assert credit_metrics.auc(tied, low) == pytest.approx(metrics.roc_auc_score(low, tied))
+    wins = mannwhitneyu(tied[low], tied[~low]).statistic
+    assert credit_metrics.auc(tied, low) == pytest.approx(wins / (low.sum() * (~low).sum()))
     assert credit_metrics.log_losses(probabilities, band).mean() == pytest.approx(
         metrics.log_loss(band, probabilities)
     )
-    wilson = binomtest(int(low.sum()), 200).proportion_ci(method="wilson")
+    # Wilson's limits are the p at which (share − p)² = z² p (1 − p) / n.
+    share, z2_n = low.mean(), 1.96**2 / 200
+    wilson = np.sort(np.roots([1 + z2_n, -2 * share - z2_n, share**2]))
     assert credit_metrics.rate(low) == pytest.approx((low.mean(), *wilson), abs=1e-4)
 
 
@@ -58,12 +62,12 @@ def test_reliability_tells_honest_forecasts_from_inflated_ones():
         np.testing.assert_allclose(factor * bins.observed[:, 0], bins.forecast, atol=0.05)
 
 
-def test_the_most_telling_answers_include_curves_and_categories():
+def test_the_most_informative_answers_include_curves_and_categories():
     rng = np.random.default_rng(0)
     answers = pd.DataFrame({"noise": rng.normal(size=500), "curved": rng.normal(size=500)})
     answers = answers.assign(word=rng.choice(["a", "b"], 500), constant=1.0)
     outcome = answers["curved"] ** 2 + 0.5 * (answers["word"] == "a")
-    assert list(explained(answers, outcome.to_numpy()).index) == ["curved", "word", "noise"]
+    assert list(feature_ranking(answers, outcome.to_numpy()).index) == ["curved", "word", "noise"]
 
 
 def test_rates_by_group_on_a_case_worked_by_hand():

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import forerun
-from forerun.inference.planning.frontier import unbeaten
+from forerun.inference.planning.ranking import pareto_front
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 
@@ -36,7 +36,7 @@ def test_the_frontier_holds_the_plans_that_none_beats():
     expected = [
         a for a in plans if not any(b != a and b[0] <= a[0] and b[1] <= a[1] for b in plans)
     ]
-    assert [(seconds[row], cost[row]) for row in unbeaten(seconds, cost)] == sorted(expected)
+    assert [(seconds[row], cost[row]) for row in pareto_front(seconds, cost)] == sorted(expected)
 
 
 def test_both_markets_are_compared_and_the_report_changes_nothing(

@@ -9,9 +9,8 @@ import pytest
 
 import forerun
 from forerun.inference.checks.comparison import compare, obstacle
-from forerun.inference.forecasts.accuracy import accuracy
-from forerun.inference.forecasts.times import TimePredictor
-from forerun.inference.runs.effects import Effects
+from forerun.inference.forecasts import TimePredictor, accuracy
+from forerun.inference.runs.effects import SettingEffects
 from forerun.inference.runs.forecast import RunForecaster
 from forerun.reports.runs import path, run_contents
 
@@ -23,18 +22,18 @@ def text(page):
 
 
 def test_the_factors_are_the_true_ones(run_fit):
-    swings = Effects(RunForecaster(run_fit._record, 1)).swings()
-    assert list(swings.index) == ["machines", "size", "colour"]
+    ratios = SettingEffects(RunForecaster(run_fit._record, 1)).ratios()
+    assert list(ratios.index) == ["machines", "size", "colour"]
     # At size 2, 1 machine takes 410 s and 16 take 35 s.
-    assert swings.loc["machines", "median"] == pytest.approx(410 / 35, rel=0.2)
-    assert swings.loc["colour", "upper"] < 1.15
+    assert ratios.loc["machines", "median"] == pytest.approx(410 / 35, rel=0.2)
+    assert ratios.loc["colour", "upper"] < 1.15
 
 
 def test_the_curve_keeps_tied_settings_together(quick_run_fit, run_table):
     table = run_table.drop(columns="colour")
     table.insert(0, "memory", 8 * table["machines"])
-    effects = Effects(RunForecaster(quick_run_fit(table, draws=50)._record, 1))
-    assert (effects.free, effects.followers("machines")) == (["machines", "size"], ["memory"])
+    effects = SettingEffects(RunForecaster(quick_run_fit(table, draws=50)._record, 1))
+    assert (effects.free, effects.dependents("machines")) == (["machines", "size"], ["memory"])
     curve = path(effects, "machines")
     assert list(curve["machines"].iloc[[0, -1]]) == [1, 16]
     np.testing.assert_allclose(curve["memory"], 8 * curve["machines"])

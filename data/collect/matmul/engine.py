@@ -247,7 +247,7 @@ def count_workers(scheduler: str) -> int:
         return len(list(alive(client)))
 
 
-class CommandRunner:
+class TraceRecorder:
     def __init__(self, engine: Engine, log: TraceLog, rng: np.random.Generator):
         self.engine, self.log, self.rng = engine, log, rng
         self._origin = time.monotonic() - log.elapsed

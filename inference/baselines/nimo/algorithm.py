@@ -13,7 +13,7 @@ from forerun.data.arrays import Floats
 from forerun.inference.baselines.nimo.designs import Assignments, plackett_burman, with_foldover
 from forerun.inference.baselines.nimo.options import Options
 from forerun.inference.baselines.nimo.regression import Attributes, Samples
-from forerun.inference.learning.strategy import History, Step, one_of
+from forerun.inference.learning.strategy import History, NextRun, one_of
 from forerun.inference.seeds import stream
 
 MOST_TESTED = 0.25  # the share of the candidates that a test set may take
@@ -33,16 +33,16 @@ class Nimo:
         self.min_runs = options.min_runs or 1 + 2 * len(self.assignments.names)
         self._last: _Replay | None = None
 
-    def next(self, history: History) -> Step:
+    def next(self, history: History) -> NextRun:
         algorithm, request = self.replay(history)
         samples, target = algorithm.samples, self.options.target
         enough = len(samples.training) >= self.min_runs or request is None
         error = samples.overall_error(algorithm.attributes()) if enough else None
         if error is not None and target is not None and error <= target:
-            return Step(None, error, "accurate enough")
+            return NextRun(None, error, "accurate enough")
         if request is None:
-            return Step(None, error, "the design is complete")
-        return Step(request[0], error, request[1])
+            return NextRun(None, error, "the design is complete")
+        return NextRun(request[0], error, request[1])
 
     def forecast(self, history: History) -> Floats | None:
         algorithm, _ = self.replay(history)
@@ -112,7 +112,7 @@ class Algorithm:
         """What each resource is predicted from at present."""
         return [own.used() for own in sorted(self.predictors, key=lambda own: own.resource)]
 
-    def _constants(self, order: Order) -> list[Predictor]:
+    def _constants(self, order: RefinementOrder) -> list[OccupancyPredictor]:
         kind = Competing if self.options.add_attribute == "competing" else Growing
         threshold = self.options.attribute_threshold
         return [kind(r, order.attributes[r], self.samples, threshold) for r in order.predictors]
@@ -136,10 +136,10 @@ class Algorithm:
         everything = tuple(range(len(self.assignments.names)))
         design = plackett_burman(len(everything))
         screen = self.assignments.corners(design, everything, self.reference)
-        stand_ins = yield from self._run_corners(screen, "Plackett–Burman screen")
-        self.predictors = self._constants(screened_order(self.samples, [*screen, *stand_ins]))
+        substitutes = yield from self._run_corners(screen, "Plackett–Burman screen")
+        self.predictors = self._constants(screened_order(self.samples, [*screen, *substitutes]))
 
-    def _refine(self, predictor: Predictor) -> Iterator[Request]:
+    def _refine(self, predictor: OccupancyPredictor) -> Iterator[Request]:
         """One turn: perhaps another attribute, and then the next runs of the design."""
         error, runs, before = predictor.error(), len(self.samples.training), predictor.explored()
         if predictor.wants_attribute() or not self._untried(before):
@@ -157,16 +157,16 @@ class Algorithm:
         predictor.gain = np.inf if np.isinf(error) else (error - predictor.error()) / new
 
     def _run_corners(self, corners: list[int], why: str) -> Generator[Request, None, list[int]]:
-        """A corner that does not finish gets one stand-in, or its attributes might never vary."""
-        stand_ins = []
+        """A corner that does not finish gets one substitute, or its attributes might never vary."""
+        substitutes = []
         for corner in corners:
             yield corner, why
             if corner not in self.samples.finished:
-                stand_ins.append(self.assignments.halfway(corner, self.reference))
-                yield stand_ins[-1], why
-        return stand_ins
+                substitutes.append(self.assignments.halfway(corner, self.reference))
+                yield substitutes[-1], why
+        return substitutes
 
-    def _is_done(self, predictor: Predictor) -> bool:
+    def _is_done(self, predictor: OccupancyPredictor) -> bool:
         explored = predictor.explored()
         return explored == predictor.order and not self._untried(explored)
 
@@ -184,7 +184,7 @@ class Algorithm:
         return [candidate for sweep in sweeps for candidate in sweep]
 
 
-class Predictor(ABC):
+class OccupancyPredictor(ABC):
     """It starts as a constant, and takes attributes from the front of `order`."""
 
     def __init__(self, resource: int, order: Attributes, samples: Samples, threshold: float):
@@ -210,7 +210,7 @@ class Predictor(ABC):
         return self.samples.error(self.resource, self.used())
 
 
-class Growing(Predictor):
+class Growing(OccupancyPredictor):
     """One set, which grows when new runs no longer improve it by the threshold."""
 
     size = 0
@@ -228,7 +228,7 @@ class Growing(Predictor):
         self.size += 1
 
 
-class Competing(Predictor):
+class Competing(OccupancyPredictor):
     """Two sets. When one leads by the threshold, the other grows."""
 
     sizes = (0, 1)
@@ -254,29 +254,29 @@ class Competing(Predictor):
         return self.samples.error(self.resource, self.order[:size])
 
 
-class Order(NamedTuple):
+class RefinementOrder(NamedTuple):
     predictors: tuple[int, ...]
     attributes: list[Attributes]  # for each resource
 
 
-def given_order(samples: Samples, options: Options) -> Order:
+def given_order(samples: Samples, options: Options) -> RefinementOrder:
     """What the user named comes first, and the rest follows in the order of the columns."""
     resources, names = samples.resources, samples.assignments.names
     predictors, own = [], {}
     # The resources may not be known before the first run, whose choice needs none of this.
     if len(samples.history) or len(samples.history.resources.columns):
         predictors = [one_of("predictors", name, resources) for name in options.predictors]
-        for name, attributes in options.own_attributes.items():
+        for name, attributes in options.resource_attributes.items():
             own[one_of("attributes.RESOURCE", name, resources)] = attributes
     # An occupancy is already for a unit of volume, so that is the least likely to matter.
     rest = [*options.attributes, *sorted(names, key=lambda name: name == samples.volume)]
-    return Order(
+    return RefinementOrder(
         _positions([*predictors, *resources], resources),
         [_positions([*own.get(resource, ()), *rest], names) for resource in resources],
     )
 
 
-def screened_order(samples: Samples, screen: Sequence[int]) -> Order:
+def screened_order(samples: Samples, screen: Sequence[int]) -> RefinementOrder:
     """Attributes by their main effect on an occupancy, and predictors by their effects' sum."""
     rows = samples.training[np.isin(samples.history.candidate[samples.training], screen)]
     assignments = samples.assignments
@@ -285,7 +285,7 @@ def screened_order(samples: Samples, screen: Sequence[int]) -> Order:
     # difference, it still holds when runs failed or the candidates lack some corners.
     centred = x - x.sum(axis=0) / max(len(rows), 1)
     effects = abs(np.linalg.lstsq(centred, samples.occupancy[rows])[0]).T
-    return Order(
+    return RefinementOrder(
         tuple(np.argsort(-effects.sum(axis=1), kind="stable").tolist()),
         [tuple(np.argsort(-own, kind="stable").tolist()) for own in effects],
     )

@@ -80,7 +80,7 @@ class Assignments:
         self.top = np.array([len(values) - 1 for values in self.values], np.int64)
         levels = list(map(np.searchsorted, self.values, self._columns(candidates)))
         self.levels: Ints = np.array(levels, np.int64).reshape(len(levels), len(candidates)).T
-        self.own_features = self.features(candidates)
+        self.candidate_features = self.features(candidates)
 
     def __len__(self) -> int:
         return len(self.table)

@@ -9,7 +9,7 @@ from forerun.data.errors import InputError, quoted
 from forerun.data.tables import column_key
 from forerun.inference.learning.strategy import one_of
 
-WORDS = {
+CHOICES = {
     "order": ("given", "screen"),
     "next_predictor": ("round-robin", "improvement", "largest-error"),
     "add_attribute": ("improvement", "competing"),
@@ -19,7 +19,7 @@ WORDS = {
 }
 SHARES = ("predictor_threshold", "attribute_threshold", "target")
 COUNTS = ("min_runs", "test_runs")
-NAMES = (*WORDS, *SHARES, *COUNTS, "predictors", "attributes", "attributes.RESOURCE")
+NAMES = (*CHOICES, *SHARES, *COUNTS, "predictors", "attributes", "attributes.RESOURCE")
 
 
 @dataclass(frozen=True)
@@ -39,21 +39,21 @@ class Options:
     test_runs: int = 10
     predictors: tuple[str, ...] = ()
     attributes: tuple[str, ...] = ()
-    own_attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by resource
+    resource_attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by resource
 
 
 def read_options(typed: Mapping[str, str], settings: Sequence[str]) -> Options:
-    found: dict[str, Any] = {"own_attributes": {}}
+    found: dict[str, Any] = {"resource_attributes": {}}
     for written, value in typed.items():
         name = column_key(written)
         if name.startswith("attributes_"):
             resource = name.removeprefix("attributes_")
-            found["own_attributes"][resource] = _settings(written, value, settings)
+            found["resource_attributes"][resource] = _settings(written, value, settings)
         else:
             name = one_of("option of nimo", written, NAMES)
             found[name] = _value(name, value, settings)
     options = Options(**found)
-    given = options.predictors or options.attributes or options.own_attributes
+    given = options.predictors or options.attributes or options.resource_attributes
     if given and options.order == "screen":
         raise InputError(
             "order=screen finds the order of predictors and attributes itself; "
@@ -63,8 +63,8 @@ def read_options(typed: Mapping[str, str], settings: Sequence[str]) -> Options:
 
 
 def _value(name: str, text: str, settings: Sequence[str]) -> object:
-    if name in WORDS:
-        return one_of(name, text, WORDS[name])
+    if name in CHOICES:
+        return one_of(name, text, CHOICES[name])
     if name in SHARES:
         return _share(name, text)
     if name in COUNTS:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.inference.baselines.nimo.designs import Assignments
-from forerun.inference.learning.strategy import History, Step
+from forerun.inference.learning.strategy import History, NextRun
 
 type Attributes = tuple[int, ...]
 
@@ -75,7 +75,7 @@ class Samples:
         if not len(self.training):
             return None
         table = self.assignments.table
-        features, total = self.assignments.own_features, np.zeros(len(table))
+        features, total = self.assignments.candidate_features, np.zeros(len(table))
         for resource, own in enumerate(attributes):
             at = terms([features[a] for a in own], len(table), pairs=self.pairs)
             x, y = self._terms(own, self.training), self.occupancy[self.training, resource]
@@ -131,7 +131,7 @@ class Samples:
         """By their settings, so that a run from elsewhere cannot bring a test into training."""
         if not candidates:
             return np.zeros(len(self.history), bool)
-        theirs = np.hstack(self.assignments.own_features)[list(candidates)]
+        theirs = np.hstack(self.assignments.candidate_features)[list(candidates)]
         return np.asarray((np.hstack(self.features)[:, None] == theirs).all(axis=2).any(axis=1))
 
     def _volumes(self, settings: pd.DataFrame) -> Floats:
@@ -186,10 +186,10 @@ class Regressions:
     def __init__(self, candidates: pd.DataFrame, volume: str | None):
         self.assignments, self.volume = Assignments(candidates), volume
 
-    def next(self, history: History) -> Step:
+    def next(self, history: History) -> NextRun:
         samples, attributes = self._samples(history)
         enough = len(samples.training) > 2 * len(self.assignments.names)
-        return Step(None, samples.overall_error(attributes) if enough else None, "regression")
+        return NextRun(None, samples.overall_error(attributes) if enough else None, "regression")
 
     def forecast(self, history: History) -> Floats | None:
         samples, attributes = self._samples(history)

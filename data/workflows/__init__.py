@@ -1,1 +1,0 @@
-"""The workflow file: steps, what each waits for, and how often it repeats."""

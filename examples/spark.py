@@ -18,7 +18,7 @@ def main(**sampler):
     print(az.summary(fit.trace, var_names=["slowdown", "warm_up", "jitter"], ci_prob=0.9))
     print(f"Quick checks: {fit.verdict}")
 
-    print("Forecasts beside runs that the fit has not seen")
+    print("Forecasts beside held-out runs")
     print(fit.predict(example.SPARK_RUNS).round(1).to_string(index=False))
 
     print("The cheapest cluster of two-core executors that takes under 40 seconds")

@@ -7,12 +7,12 @@ import forerun
 from forerun.data import example
 
 
-def main():
+def main(**sampler):
     model = forerun.task_model(example.TRACE)
-    draws = pm.sample(model=model, chains=4, random_seed=1)
+    draws = pm.sample(model=model, **{"chains": 4, "random_seed": 1} | sampler)
     print(az.summary(draws, var_names=["contention", "r"], ci_prob=0.9))
 
-    # This draws back what the graph integrates out: trends, GPs, the knot and each read's locality.
+    # This recovers what the graph integrates out: trends, GPs, the knot and each read's locality.
     fit = forerun.from_draws(model, draws, seed=1)
     print(az.summary(fit.trace, var_names=["knot"], kind="stats", ci_prob=0.9))
     print(az.loo(fit.trace))

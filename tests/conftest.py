@@ -14,7 +14,6 @@ import pytest
 
 import forerun
 from forerun.cli.main import main
-from forerun.inference.sampling.nuts import Sampler, sample
 
 # Files with these words in their names run in one process, and the rest in another. Each process
 # then compiles and fits only its own model families.
@@ -47,21 +46,13 @@ def cli():
 
 
 @pytest.fixture
-def run_example(monkeypatch, capsys):
-    """The lines that a script in examples/ prints, with short chains of forerun's own sampler.
-
-    `pm.sample` would compile each model a second time, for a minute or two. Other tests take the
-    models of tasks and of runs through it.
-    """
-
-    def short(model, **_):
-        return sample(model, Sampler(draws=100, tune=150, chains=2), seed=1)
+def run_example(capsys):
+    """The lines that a script in examples/ prints, with short chains of the real `pm.sample`."""
 
     def run(name, *arguments):
-        monkeypatch.setattr("pymc.sample", short)
         script = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
         with warnings.catch_warnings(action="ignore"):
-            script["main"](*arguments)
+            script["main"](*arguments, draws=100, tune=150, chains=2, progressbar=False)
         return capsys.readouterr().out.splitlines()
 
     return run

@@ -2,10 +2,8 @@
 
 import io
 import json
-import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -128,10 +126,8 @@ def test_inspecting_forecasting_and_planning_import_neither_pymc_nor_arviz(run_f
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-def test_the_example_goes_through_plain_pymc(capsys):
-    script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "runs.py"))
-    script["main"](draws=100, tune=150, chains=2, progressbar=False)
-    printed = capsys.readouterr().out
-    assert "elpd_loo" in printed
-    found = pd.read_csv(io.StringIO("\n".join(printed.splitlines()[-6:])), sep=r"\s+")
+def test_the_example(run_example):
+    lines = run_example("runs")
+    assert any("elpd_loo" in line for line in lines)
+    found = pd.read_csv(io.StringIO("\n".join(lines[-6:])), sep=r"\s+")
     assert (found["median"] / found["seconds"] - 1).abs().mean() < 0.2

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from common import figure, in_processes, panels_in_row, save_figure, show
 from scipy import stats
-from truth import DrawnCluster, forecast_only_fit, random_jobs
+from truth import PRIORS, DrawnCluster, forecast_only_fit, random_jobs
 
 import forerun
 from forerun.data.tasks.parts import PARTS
@@ -28,15 +28,18 @@ LABELS = {
 }
 
 
-def truth_and_draws(seed, runs, labelled, rng):
-    """The true parameters and one job's time in row 0, and DRAWS posterior draws below them."""
+def truth_and_draws(seed, runs, labelled, rng, priors=PRIORS):
+    """The true parameters and one job's time in row 0, and DRAWS posterior draws below them.
+
+    The truth is always drawn from `PRIORS`, so any other `priors` make the fitted model wrong.
+    """
     design = forerun.SimulatedCluster().design(runs)
     cluster = DrawnCluster.draw(seed, design)
     trace, job = cluster.trace(design, seed=seed), random_jobs(1, rng)
     if not labelled:
         # The simulator can miss a local copy even on one machine, where only a label can say so.
         trace["local"] = trace["local"].where(trace["machines"] == 1)
-    fit = forecast_only_fit(trace, seed, draws=DRAWS * THINNING)
+    fit = forecast_only_fit(trace, seed, DRAWS * THINNING, priors)
     with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
         seconds = fit.predict_draws(job).to_numpy()[0, :DRAWS]
     posterior = fit.trace["posterior"].to_dataset().isel(chain=0, draw=slice(None, None, THINNING))
@@ -56,7 +59,7 @@ def ranks(seed):
     return (draws < truth).sum() + rng.integers((draws == truth).sum() + 1)
 
 
-def surprise(table):
+def min_tail_probability(table):
     """For each column of ranks, the smallest binomial tail of any point on its ECDF."""
     edges = np.arange(1, DRAWS + 1)
     below = (np.asarray(table)[..., None] < edges).sum(axis=0)
@@ -71,7 +74,7 @@ def band_tail(traces, quantities):
     It is the simultaneous band of Säilynoja, Bürkner and Vehtari (2022), with Šidák's correction.
     """
     rng = np.random.default_rng(0)
-    tails = [surprise(rng.integers(DRAWS + 1, size=(traces, 1_000))) for _ in range(20)]
+    tails = [min_tail_probability(rng.integers(DRAWS + 1, size=(traces, 1_000))) for _ in range(20)]
     return np.quantile(tails, 1 - 0.95 ** (1 / quantities))
 
 
@@ -92,7 +95,7 @@ def draw(table, panels):
 
 def main(traces=TRACES):
     table = pd.DataFrame(in_processes(ranks, range(traces)))
-    tails = pd.Series(surprise(table), table.columns)
+    tails = pd.Series(min_tail_probability(table), table.columns)
     rows = []
     for name, of_kind in tails.groupby(level=0, sort=False):
         outside = of_kind[of_kind < band_tail(traces, len(of_kind))]

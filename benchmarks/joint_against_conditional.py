@@ -33,8 +33,8 @@ def compare(methods, trace, jobs, seed, **labels):
     with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
         draws = {m: METHODS[m](trace, seed).predict_draws(jobs, sum_stage=False) for m in methods}
     return pd.concat(
-        scores(own.to_numpy(), jobs["seconds"]).assign(method=method, trace=seed, **labels)
-        for method, own in draws.items()
+        scores(seconds.to_numpy(), jobs["seconds"]).assign(method=method, trace=seed, **labels)
+        for method, seconds in draws.items()
     )
 
 
@@ -58,13 +58,13 @@ def measured(case):
 
 
 def verdicts(table):
-    for runs, own in table.groupby("runs"):
-        joint = own[own["method"] == "joint"]
+    for runs, of_size in table.groupby("runs"):
+        joint = of_size[of_size["method"] == "joint"]
         outside = 0
         for level in LEVELS:
             low, high = coverage_band(joint[level], joint["trace"], level, len(LEVELS) * len(SIZES))
             outside += not low <= joint[level].mean() <= high
-        score = own.groupby("method")["score"].mean()
+        score = of_size.groupby("method")["score"].mean()
         yield figure(f"{runs} runs: levels outside the band", outside, "{}", at_most=0)
         ratio = score["joint"] / score["conditional"]
         yield figure(f"{runs} runs: interval score over conditional's", ratio, "{:.2f}", at_most=1)
@@ -73,9 +73,9 @@ def verdicts(table):
 def draw(table):
     groups = table.groupby("data", sort=False)
     picture, axes = panels_in_row(len(groups))
-    for ax, (data, own) in zip(axes, groups, strict=True):
+    for ax, (data, of_data) in zip(axes, groups, strict=True):
         ax.plot([0.45, 1], [0.45, 1], color="0.7", linewidth=0.8)
-        for method, held in own.groupby("method", sort=False)[list(LEVELS)].mean().iterrows():
+        for method, held in of_data.groupby("method", sort=False)[list(LEVELS)].mean().iterrows():
             ax.plot(LEVELS, held, marker="o", label=method)
         ax.set(title=data, xlabel="level of the interval", xticks=[0.5, 0.8, 0.95], ylim=(0, 1))
     axes[0].set_ylabel("share of jobs held")
@@ -86,8 +86,8 @@ def draw(table):
 def main(traces=TRACES):
     table = pd.concat(in_processes(simulated, product(WORLDS, SIZES, range(traces))))
     print(summary(table, ["data", "runs", "method"]), end="\n\n")
-    own = table[table["data"] == next(iter(WORLDS))].reset_index(drop=True)
-    show("The joint model on its own priors", list(verdicts(own)))
+    from_priors = table[table["data"] == next(iter(WORLDS))].reset_index(drop=True)
+    show("The joint model on its own priors", list(verdicts(from_priors)))
 
     seeds = np.where(np.equal(SIZES, 28), 1, SUBSETS)  # there is one way to take all 28 runs
     cases = [

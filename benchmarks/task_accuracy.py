@@ -32,8 +32,8 @@ def accuracy(forecast, most):
         figure("its mean width", ((upper - lower) / seconds).mean(), "{:.1%}", at_most=0.15),
         figure("bias", error.mean(), "{:+.1%}"),
         *(
-            figure(f"  {name} ({own.sum()})", error[own].mean(), "{:+.1%}")
-            for name, own in groups.items()
+            figure(f"  {name} ({rows.sum()})", error[rows].mean(), "{:+.1%}")
+            for name, rows in groups.items()
         ),
     ]
 

@@ -29,7 +29,7 @@ FEATURES = 2_000  # random Fourier features for each GP
 
 
 def distributions(priors):
-    """The task model's priors in SciPy, so that the truth does not come from the graph on trial."""
+    """The task model's priors in SciPy, so that the truth is independent of the tested graph."""
 
     def log_normal(median, spread):
         return stats.lognorm(spread, scale=median)
@@ -83,7 +83,7 @@ class DrawnCluster(forerun.SimulatedCluster):
         truth = self.truth
         both = {**settings, "streamed": np.array([0.0, 1.0])}
         regressors = terms.design(terms.ALL, both, self.centre, truth["knot"])
-        log_rate = (regressors * truth["coefficient"]) @ terms.of_part(terms.ALL).T
+        log_rate = (regressors * truth["coefficient"]) @ terms.part_indicators(terms.ALL).T
         for part, (frequencies, phases, weights) in zip(Part, self.surfaces, strict=True):
             point = terms.gp_inputs(part, settings)
             log_rate[:, part] += weights @ np.cos(frequencies @ point + phases)
@@ -130,9 +130,9 @@ def short_fit(trace, seed, priors=PRIORS, draws=240):
     return forerun.Fit(task_record(read, {"": observed}, lambda _: sampled, {}, seed))
 
 
-def forecast_only_fit(trace, seed, draws):
+def forecast_only_fit(trace, seed, draws, priors=PRIORS):
     """The posterior and forecasts of `short_fit`, without the costly groups for checks."""
-    observed = observe(read_trace(trace), PRIORS)
+    observed = observe(read_trace(trace), priors)
     model = marginal_model(observed)
     sampled = sample(model, Sampler(draws, tune=150, chains=1), seed)
     graphs = TaskGraphs(model, explicit_model(observed), model)

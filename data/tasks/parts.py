@@ -30,7 +30,7 @@ class Part(IntEnum):
 
 PARTS = tuple(part.name for part in Part)
 UNLABELLED = -1
-SHORTEST_SECONDS = 1e-9
+MIN_SECONDS = 1e-9
 
 
 def split_into_parts(trace: Trace) -> pd.DataFrame:
@@ -92,7 +92,7 @@ def _relative_density(events: pd.DataFrame) -> "pd.Series[float]":
 def _resolution(events: pd.DataFrame) -> float:
     """What a time of 0 is taken to be: half the shortest time that the clock did show."""
     positive = events.loc[events["seconds"] > 0, "seconds"]
-    return max(positive.min() / 2, SHORTEST_SECONDS) if len(positive) else SHORTEST_SECONDS
+    return max(positive.min() / 2, MIN_SECONDS) if len(positive) else MIN_SECONDS
 
 
 def _busy_slots(events: pd.DataFrame) -> Floats:

@@ -203,7 +203,7 @@ class SimulatedCluster:
         rows_in_band = int(np.ceil(stage.blocks[:, 0].max() / job.tile))
         density_factors = np.ones((job.fm, rows_in_band))
         if stage.skew:
-            drawn = sparsity.uneven(stage.skew, (density_factors.size,), rng)
+            drawn = sparsity.skew_factors(stage.skew, (density_factors.size,), rng)
             density_factors = drawn.reshape(job.fm, -1)
         in_band = len(stage.shape_of_task) // job.fm
         waiting = (

@@ -58,7 +58,7 @@ def work_share(density: Any, right_density: Any) -> Any:
     return left * right
 
 
-def uneven(skew: Any, size: tuple[int, ...], rng: np.random.Generator) -> Floats:
+def skew_factors(skew: Any, size: tuple[int, ...], rng: np.random.Generator) -> Floats:
     """Factors with this coefficient of variation, whose mean along the last axis is exactly 1."""
     factors = rng.lognormal(0, np.sqrt(np.log1p(np.square(skew))), size)
     result: Floats = factors / factors.mean(axis=-1, keepdims=True)

@@ -21,7 +21,7 @@ from forerun.inference.tasks.task_times import task_times
 from forerun.models import kernels
 from forerun.models.tasks import terms
 
-OUTLIERS = (
+OUTLIER_REMEDY = (
     "Look in the report for outliers or a second mode. Drop disturbed runs, or benchmark again."
 )
 SUBJECTS = {"read": "reads", "write": "writes", "compute": "compute", "init": "initialisation"}
@@ -30,7 +30,9 @@ SEPARATION = Rule(
     "Record the 'local' column when benchmarking, or check that it is right.",
     review=0.6,
 )
-SHARE = "Check 'replication'. If tasks are placed near their data, forecasts will be too long."
+SHARE_REMEDY = (
+    "Check 'replication'. If tasks are placed near their data, forecasts will be too long."
+)
 KNOT = Rule(
     "knot placement",
     "Benchmark cluster sizes from the replication factor to just over twice it.",
@@ -88,13 +90,13 @@ def _calibration(fitted: FittedTrace, phase: str) -> Check:
         pd.Series(np.exp(model.log_mean(events, part)).mean(axis=0)).groupby(part).transform("mean")
     )
     return shared.calibration(
-        SUBJECTS[phase], model.cdf(events, part).mean(axis=0), OUTLIERS, weight.to_numpy()
+        SUBJECTS[phase], model.cdf(events, part).mean(axis=0), OUTLIER_REMEDY, weight.to_numpy()
     )
 
 
 def _task_calibration(fitted: FittedTrace) -> Check:
     seconds, new = fitted.replicate_tasks()
-    return shared.calibration("whole tasks", (new < seconds).mean(axis=0), OUTLIERS)
+    return shared.calibration("whole tasks", (new < seconds).mean(axis=0), OUTLIER_REMEDY)
 
 
 def _task_spread(fitted: FittedTrace) -> Check:
@@ -134,13 +136,16 @@ def _local_share(fitted: FittedTrace) -> Check:
     # `miss` lets the model explain too few local reads, but nothing explains too many.
     fail = 0.25 + 3 * error if found > expected else None
     words = f"{found:.0%} of {which} were local, where random placement gives {expected:.0%}"
-    return Rule("local share", SHARE, review=0.05 + 3 * error, fail=fail).judge(
+    return Rule("local share", SHARE_REMEDY, review=0.05 + 3 * error, fail=fail).judge(
         abs(found - expected), f"{words}.", f"{words}: tiles are not placed as the model assumes."
     )
 
 
 def _knot(fitted: FittedTrace) -> Check:
-    """The share of possible knots with a measured size at or next to them, and two on each side."""
+    """The share of the possible knots that the measured cluster sizes can identify.
+
+    A knot needs a measured size at or next to it, and two sizes on each side.
+    """
     probability = fitted.idata["constant_data"]["knot_probability"].to_series()
     if len(probability) == 1:
         return KNOT.not_applicable(
@@ -208,7 +213,9 @@ def compute_errors(fitted: FittedTrace) -> tuple[Floats, Floats]:
     settings = terms.with_volumes({name: x.to_numpy()[run] for name, x in model.runs.items()})  # type: ignore[misc]
     same = np.equal.outer(*[model.runs.groupby(list(model.runs)).ngroup().to_numpy()[run]] * 2)
     inputs = terms.gp_inputs(part, settings)
-    trend = terms.design(terms.TREND, settings, model.centre) * terms.of_part(terms.TREND)[part]
+    trend = (
+        terms.design(terms.TREND, settings, model.centre) * terms.part_indicators(terms.TREND)[part]
+    )
     trend *= [term.prior_sd for term in terms.TREND]
     ratios = events["seconds"].to_numpy() * np.exp(-model.log_mean(events, part))
 

@@ -60,7 +60,9 @@ class EventModel:
     def log_mean(self, events: pd.DataFrame, part: Any) -> Floats:
         """The log of the expected seconds."""
         part = np.broadcast_to(part, len(events))
-        design = slope_design(events, self.runs, self.centre) * terms.of_part(terms.SLOPES)[part]
+        design = (
+            slope_design(events, self.runs, self.centre) * terms.part_indicators(terms.SLOPES)[part]
+        )
         result: Floats = (
             self.run_rate[:, part, events["run"].to_numpy()]
             + self.parameters.slope @ design.T

@@ -81,17 +81,17 @@ def task_record(
         for name, observations in observed.items()
         for note in gaps(observations.events)
     ]
-    traces = {}
+    idatas = {}
     for name, observations in observed.items():
         model, draws = draw(observations)
-        with threadpool_limits(1):  # threads only get in each other's way on matrices this small
-            traces[name] = _tree(
+        with threadpool_limits(1):  # BLAS threads are slower on matrices this small
+            idatas[name] = _tree(
                 observations, TaskGraphs.of(observations, model), draws, stream(seed, name)
             )
     priors = {name: recorded(observations.priors) for name, observations in observed.items()}
     return Record(
         family=FAMILY,
-        idatas=traces,
+        idatas=idatas,
         settings={**settings, "priors": priors},
         seed=seed,
         sources=trace.sources,
@@ -155,7 +155,7 @@ def recover_marginals(
     `knot_probability` is the mean over the draws of the knot's conditional distribution.
     """
     layers = marginal.layers_of(model["events"])
-    factors, _ = marginal.pass_up(model["pool_statistics"], layers)
+    factors, _ = marginal.upward_pass(model["pool_statistics"], layers)
     tensors = {f"{name}_factor": pt.stack(e) for name, e in zip(LAYERS, factors, strict=True)}
     values = evaluate(
         model, tensors | {"scaled_sd": layers.run_sd}, sampled, inputs=model.deterministics
@@ -249,7 +249,7 @@ def _task_spread(observed: TaskObservations, events: EventModel, rng: np.random.
     """
     tasks = events.thinned(10).task_moments(observed.events)
     squares = ((tasks["seconds"] - tasks["mean"]) ** 2 / tasks["variance"]).sum()
-    nu = SPREAD_PRIOR_TASKS + len(tasks) - len(observed.runs) / 2  # run effects take some
+    nu = SPREAD_PRIOR_TASKS + len(tasks) - len(observed.runs) / 2  # less the run effects' df
     return np.sqrt((SPREAD_PRIOR_TASKS + squares) / rng.chisquare(nu, len(events.run_rate)))
 
 

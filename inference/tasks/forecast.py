@@ -35,8 +35,9 @@ from forerun.inference.parallel import batches, in_threads
 from forerun.inference.seeds import stream
 from forerun.inference.simulate import Durations, Machines, simulate
 
-BATCH_VALUES = 30_000  # draws × task shapes
-TASKS_PER_VALUE = 100  # this many tasks take as much memory as one of those
+# Task times are computed in batches of about this many values, counted as draws × task shapes.
+BATCH_VALUES = 30_000
+TASKS_PER_VALUE = 100  # this many tasks take as much memory as one such value
 BATCH_TASKS = 250_000
 MIN_BATCH_DRAWS = 4  # since the scheduler advances several at once
 DEFAULTED = ("replication", "tile", *SPARSITY)
@@ -58,9 +59,9 @@ class IdleSlotSpeedup(NamedTuple):
     was idle for that long. Each array is draw × phase, with a task's last phase first.
     """
 
-    seconds: Floats  # with every slot busy
-    event: Floats  # the seconds of one of its events
-    share: Floats  # of that time, which each idle slot saves
+    seconds: Floats  # of the phase, with every slot busy
+    event: Floats  # the seconds of one of the phase's events
+    share: Floats  # of the phase's time that each idle slot saves
 
     @classmethod
     def none(cls, draws: int) -> "IdleSlotSpeedup":

@@ -35,10 +35,10 @@ WAVES = 3.5
 
 @dataclass(frozen=True)
 class Curve:
-    """TaskPosterior in seconds for a unit of volume, with every slot busy.
+    """A part's rate along one setting, in seconds for a unit of volume, with every slot busy.
 
     `band` has a row for each quantile in `BAND`. Each measured run gives one `run_x` and one
-    `run_rate`, moved along the model from the run's settings to those of the curve.
+    `run_rate`, which the model has adjusted from the run's settings to those of the curve.
     """
 
     x: Floats
@@ -142,8 +142,8 @@ def _measured_log_rate(fitted: FittedTrace, part: Part) -> "pd.Series[float]":
     events = events.assign(weight=weight)[weight > 0.01]
     if events.empty:
         return pd.Series(index=pd.Index([], dtype=int), dtype=float)
-    beyond_run = model.log_mean(events, part) - model.run_rate[:, part, events["run"]]
-    weighted = events["weight"] * events["seconds"] * np.exp(-beyond_run.mean(axis=0))
+    log_scale = model.log_mean(events, part) - model.run_rate[:, part, events["run"]]
+    weighted = events["weight"] * events["seconds"] * np.exp(-log_scale.mean(axis=0))
     sums = events[["run", "weight"]].assign(rate=weighted).groupby("run").sum()
     if is_read:
         sums = sums[sums["weight"] > MIN_READS]

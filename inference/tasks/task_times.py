@@ -49,7 +49,9 @@ class TaskTimes:
         if stage.skew:
             # The tasks of a band share its rows of tiles, and so their mean density.
             bands, rows = self.job.fm, max(1, self.job.m / self.job.fm / self.job.tile)
-            densities = sparsity.uneven(stage.skew / np.sqrt(rows), (len(seconds), bands), rng)
+            densities = sparsity.skew_factors(
+                stage.skew / np.sqrt(rows), (len(seconds), bands), rng
+            )
             factors = 1 + self.density_elasticity[draws, None] * (densities - 1)
             seconds *= factors.repeat(seconds.shape[1] // bands, axis=1)
         return seconds
@@ -121,7 +123,7 @@ def _shapes(work: Work, lengths: list[int]) -> dict[str, Floats]:
     jobs, stages = zip(*work, strict=True)
     of_job = (*CLUSTER, "tile", "stream", *sparsity.SPARSITY)
     shapes = {name: np.repeat([getattr(job, name) for job in jobs], lengths) for name in of_job}
-    shapes["uneven"] = np.repeat([stage.skew for stage in stages], lengths)
+    shapes["stage_skew"] = np.repeat([stage.skew for stage in stages], lengths)
     shapes |= zip(BLOCK, np.concatenate([stage.blocks for stage in stages]).T, strict=True)
     by_stage = [
         {"share": stage.share, "multiply_adds": stage.multiply_adds, **stage.volumes}
@@ -148,10 +150,10 @@ def _mean_and_variance(
         """The seconds if all tiles were of each part, the tiles, and the elasticity in size."""
         tiles, size = shapes[operand]
         log_size = np.log(size / dense_bytes)
-        bend = slope[:, terms.slope_of("small", *parts)] * log_size
-        power = 1 + slope[:, terms.slope_of("size", *parts)] + bend
+        curvature = slope[:, terms.slope_of("small", *parts)] * log_size
+        power = 1 + slope[:, terms.slope_of("size", *parts)] + curvature
         seconds = rate[:, parts] * (tiles * dense_bytes) * np.exp(power * log_size)
-        return seconds, np.maximum(np.ceil(tiles), 1), power + bend
+        return seconds, np.maximum(np.ceil(tiles), 1), power + curvature
 
     mean, events = rate.copy(), np.ones_like(rate[0])
     mean[:, Part.compute] *= shapes["multiply_adds"]
@@ -166,15 +168,15 @@ def _mean_and_variance(
     local = terms.local_share(shapes) * (1 - p.miss[:count])
     chance = np.stack([local, 1 - local], axis=1)
     for operand in ("left", "right"):
-        if_all, tiles, power = transfer(operand, READS)  # if all were local, or all remote
+        as_one_kind, tiles, power = transfer(operand, READS)  # if all were local, or all remote
         if operand == "left":
             # The mean of a power of the tiles' log-normal sizes.
-            if_all *= (1 + shapes["uneven"] ** 2) ** (power * (power - 1) / 2)
-            density_seconds += (chance * if_all * power).sum(axis=1)
+            as_one_kind *= (1 + shapes["stage_skew"] ** 2) ** (power * (power - 1) / 2)
+            density_seconds += (chance * as_one_kind * power).sum(axis=1)
         else:
-            if_all *= np.exp(slope[:, terms.slope_of("streamed", *READS)] * shapes["stream"])
-        expected = chance * if_all
-        second_moment = (expected * if_all * (1 + squared_cv[:, READS])).sum(axis=1)
+            as_one_kind *= np.exp(slope[:, terms.slope_of("streamed", *READS)] * shapes["stream"])
+        expected = chance * as_one_kind
+        second_moment = (expected * as_one_kind * (1 + squared_cv[:, READS])).sum(axis=1)
         mean[:, READS] += expected
         variance += (second_moment - expected.sum(axis=1) ** 2) / tiles
     return mean, variance, density_seconds

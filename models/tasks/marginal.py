@@ -85,7 +85,7 @@ def log_density(statistics: Tensor, layers: Layers, *, mixture: bool) -> Tensor:
     It is the integral of the Normal factors over all the layers, corrected by the ratio of the
     exact likelihood to the runs' factors at one value of θ.
     """
-    (runs, settings, nodes), log_integral = pass_up(statistics, layers)
+    (runs, settings, nodes), log_integral = upward_pass(statistics, layers)
     basis, covariance = layers.cluster_basis, layers.compute_covariance
     cluster = NormalFactor(*(values[layers.regression_part, : basis.shape[1]] for values in nodes))
     compute = NormalFactor(*(values[None, Part.compute, : covariance.shape[0]] for values in nodes))
@@ -134,7 +134,7 @@ def log_likelihood(
     return (layers.pool_count.sum(axis=0) * (remote + pt.softplus(local - remote))).sum()
 
 
-def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[NormalFactor], Tensor]:
+def upward_pass(statistics: Tensor, layers: Layers) -> tuple[list[NormalFactor], Tensor]:
     """The Normal factors of runs, settings and nodes, and the log of their omitted constants."""
     per_cell = partial(_sum_into, pt.zeros(layers.cell_part.shape), layers.pool_cell)
     by_run = pt.zeros((len(Part), layers.setting_of_run.shape[0]))
@@ -147,7 +147,7 @@ def pass_up(statistics: Tensor, layers: Layers) -> tuple[list[NormalFactor], Ten
         estimate=pt.log((total + TINY) / count) + 0.5 / (weight + 0.1),
         precision=weight * (weight + 1) / (weight + 1.5),
     )
-    size = layers.node_of_setting.shape[1]  # the settings, which no part has more nodes than
+    size = layers.node_of_setting.shape[1]  # no part has more nodes than there are settings
     settings, run_constant = _pool(runs, layers.run_sd, layers.setting_of_run, size)
     nodes, setting_constant = _pool(
         settings, layers.setting_sd[:, None], layers.node_of_setting, size
@@ -173,7 +173,7 @@ def _sum_into(zeros: Tensor, index: Any, values: Tensor) -> Tensor:
     return zeros[index].inc(values)
 
 
-# What follows serves NumPy as well as PyTensor, for `recover_marginals`. `xp` is either of them.
+# `recover_marginals` calls the next five functions on NumPy arrays. `xp` is NumPy or PyTensor.
 
 
 def integrate(xp: Any, covariance: Tensor, factor: NormalFactor) -> tuple[Tensor, Tensor]:
@@ -208,7 +208,7 @@ def draw_weights(
 ) -> Tensor:
     """A draw of the weights given the nodes' factor, by Matheron's rule.
 
-    A draw from their prior is corrected by the regression of the weights on its residuals.
+    A draw from the weights' prior is corrected by regressing the weights on that draw's residuals.
     """
     root = factor.precision**0.5
     residual = root * (factor.estimate - (basis * prior_weights[:, None]).sum(-1)) - noise

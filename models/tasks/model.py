@@ -255,7 +255,7 @@ def _log_scale(
 
 def _sum_by_part(coefficients: Tensor, design: Tensor, chosen: tuple[terms.Term, ...]) -> Tensor:
     """Each part's sum over its terms, as part × row."""
-    return (terms.of_part(chosen) * coefficients) @ design.T
+    return (terms.part_indicators(chosen) * coefficients) @ design.T
 
 
 def _compute_covariance(model: pm.Model, observed: TaskObservations) -> Tensor:

@@ -23,7 +23,7 @@ from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.parts import UNLABELLED, Part, nominal_work, split_into_parts
 from forerun.data.tasks.reader import SETTINGS, Trace
 from forerun.models.tasks import terms
-from forerun.models.tasks.priors import TaskPriors, scaled_to, term_sds
+from forerun.models.tasks.priors import TaskPriors, term_sds, with_default_rates
 
 LOAD_LEVELS = 8  # events share a cell when their load is in the same eighth of the full load
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
@@ -53,7 +53,7 @@ class TaskObservations:
 
     def trend_basis(self, part: Part, knot: int) -> Floats:
         """A part's regressors times their priors' sds, as node × term, padded with zeros."""
-        belongs = terms.of_part(terms.TREND)[part].astype(bool)
+        belongs = terms.part_indicators(terms.TREND)[part].astype(bool)
         first = np.unique(self.node_of_setting[part], return_index=True)[1]
         scaled = (self.trend_design[knot, first] * term_sds(self.priors, terms.TREND))[:, belongs]
         return np.pad(scaled, [(0, 0), (0, terms.MAX_TREND_TERMS - belongs.sum())])
@@ -78,7 +78,9 @@ def observe(trace: Trace, priors: TaskPriors) -> TaskObservations:
     runs = events.groupby("run")[list(SETTINGS)].first()
     runs["setting"] = runs.groupby(list(SETTINGS), sort=False).ngroup()
     guessed = np.where(events["log_odds"] > 0, Part.local_read, Part.remote_read)
-    priors = scaled_to(priors, events.assign(part=np.where(is_read, guessed, events["part"])))
+    priors = with_default_rates(
+        priors, events.assign(part=np.where(is_read, guessed, events["part"]))
+    )
     distinct = runs.groupby("setting").first()
     settings = terms.with_volumes({name: distinct[name].to_numpy() for name in SETTINGS})
     inputs = [terms.gp_inputs(part, settings) for part in Part]

@@ -66,7 +66,7 @@ def term_means(priors: TaskPriors, terms: tuple[Term, ...]) -> Floats:
     )
 
 
-def scaled_to(priors: TaskPriors, events: pd.DataFrame) -> TaskPriors:
+def with_default_rates(priors: TaskPriors, events: pd.DataFrame) -> TaskPriors:
     """The priors with a `rate` for every part, from the events' mean rates."""
     means = events.groupby("part")["rate"].mean()
     measured = {PARTS[part]: rate for part, rate in zip(means.index, means, strict=True)}

@@ -3,6 +3,9 @@
 A term is a part, a feature and the standard deviation of its coefficient's prior. `TREND` and
 `SLOPES` list the terms, and `features` computes each feature from a task's settings. The graphs and
 the forecasts both read these tables.
+
+A fit stores its coefficients by name, and a term that it lacks counts as 0. So a term may be added,
+but a feature's name and meaning must never change.
 """
 
 from collections import Counter
@@ -97,7 +100,7 @@ def features(settings: Settings, knot: Any) -> dict[str, Any]:
         "level": 1.0,
         # In a fit these are a single event's bytes, and a single task's density.
         "size": np.log(size),
-        "small": np.log(size / dense_size) ** 2,  # latency bends the line for small tiles
+        "small": np.log(size / dense_size) ** 2,  # latency slows small tiles for each byte
         "bulk": np.log(moved / tiles / dense_size),  # any tile queues behind the task's large ones
         "density": np.log(settings["density"] * settings.get("relative_density", 1)),
         "sparse": 1.0 * (settings["density"] < 1),
@@ -183,14 +186,14 @@ def design(
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
 
-def of_part(terms: tuple[Term, ...]) -> Floats:
+def part_indicators(terms: tuple[Term, ...]) -> Floats:
     """Which terms (columns) belong to which part (rows)."""
     return np.array([[term.part == part for term in terms] for part in Part], dtype=float)
 
 
 def sum_by_part(coefficients: Floats, regressors: Floats, terms: tuple[Term, ...]) -> Floats:
     """Each part's sum over its terms, as draw × part × row."""
-    by_part = of_part(terms)[:, None, :] * regressors
+    by_part = part_indicators(terms)[:, None, :] * regressors
     return np.tensordot(coefficients, by_part, axes=(-1, -1))
 
 

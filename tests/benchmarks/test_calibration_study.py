@@ -1,14 +1,18 @@
 """A small simulation-based calibration, and proof that it can fail."""
 
+from dataclasses import replace
+
 import calibration
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from truth import PRIORS
 
 from forerun.inference.seeds import stream
 
 TRACES = 24
+WRONG_TRACES = 6
 KINDS = [*calibration.LABELS, "job time"]
 ALPHA = 0.001  # for each of the two statistics of each kind
 
@@ -77,6 +81,16 @@ def test_a_miscalibrated_posterior_fails(tables, kind, fault, statistic):
     assert p_values(list(distorted(tables, kind, **fault)), kind)[statistic] < ALPHA
 
 
+def test_a_model_without_contention_fails():
+    """Its regression coefficients absorb the effect of load, and are wrong with confidence."""
+    wrong = replace(PRIORS, contention=(1e-6, 0.1))
+    tables = [
+        calibration.truth_and_draws(seed, 7, True, stream(seed, "study"), wrong)
+        for seed in range(WRONG_TRACES)
+    ]
+    assert p_values(tables, "coefficient")["spread"] < ALPHA
+
+
 def test_posteriors_are_neither_too_narrow_nor_too_wide(tables):
     ranks = np.array([(t["coefficient"][1:] < t["coefficient"].iloc[0]).sum() for t in tables])
     scores = stats.norm.ppf((ranks + 0.5) / (calibration.DRAWS + 1))
@@ -89,7 +103,7 @@ def test_the_band_holds_uniform_ranks_and_rejects_those_of_a_narrow_posterior():
 
     def outside(sd):
         ranks = rng.binomial(calibration.DRAWS, stats.norm.cdf(truth / sd))
-        return (calibration.surprise(ranks) < tail).mean()
+        return (calibration.min_tail_probability(ranks) < tail).mean()
 
     assert outside(1) == pytest.approx(0.05, abs=0.04)
     assert outside(0.7) > 0.95

@@ -175,12 +175,12 @@ def test_interventions_may_switch_a_part_of_the_model_off(quick_fit, small_trace
     assert not fit.trace["posterior"]["compute_gp"].any()
 
 
-def test_a_fits_own_trace_is_taken_only_with_its_data(model, draws, small_trace):
-    trace = forerun.from_draws(model, draws, seed=1).trace
-    assert not any("data" in note for note in forerun.from_draws(model, trace).notes)
+def test_a_fits_idata_is_taken_only_with_its_data(model, draws, small_trace):
+    idata = forerun.from_draws(model, draws, seed=1).trace
+    assert not any("data" in note for note in forerun.from_draws(model, idata).notes)
     slower = small_trace.assign(seconds=small_trace["seconds"] * 1.5)
     with pytest.raises(forerun.InputError, match="draws were made from other data"):
-        forerun.from_draws(forerun.task_model(slower, marginalize=False), trace)
+        forerun.from_draws(forerun.task_model(slower, marginalize=False), idata)
 
 
 def test_draws_that_the_prior_rules_out_are_refused(draws, small_trace):

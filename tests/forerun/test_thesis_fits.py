@@ -56,7 +56,7 @@ THIN = {
 def test_thin_traces_give_a_note_and_positive_forecasts(case, route, small_trace, quick_fit):
     change, note = THIN[case]
     fit = quick_fit(change(small_trace), chains=1, draws=20, tune=40, **route)
-    assert any(note in own for own in fit.notes)
+    assert any(note in text for text in fit.notes)
     draws = fit.predict_draws(FAR_AND_NEAR).to_numpy()
     assert np.isfinite(draws).all()
     assert (draws > 0).all()
@@ -125,8 +125,8 @@ def test_the_commands_take_both_routes(cli, small_trace_file, job, tmp_path):
     fits = [tmp_path / "conditional.nc", tmp_path / "joint.nc"]
     flags = [["--method", "conditional"], ["--likelihood", "thesis"]]
     short = ["--seed", 1, "--chains", 1, "--draws", 200, "--tune", 200]
-    for fit, own in zip(fits, flags, strict=True):
-        assert cli("fit", "tasks", small_trace_file, *own, *short, "-o", fit).status == 0
+    for fit, route_flags in zip(fits, flags, strict=True):
+        assert cli("fit", "tasks", small_trace_file, *route_flags, *short, "-o", fit).status == 0
         words = [f"{name}={value}" for name, value in job.items()]
         (row,) = json.loads(cli("predict", fit, *words, "--format", "json").stdout)
         assert 0 < row["lower"] < row["median"] < row["upper"]

@@ -102,7 +102,7 @@ def test_the_process_matches_the_dense_formulas_on_every_row(seed, nugget):
     assert_allclose(np.diag(fit.joint(new).scale_matrix), fit.predict(new).scale ** 2)
 
 
-def test_a_process_seen_at_one_input_is_a_sample_mean():
+def test_a_process_observed_at_one_input_is_a_sample_mean():
     y = np.random.default_rng(0).normal(size=5_000)
     predicted = exact.t_process(np.full((5_000, 3), 7), y, 1.0, 0.1).predict([7, 7, 7])
     assert predicted.df == 4_999

@@ -26,7 +26,7 @@ def test_a_tiles_bytes_are_scipys():
 
 @pytest.mark.parametrize("skew", [0, 1])
 def test_a_products_density_is_scipys(skew):
-    fills = sparsity.uneven(skew, (300,), np.random.default_rng(1))
+    fills = sparsity.skew_factors(skew, (300,), np.random.default_rng(1))
     left = sparse.vstack([random_tile(0.03 * f, i, (4, 1024)) for i, f in enumerate(fills)])
     product = left @ random_tile(0.04, 0, (1024, 256))
     expected = sparsity.product_density(1024, 0.03, 0.04, skew)
@@ -87,6 +87,6 @@ def test_a_dense_fit_warns_of_a_sparse_job(task_fit):
 
 
 @pytest.mark.parametrize("given", [{"density": 0}, {"right_density": 5}, {"skew": -1}])
-def test_a_fill_that_cannot_be_is_refused(task_fit, given):
+def test_an_impossible_density_or_skew_is_refused(task_fit, given):
     with pytest.raises(forerun.InputError, match=f"^setting '{next(iter(given))}'"):
         task_fit.predict(JOB | given)

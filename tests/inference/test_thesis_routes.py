@@ -30,7 +30,7 @@ def normal_trace(seed, tasks=4):
     rng, rows = np.random.default_rng(seed), []
     for run, machines in enumerate([2, 3, 4, 5, 6, 8, 12] * 4):
         block = dict(zip(("rows", "inner", "cols"), TILE * rng.integers(1, 9, 3), strict=True))
-        own = {"run": run, "machines": machines, "slots": 1 + run % 2, **block}
+        settings = {"run": run, "machines": machines, "slots": 1 + run % 2, **block}
         compute = 2e-10 * (1 + 0.2 * np.sin(2 * np.log(block["rows"] * block["cols"]) / 3) ** 3)
         write = 1e-8 * (2 + 0.4 * min(machines, 4.5) + 0.05 * machines)
         errors = rng.normal(0, 0.5e-8, tasks)
@@ -52,14 +52,14 @@ def normal_trace(seed, tasks=4):
                 {"phase": "compute", "seconds": work * compute * rng.normal(1, 0.02)},
             ]
             events += [{"phase": "task", "seconds": INIT + sum(e["seconds"] for e in events)}]
-            rows += [own | {"task": task} | event for event in events]
+            rows += [settings | {"task": task} | event for event in events]
     return pd.DataFrame(rows).assign(replication=3, tile=TILE, bytes=BYTES)
 
 
 def events_of(trace, phase):
-    own = trace[trace["phase"] == phase]
-    work = own["rows"] * own["inner"] * own["cols"]
-    return own.assign(rate=own["seconds"] / (work if phase == "compute" else BYTES))
+    events = trace[trace["phase"] == phase]
+    work = events["rows"] * events["inner"] * events["cols"]
+    return events.assign(rate=events["seconds"] / (work if phase == "compute" else BYTES))
 
 
 def emulators_of(trace, knot):
@@ -126,7 +126,7 @@ def test_compute_matches_the_t_process_given_r_and_the_nugget(either, trace):
     mean, sd = drawn.compute(new, drawn.size)
 
     given = zip(flatten(either.trace["posterior"]["r"])[::15], nuggets(either)[::15], strict=True)
-    forms = [process_of(trace, *own).predict(np.log(new), noise=False) for own in given]
+    forms = [process_of(trace, *kernel).predict(np.log(new), noise=False) for kernel in given]
     locations = np.array([form.location for form in forms])
     variances = [form.scale**2 * form.df / (form.df - 2) for form in forms]
     spread = np.sqrt(locations.var(axis=0) + np.mean(variances, axis=0))
@@ -164,15 +164,15 @@ def test_locality_matches_the_gibbs_sampler(trace):
     assert abs(found - expected).mean() < 0.005
 
     fixed = forerun.fit_tasks(partly, seed=1, method="conditional")
-    label, known = fixed.trace["locality"]["label"].to_numpy(), reads["local"].notna()
-    assert (label[known] == reads["local"][known]).all()
+    label, is_labelled = fixed.trace["locality"]["label"].to_numpy(), reads["local"].notna()
+    assert (label[is_labelled] == reads["local"][is_labelled]).all()
     assert np.mean(label == (expected > 0.5)) > 0.97
     assert "fixed labelling" in [check.name for check in fixed.diagnose().problems]
 
 
 @pytest.mark.parametrize("tasks", [1, 8, 24])
 def test_conditional_forecasts_match_the_closed_forms(tasks):
-    # Many events, since the closed forms leave out the doubt that events share.
+    # Many events, since the closed forms leave out the parameter uncertainty that events share.
     trace = normal_trace(seed=2, tasks=30)
     fit = forerun.fit_tasks(trace, seed=1, method="conditional")
     rows, inner, cols, slots = trace.loc[0, list(terms.INPUTS)]

@@ -45,7 +45,7 @@ def lay_out(job: Job, rng: np.random.Generator, *, bands: bool = False) -> Layou
         edges=list(edges),
         pieces=list(pieces),
         places=places,
-        row_density=job.density * sparsity.uneven(job.skew, (rows,), rng)
+        row_density=job.density * sparsity.skew_factors(job.skew, (rows,), rng)
         if job.density < 1
         else None,
         right_density=job.right_density if job.right_density < 1 else None,

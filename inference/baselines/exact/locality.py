@@ -13,9 +13,9 @@ from forerun.inference.baselines.exact import arguments
 
 MISS = 0.01
 PRIOR_WEIGHT = 1e-4
+MAX_TASKS_PER_GROUP = 4  # that share one group of tiles
 
 type Read = tuple[float, float, float]  # rate, streamed, cluster size
-SHARERS = 4  # a group of tiles is split between at most four tasks
 
 
 def local_chance(machines: ArrayLike, replication: ArrayLike, miss: float = MISS) -> Floats:
@@ -177,7 +177,7 @@ def bernoulli_error(machines: int, replication: int, slots: int = 1) -> float:
     slots = arguments.count("slots", slots)
     places = arguments.count("machines", machines) * slots
     local = min(arguments.count("replication", replication) * slots, places)
-    tasks, share = min(SHARERS, places), local / places
+    tasks, share = min(MAX_TASKS_PER_GROUP, places), local / places
     return hypot(
         *(
             comb(local, k) * comb(places - local, tasks - k) / comb(places, tasks)

@@ -1,4 +1,4 @@
-"""Do the thesis's assumptions and shortcuts hold for this trace?"""
+"""The checks of a fit of the thesis's model: do its assumptions and approximations hold?"""
 
 import numpy as np
 import xarray as xr
@@ -9,18 +9,18 @@ from forerun.inference.checks.check import Check, Rule
 from forerun.models.thesis import terms
 
 DRAWS = 200
-DEFAULT = "Fit the default model, without --method and --likelihood."
-JOINTLY = "Fit with --method joint, which carries this uncertainty into the forecasts."
-RUNS = Rule("runs agree", DEFAULT, review=1)
-NEGATIVE = Rule("negative times", DEFAULT, review=0.05)
-KNOT = Rule("fixed knot", JOINTLY, review=0.1)
-LABELS = Rule("fixed labelling", JOINTLY, review=0.02)
-FALSE_ALARMS = 0.001  # for each part
+FIT_DEFAULT = "Fit the default model, without --method and --likelihood."
+FIT_JOINTLY = "Fit with --method joint, which carries this uncertainty into the forecasts."
+RUNS = Rule("runs agree", FIT_DEFAULT, review=1)
+NEGATIVE = Rule("negative times", FIT_DEFAULT, review=0.05)
+KNOT = Rule("fixed knot", FIT_JOINTLY, review=0.1)
+LABELS = Rule("fixed labelling", FIT_JOINTLY, review=0.02)
+SIGNIFICANCE_LEVEL = 0.001  # for each part
 
 
 def thesis_checks(idata: xr.DataTree, seed: int) -> list[Check]:
     posterior = ThesisPosterior(idata, seed)
-    return [_runs_agree(posterior), _negative_times(posterior), *_shortcuts(idata)]
+    return [_runs_agree(posterior), _negative_times(posterior), *_conditioning_checks(idata)]
 
 
 def _runs_agree(posterior: ThesisPosterior) -> Check:
@@ -31,7 +31,7 @@ def _runs_agree(posterior: ThesisPosterior) -> Check:
         fitted = posterior.at_cells(part, DRAWS).mean(axis=0)
         if len(cells) and sigma > 1e-9 * abs(fitted).max():
             squares = cells["count"] @ ((cells["rate"] - fitted) / sigma) ** 2
-            excess[part] = float(squares / chdtri(len(cells), FALSE_ALARMS))
+            excess[part] = float(squares / chdtri(len(cells), SIGNIFICANCE_LEVEL))
     if not excess:
         return RUNS.not_applicable("The trace's rates do not vary.")
     worst = max(excess, key=excess.__getitem__)
@@ -60,7 +60,7 @@ def _negative_times(posterior: ThesisPosterior) -> Check:
     )
 
 
-def _shortcuts(idata: xr.DataTree) -> list[Check]:
+def _conditioning_checks(idata: xr.DataTree) -> list[Check]:
     locality = idata["locality"]
     if "label" not in locality:
         return [rule.not_applicable("This fit averages over it.") for rule in (KNOT, LABELS)]

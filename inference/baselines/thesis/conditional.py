@@ -21,9 +21,9 @@ R = 0.3  # for every log input: doubling one leaves a correlation of 0.87
 NUGGETS = np.geomspace(1e-3, 1e3, 25)
 MIN_DF = 3  # with fewer, a t variable has no variance
 GUESSED_SPREAD = 0.5  # of a rate that was hardly measured, as a share of it
-# The Gibbs sampler makes about this many visits to reads in all. A single labelling needs few
+# The Gibbs sampler makes about this many single-read updates in all. A single labelling needs few
 # sweeps, and the longer the trace is, the sooner the sampler settles.
-GIBBS_VISITS, MIN_SWEEPS, MAX_SWEEPS = 100_000, 12, 100
+GIBBS_UPDATES, MIN_SWEEPS, MAX_SWEEPS = 100_000, 12, 100
 
 
 def conditional(
@@ -65,7 +65,7 @@ def conditional(
 
 def _p_local(reads: pd.DataFrame, rng: np.random.Generator) -> Floats:
     unlabelled = max(1, int(reads["local"].isna().sum()))
-    sweeps = int(np.clip(GIBBS_VISITS // unlabelled, MIN_SWEEPS, MAX_SWEEPS))
+    sweeps = int(np.clip(GIBBS_UPDATES // unlabelled, MIN_SWEEPS, MAX_SWEEPS))
     return locality_gibbs(
         reads["rate"],
         reads["streamed"].astype(int),

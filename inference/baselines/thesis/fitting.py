@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.tasks.parts import SHORTEST_SECONDS
+from forerun.data.tasks.parts import MIN_SECONDS
 from forerun.data.tasks.reader import SETTINGS, Trace
 from forerun.inference.fits.draws import by_chain
 from forerun.inference.fits.record import Record
@@ -20,15 +20,15 @@ from forerun.models.thesis import terms
 from forerun.models.thesis.observations import Measurements
 
 FAMILY = "thesis"
-MISSING = (
+UNMODELLED = (
     "skewed times, differences between runs, the effect of busy slots on reads and writes, "
     "and variation in initialisation"
 )
 LEFT_OUT = {
     "conditional": "The conditional method fixes the knot, the GP's r and nugget, and which reads "
-    f"were local, so it leaves out the uncertainty about them. It also leaves out {MISSING}. "
+    f"were local, so it leaves out the uncertainty about them. It also leaves out {UNMODELLED}. "
     "Expect its intervals to be too narrow.",
-    "joint": f"The thesis's likelihood leaves out {MISSING}. "
+    "joint": f"The thesis's likelihood leaves out {UNMODELLED}. "
     "Expect its intervals to be too narrow.",
 }
 UNMEASURED = {
@@ -145,7 +145,7 @@ def _constants(measured: Measurements, estimate: Estimate) -> xr.Dataset:
     return xr.Dataset(
         {
             "run_settings": (("run", "name"), measured.runs.to_numpy()),
-            "init": max(measured.init, SHORTEST_SECONDS),
+            "init": max(measured.init, MIN_SECONDS),
             "knot_probability": ("knot", estimate.knot_probability),
             "centre": ("compute_input", measured.centre),
             "inputs": (("node", "compute_input"), measured.inputs),

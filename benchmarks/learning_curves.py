@@ -8,11 +8,11 @@ import sys
 import time
 from itertools import product
 
+import nimo_workbench
 import numpy as np
 import pandas as pd
 from common import figure, in_processes, save_figure, show
 
-from forerun.data.runs import simulator
 from forerun.inference.learning.strategies import make_strategy
 from forerun.inference.learning.strategy import History
 from forerun.inference.seeds import stream
@@ -53,8 +53,8 @@ def curve(case):
     """The simulated hours spent and the error, after each run of one study."""
     label, seed = case
     name, options, occupancies = STUDIES[label]
-    candidates = simulator.assignments()
-    truth = simulator.true_seconds(candidates).sum(axis=1).to_numpy()
+    candidates = nimo_workbench.assignments()
+    truth = nimo_workbench.true_seconds(candidates).sum(axis=1).to_numpy()
     strategy = make_strategy(
         name,
         candidates,
@@ -67,8 +67,8 @@ def curve(case):
     )
     most = RUNS if label in BAYESIAN else MOST_RUNS
     # Every strategy meets the same noise on its nth run, and a repeat meets new noise.
-    noise = simulator.measure(candidates[:most], stream(seed, "noise"))
-    noise = (noise / simulator.true_seconds(candidates[:most])).to_numpy()
+    noise = nimo_workbench.measure(candidates[:most], stream(seed, "noise"))
+    noise = (noise / nimo_workbench.true_seconds(candidates[:most])).to_numpy()
     chosen, rows, start = [], [], time.process_time()
     history = history_of(candidates, chosen, noise, occupancies)
     while len(chosen) < most and (best := strategy.next(history).candidate) is not None:
@@ -83,7 +83,7 @@ def curve(case):
 
 def history_of(candidates, chosen, noise, occupancies):
     settings = candidates.iloc[chosen].reset_index(drop=True)
-    seconds = simulator.true_seconds(settings) * noise[: len(chosen)]
+    seconds = nimo_workbench.true_seconds(settings) * noise[: len(chosen)]
     never = np.zeros(len(chosen), bool)
     resources = seconds if occupancies else seconds[[]]
     total = seconds.sum(axis=1).to_numpy()
@@ -123,8 +123,8 @@ def summary(outcomes):
 
 def error_of_regressions_on_everything():
     """What straight lines still miss when they are given every assignment, without noise."""
-    settings = simulator.assignments()
-    x, truth = settings.assign(one=1.0), simulator.true_seconds(settings).sum(axis=1)
+    settings = nimo_workbench.assignments()
+    x, truth = settings.assign(one=1.0), nimo_workbench.true_seconds(settings).sum(axis=1)
     return np.mean(abs(x @ np.linalg.lstsq(x, truth)[0] / truth - 1))
 
 

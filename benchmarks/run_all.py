@@ -7,7 +7,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 # These serve the others, or make samples.
-HELPERS = {"common", "namespaces", "run_all", "run_rivals", "scores", "truth"}
+HELPERS = {"common", "namespaces", "nimo_workbench", "run_all", "run_rivals", "scores", "truth"}
 HELPERS |= {"spark_jobs", "spark_logs", "spark_samples"}
 
 

@@ -3,20 +3,20 @@
 from dataclasses import replace
 from itertools import groupby, product
 
+import nimo_workbench
 import numpy as np
 import pandas as pd
 import pytest
 
 from forerun.data.errors import ForerunWarning, InputError
-from forerun.data.runs import simulator
 from forerun.data.settings import settings_grid
 from forerun.inference.baselines.nimo.options import CHOICES
 from forerun.inference.learning.strategies import make_strategy
 from forerun.inference.learning.strategy import History
 
-BENCH = simulator.assignments()
-TRUE = simulator.true_seconds(BENCH)
-NOISY = simulator.measure(BENCH, np.random.default_rng(0))
+BENCH = nimo_workbench.assignments()
+TRUE = nimo_workbench.true_seconds(BENCH)
+NOISY = nimo_workbench.measure(BENCH, np.random.default_rng(0))
 GRID = settings_grid(dict.fromkeys("abc", range(5))).astype(float)
 LINEAR = pd.DataFrame({"disk": 5 + GRID.a + 3 * GRID.b, "cpu": 20 + 9 * GRID.c + 4 * GRID.a})
 
@@ -55,7 +55,7 @@ def refined(steps):
 def test_the_workbench_follows_its_formulas():
     assert len(BENCH.drop_duplicates()) == 200
     one = pd.DataFrame({"speed": [900], "memory": [1200], "latency": [10]})
-    assert simulator.true_seconds(one).iloc[0].tolist() == pytest.approx([1000, 330, 210])
+    assert nimo_workbench.true_seconds(one).iloc[0].tolist() == pytest.approx([1000, 330, 210])
     assert np.log(NOISY / TRUE).to_numpy().std() == pytest.approx(0.03, rel=0.15)
 
 

@@ -62,26 +62,28 @@ def main():
     for name in ("nfwbs", "spi"):
         draws = list(survey_draws(name, 1000))
         theirs = pd.concat(Parallel(-1)(delayed(rivals)(*draw) for draw in draws))
-        own = pd.DataFrame([ours(*draw) for draw in draws])
+        results = pd.DataFrame([ours(*draw) for draw in draws])
         loss, auc = (theirs.loc[[score]].reset_index(drop=True) for score in ("log loss", "AUC"))
         best = auc.mean().idxmax()
         show(
             name,
             [
-                figure("log loss", own["log loss"].mean(), "{:.4f}"),
+                figure("log loss", results["log loss"].mean(), "{:.4f}"),
                 *(
-                    paired(f"  less that of {k}", own["log loss"] - loss[k], at_most=0)
+                    paired(f"  less that of {k}", results["log loss"] - loss[k], at_most=0)
                     for k in loss
                 ),
-                figure("AUC, low against the rest", own["AUC"].mean(), "{:.4f}"),
-                paired(f"  less the best ({best})", own["AUC"] - auc[best], at_least=-0.005),
-                figure("variational against sampled", own["gap"].mean(), "{:.4f}", at_most=0.03),
-                figure("largest fall of the bound", own["fall"].max(), "{:g}", at_most=0),
+                figure("AUC, low against the rest", results["AUC"].mean(), "{:.4f}"),
+                paired(f"  less the best ({best})", results["AUC"] - auc[best], at_least=-0.005),
                 figure(
-                    "largest R-hat of a default fit", own["R-hat"].max(), "{:.4f}", at_most=1.01
+                    "variational against sampled", results["gap"].mean(), "{:.4f}", at_most=0.03
                 ),
-                figure("divergences", own["divergences"].sum(), "{}", at_most=0),
-                figure("time of a default fit", own["seconds"].median(), "{:.0f} s"),
+                figure("largest fall of the bound", results["fall"].max(), "{:g}", at_most=0),
+                figure(
+                    "largest R-hat of a default fit", results["R-hat"].max(), "{:.4f}", at_most=1.01
+                ),
+                figure("divergences", results["divergences"].sum(), "{}", at_most=0),
+                figure("time of a default fit", results["seconds"].median(), "{:.0f} s"),
             ],
         )
 

@@ -66,24 +66,26 @@ def bell(case):
 
 def main():
     table = pd.DataFrame(in_processes(c3o, product(JOBS, SIZES, range(DRAWS))))
-    for size, own in table.groupby("size").mean().iterrows():
-        rows = [figure("mean error", own["forerun"], "{:.1%}")]
+    for size, mean in table.groupby("size").mean().iterrows():
+        rows = [figure("mean error", mean["forerun"], "{:.1%}")]
         for rival in ("scikit-learn's GP", "log-linear regression", "gradient boosting"):
-            most = 0.85 if "GP" in rival and size < 40 else 1
-            name = f"over that of {rival} ({own[rival]:.1%})"
-            rows.append(figure(name, own["forerun"] / own[rival], "{:.2f}", at_most=most))
-        rows.append(figure("held by the 90% interval", own["held"], "{:.0%}", within=(0.85, 0.95)))
-        rows.append(figure("by the rival GP's", own["rival held"], "{:.0%}"))
+            limit = 0.85 if "GP" in rival and size < 40 else 1
+            name = f"over that of {rival} ({mean[rival]:.1%})"
+            rows.append(figure(name, mean["forerun"] / mean[rival], "{:.2f}", at_most=limit))
+        rows.append(figure("held by the 90% interval", mean["held"], "{:.0%}", within=(0.85, 0.95)))
+        rows.append(figure("by the rival GP's", mean["rival held"], "{:.0%}"))
         show(f"C3O, {size} runs", rows)
 
     cases = product(sorted(shared("runs").glob("bell-*.csv")), range(DRAWS))
     by_job = pd.DataFrame(in_processes(bell, cases)).groupby("job").mean()
-    own = by_job.mean()
+    mean = by_job.mean()
     show(
         "Bell, from the five smallest clusters",
         [
-            figure("mean error, against Ernest's", own["forerun"], "{:.1%}", at_most=own["Ernest"]),
-            figure("held by the 90% interval", own["held"], "{:.0%}"),
+            figure(
+                "mean error, against Ernest's", mean["forerun"], "{:.1%}", at_most=mean["Ernest"]
+            ),
+            figure("held by the 90% interval", mean["held"], "{:.0%}"),
             figure(
                 "jobs on which Ernest is better", (by_job["Ernest"] < by_job["forerun"]).sum(), "{}"
             ),

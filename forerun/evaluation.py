@@ -105,7 +105,7 @@ def evaluate_credit(
         if seed is None and not restart:
             seed = saved_seed(folder)
 
-    protocol, own_notes = plan_protocol(
+    protocol, protocol_notes = plan_protocol(
         survey,
         sweep=sweep,
         methods=chosen,
@@ -116,17 +116,17 @@ def evaluate_credit(
         seed=choose_seed(seed),
     )
     checkpoint = Checkpoint.open(folder, protocol, restart=restart) if folder else None
-    notes = (*survey.notes, *own_notes)
+    notes = (*survey.notes, *protocol_notes)
     for note in notes:
         warn(note)
     probabilities = cross_validate(
         protocol, checkpoint, workers=workers, scheduler=scheduler, progress=progress
     )
 
-    by_cut = tuple(Scored.at(protocol, place, own) for place, own in enumerate(probabilities))
-    found = Evaluation(Results(survey, protocol, by_cut, goal, labels, notes))
+    by_cut = tuple(Scored.at(protocol, cut, at_cut) for cut, at_cut in enumerate(probabilities))
+    evaluation = Evaluation(Results(survey, protocol, by_cut, goal, labels, notes))
     if folder:
-        write_atomically(folder / SCORES, to_csv(found.scores).encode())
-        write_atomically(folder / MIXTURE, to_csv(found.mixture).encode())
-        found.report(folder / REPORT)
-    return found
+        write_atomically(folder / SCORES, to_csv(evaluation.scores).encode())
+        write_atomically(folder / MIXTURE, to_csv(evaluation.mixture).encode())
+        evaluation.report(folder / REPORT)
+    return evaluation

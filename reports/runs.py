@@ -1,4 +1,8 @@
-"""What a fit of runs adds to its report."""
+"""What a fit of runs adds to its report.
+
+The sections are the resources' shares, each setting's effect, scaling curves, leave-one-out
+forecasts and a backtest.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +24,7 @@ from forerun.inference.runs.effects import SettingEffects
 from forerun.inference.runs.forecast import RunForecaster
 from forerun.inference.runs.posterior import Surface
 from forerun.inference.runs.validation import (
-    MOST_RUNS,
+    MAX_DATED_RUNS,
     backtest,
     evenly_spaced,
     has_history,
@@ -32,11 +36,11 @@ from forerun.reports.page import Chart, Contents, ReportTable, Section, about
 from forerun.reports.style import aligned, counted, duration, number, shortened, span
 
 WATCHED = ("noise", "amplitude")
-MOST_LISTED = 12
+MAX_LISTED = 12  # categories of one setting
 
 
 def run_contents(record: Record, seed: int) -> dict[str, Contents]:
-    """The contents of each resource's model, and under "" what is said of whole runs."""
+    """The contents of each resource's model, and under "" those about whole runs."""
     forecaster = RunForecaster(record, seed)
     effects = SettingEffects(forecaster)
     ratios = effects.ratios()
@@ -56,7 +60,7 @@ def run_contents(record: Record, seed: int) -> dict[str, Contents]:
     models[first] = replace(models[first], facts=_facts(forecaster.runs))
     findings, sections = [finding for finding, _ in parts], [section for _, section in parts]
     whole = replace(models.get("", Contents([], [], "")), findings=findings, sections=sections)
-    return {"": whole, **{name: own for name, own in models.items() if name}}
+    return {"": whole, **{name: model for name, model in models.items() if name}}
 
 
 def _fingerprint(surface: Surface) -> str:
@@ -66,19 +70,18 @@ def _fingerprint(surface: Surface) -> str:
 
 
 def _facts(runs: Runs) -> dict[str, str]:
-    timeouts = int(runs.results["timed_out"].sum())
+    measured = counted(len(runs), "run")
+    if timeouts := int(runs.results["timed_out"].sum()):
+        measured += f", of which {timeouts:,} timed out"
     facts = {
-        "measured": counted(len(runs), "run")
-        + f", of which {timeouts:,} timed out" * (timeouts > 0),
+        "measured": measured,
         "time column": f"{runs.roles.time}, with plain numbers in {runs.unit}",
     }
     for name, values in runs.settings.items():
         if values.dtype.kind == "f":
-            words = span(values.min(), values.max())
+            facts[f"setting {name}"] = span(values.min(), values.max())
         else:
-            levels = sorted(set(values))
-            words = first_few(levels, MOST_LISTED)
-        facts[f"setting {name}"] = words
+            facts[f"setting {name}"] = first_few(sorted(set(values)), MAX_LISTED)
     return facts
 
 
@@ -95,7 +98,7 @@ def setting(name: str, value: Any) -> str:
 
 
 MAX_SETTINGS, RESOURCE_DRAWS = 200, 1_000
-SURE = 0.9
+MIN_CONFIDENCE = 0.9  # to say that a resource is the bottleneck, and not that it may be
 
 
 def resources(effects: SettingEffects, along: Sequence[str]) -> list[Part]:
@@ -107,19 +110,19 @@ def resources(effects: SettingEffects, along: Sequence[str]) -> list[Part]:
     share = (seconds / seconds.sum(axis=0)).mean(axis=1)
     lower, median, upper = np.quantile(share, [0.05, 0.5, 0.95], axis=1)
     typical = np.median(seconds, axis=2)
-    leads = np.bincount(typical.argmax(axis=0), minlength=len(names))
+    times_largest = np.bincount(typical.argmax(axis=0), minlength=len(names))
     top = int(median.argmax())
-    sure = (share.argmax(axis=0) == top).mean() >= SURE
+    sure = (share.argmax(axis=0) == top).mean() >= MIN_CONFIDENCE
     finding = (
         f"The bottleneck {'is' if sure else 'may be'} {names[top]}, with {median[top]:.0%} of the "
         f"time (90% interval {lower[top]:.0%} to {upper[top]:.0%}). It is the largest part at "
-        f"{leads[top]} of {counted(len(settings), 'measured setting')}."
+        f"{times_largest[top]} of {counted(len(settings), 'measured setting')}."
     )
     columns = {
         "Resource": names,
         "Share": [f"{value:.0%}" for value in median],
         "90% interval": [f"{a:.0%} to {b:.0%}" for a, b in zip(lower, upper, strict=True)],
-        "Largest at": [counted(int(count), "setting") for count in leads],
+        "Largest at": [counted(int(count), "setting") for count in times_largest],
     }
     note = "Shares are for a new run, averaged over the measured settings."
     if volume := effects.runs.roles.volume:
@@ -128,11 +131,11 @@ def resources(effects: SettingEffects, along: Sequence[str]) -> list[Part]:
         note += f" An occupancy is the median seconds for one unit of {volume}."
     rows = list(zip(*columns.values(), strict=True))
     table = ReportTable("Each resource's share", list(columns), rows, note=note)
-    charts = [_stack(effects, name, finding) for name in along[:1]]
+    charts = [_resources_chart(effects, name, finding) for name in along[:1]]
     return [(finding, Section("Where the time goes", [finding], charts, tables=[table]))]
 
 
-def _stack(effects: SettingEffects, name: str, finding: str) -> Chart:
+def _resources_chart(effects: SettingEffects, name: str, finding: str) -> Chart:
     settings = path(effects, name)
     parts = effects.forecaster.by_resource(settings, RESOURCE_DRAWS)
     seconds = np.median(list(parts.values()), axis=2)
@@ -143,8 +146,8 @@ def _stack(effects: SettingEffects, name: str, finding: str) -> Chart:
     if effects.is_number(name):
         axes.stackplot(settings[name], share, labels=labels, edgecolor="white", linewidth=0.6)
     else:
-        for own, below, words in zip(share, share.cumsum(axis=0) - share, labels, strict=True):
-            axes.bar(range(len(own)), own, bottom=below, label=words, edgecolor="white")
+        for height, below, label in zip(share, share.cumsum(axis=0) - share, labels, strict=True):
+            axes.bar(range(len(height)), height, bottom=below, label=label, edgecolor="white")
     axes.margins(0)
     along_axis(axes, settings[name])
     style.legend(axes, 2)
@@ -152,13 +155,13 @@ def _stack(effects: SettingEffects, name: str, finding: str) -> Chart:
         "resources",
         f"Each resource's share by {name}",
         figure,
-        caption=f"The median forecast of each resource{held(effects, name)}, stacked from the "
-        "bottom in the order of the table.",
+        caption=f"The median forecast of each resource{fixed_settings(effects, name)}, stacked "
+        "from the bottom in the order of the table.",
         alt=f"Each resource's share of the time by {name}. {finding}",
     )
 
 
-SLIGHT = 1.15  # a setting that surely moves the time by less than this factor hardly matters
+NEGLIGIBLE = 1.15  # a setting hardly matters if its factor's interval lies below this
 
 
 def importance(effects: SettingEffects, ratios: pd.DataFrame) -> list[Part]:
@@ -178,11 +181,11 @@ def importance(effects: SettingEffects, ratios: pd.DataFrame) -> list[Part]:
     rows = [
         [
             str(name),
-            aligned(own["median"]),
-            f"{aligned(own['lower'])} to {aligned(own['upper'])}",
+            aligned(ratio["median"]),
+            f"{aligned(ratio['lower'])} to {aligned(ratio['upper'])}",
             listed(effects.dependents(str(name))) or "–",
         ]
-        for name, own in ratios.iterrows()
+        for name, ratio in ratios.iterrows()
     ]
     header = ["Setting", "Factor", "90% interval", "Moves with it"]
     table = ReportTable("Each setting's factor", header, rows, words=(0, 3))
@@ -192,26 +195,29 @@ def importance(effects: SettingEffects, ratios: pd.DataFrame) -> list[Part]:
 
 def _importance_finding(ratios: pd.DataFrame) -> str:
     name, (lower, median, upper) = ratios.index[0], ratios.iloc[0]
-    if ratios["upper"].max() < SLIGHT:
+    if ratios["upper"].max() < NEGLIGIBLE:
         return f"No setting changes the time by more than {ratios['upper'].max() - 1:.0%}."
     lead = name
     if len(ratios) > 1:
         clear = lower > ratios["upper"].iloc[1:].max()
         lead = f"{name} {'matters' if clear else 'seems to matter'} most: it"
-    slight = list(ratios.index[ratios["upper"] < SLIGHT])
-    return (
+    finding = (
         f"{lead} changes the time by a factor of {number(median, 2)} over its measured values "
         f"(90% interval {number(lower, 2)} to {number(upper, 2)})."
-    ) + f" {listed(slight)} hardly matter{'s' * (len(slight) == 1)}." * bool(slight)
+    )
+    if negligible := list(ratios.index[ratios["upper"] < NEGLIGIBLE]):
+        verb = "matters" if len(negligible) == 1 else "matter"
+        finding += f" {listed(negligible)} hardly {verb}."
+    return finding
 
 
 def _importance_chart(ratios: pd.DataFrame, finding: str) -> Chart:
     figure, axes = style.canvas("Slowest time over fastest", "", 1.0 + 0.32 * len(ratios))
-    places = range(len(ratios))
+    positions = range(len(ratios))
     axes.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--")
-    axes.hlines(places, ratios["lower"], ratios["upper"], color=style.BLUE)
-    axes.plot(ratios["median"], places, "o", color=style.BLUE)
-    axes.set_yticks(places, map(shortened, ratios.index))
+    axes.hlines(positions, ratios["lower"], ratios["upper"], color=style.BLUE)
+    axes.plot(ratios["median"], positions, "o", color=style.BLUE)
+    axes.set_yticks(positions, map(shortened, ratios.index))
     axes.set_ylim(len(ratios) - 0.5, -0.5)
     style.log_scale(axes, "x", 6)
     return Chart(
@@ -223,7 +229,7 @@ def _importance_chart(ratios: pd.DataFrame, finding: str) -> Chart:
     )
 
 
-MOST_CURVES, STEPS, MOST_MARKS = 2, 40, 300
+MAX_CURVES, STEPS, MAX_POINTS = 2, 40, 300
 QUANTILES = (0.05, 0.5, 0.95)
 RUN_STYLES: dict[str, dict[str, Any]] = {
     "run": {"marker": "o", "color": style.INK, "zorder": 4},
@@ -237,7 +243,7 @@ def curve_settings(effects: SettingEffects, ranked: Sequence[str]) -> list[str]:
     numbers = sorted(
         filter(effects.is_number, ranked), key=lambda name: name != effects.runs.roles.machines
     )
-    return numbers[:MOST_CURVES] or list(ranked[:1])
+    return numbers[:MAX_CURVES] or list(ranked[:1])
 
 
 def scaling(effects: SettingEffects, along: Sequence[str]) -> list[Part]:
@@ -259,11 +265,11 @@ def path(effects: SettingEffects, name: str) -> pd.DataFrame:
     return effects.moved(effects.reference(name), name, values)
 
 
-def held(effects: SettingEffects, name: str) -> str:
+def fixed_settings(effects: SettingEffects, name: str) -> str:
     """Such as " at size=4", or nothing if no other setting varies."""
     reference = effects.reference(name).iloc[0]
     others = [setting(other, reference[other]) for other in effects.free if other != name]
-    return f" at {listed(others)}" * bool(others)
+    return f" at {listed(others)}" if others else ""
 
 
 def along_axis(axes: Axes, values: "pd.Series[Any]") -> None:
@@ -295,23 +301,25 @@ def _curve(effects: SettingEffects, name: str, first: bool) -> tuple[str, Chart]
     if effects.is_number(name):
         style.band(axes, values.to_numpy(), quantiles, style.BLUE, label="forecast")
     else:
-        places = range(len(values))
-        axes.vlines(places, quantiles[0], quantiles[2], color=style.BLUE, alpha=0.22, linewidth=14)
-        axes.plot(places, quantiles[1], "_", color=style.BLUE, markersize=14, label="forecast")
-    marks = _marks(effects, name, values)
-    for kind, own in marks.groupby("kind"):
-        axes.plot(own["x"], own["seconds"], linestyle="", label=kind, **RUN_STYLES[str(kind)])
+        positions = range(len(values))
+        axes.vlines(
+            positions, quantiles[0], quantiles[2], color=style.BLUE, alpha=0.22, linewidth=14
+        )
+        axes.plot(positions, quantiles[1], "_", color=style.BLUE, markersize=14, label="forecast")
+    points = _run_points(effects, name, values)
+    for kind, rows in points.groupby("kind"):
+        axes.plot(rows["x"], rows["seconds"], linestyle="", label=kind, **RUN_STYLES[str(kind)])
     along_axis(axes, values)
     style.log_scale(axes, "y")
-    style.legend(axes, 4 if marks["kind"].nunique() < 3 else 2)
+    style.legend(axes, 4 if points["kind"].nunique() < 3 else 2)
 
     finding = _curve_finding(effects, name, values, quantiles[1])
-    caption = f"The median and 90% interval for one new run{held(effects, name)}."
+    caption = f"The median and 90% interval for one new run{fixed_settings(effects, name)}."
     if followers := effects.dependents(name):
         caption += f" As in the runs, {name} takes {listed(followers)} with it."
     if len(effects.free) > 1:
         caption += " Runs at other settings are moved here by the ratio of the two forecasts."
-    if "timed out" in set(marks["kind"]):
+    if "timed out" in set(points["kind"]):
         caption += " A run that timed out would lie above its mark."
     return finding, Chart(
         "scaling" if first else "scaling_2",
@@ -322,21 +330,23 @@ def _curve(effects: SettingEffects, name: str, first: bool) -> tuple[str, Chart]
     )
 
 
-def _marks(effects: SettingEffects, name: str, values: "pd.Series[Any]") -> pd.DataFrame:
+def _run_points(effects: SettingEffects, name: str, values: "pd.Series[Any]") -> pd.DataFrame:
+    """The runs to plot. Those at other settings are rescaled to the curve's by the forecasts."""
     runs, reference = effects.runs, effects.reference(name)
     others = [other for other in effects.free if other != name]
-    here = (runs.settings[others] == reference[others].iloc[0]).all(axis="columns").to_numpy()
+    on_curve = (runs.settings[others] == reference[others].iloc[0]).all(axis="columns").to_numpy()
     shown = runs.settings[name].isin(values) | effects.is_number(name)
-    groups = [np.flatnonzero(shown & kept) for kept in (here, ~here)]
-    rows = np.concatenate([own[evenly_spaced(len(own), MOST_MARKS // 2)] for own in groups])
-    own, results = runs.settings.iloc[rows], runs.results.iloc[rows]
-    there = effects.moved(reference, name, own[name].to_numpy())
-    ratio = _quantiles(effects, there)[1] / _quantiles(effects, own)[1]
-    kind = np.where(here[rows], "run", "run, moved here")
+    groups = [np.flatnonzero(shown & kept) for kept in (on_curve, ~on_curve)]
+    rows = np.concatenate([group[evenly_spaced(len(group), MAX_POINTS // 2)] for group in groups])
+    measured, results = runs.settings.iloc[rows], runs.results.iloc[rows]
+    x = measured[name]
+    moved = effects.moved(reference, name, x.to_numpy())
+    ratio = _quantiles(effects, moved)[1] / _quantiles(effects, measured)[1]
+    kind = np.where(on_curve[rows], "run", "run, moved here")
     return pd.DataFrame(
         {
-            "x": own[name] if effects.is_number(name) else pd.Index(values).get_indexer(own[name]),
-            "seconds": results["seconds"] * np.where(here[rows], 1, ratio),
+            "x": x if effects.is_number(name) else pd.Index(values).get_indexer(x),
+            "seconds": results["seconds"] * np.where(on_curve[rows], 1, ratio),
             "kind": np.where(results["timed_out"], "timed out", kind),
         }
     )
@@ -345,14 +355,16 @@ def _marks(effects: SettingEffects, name: str, values: "pd.Series[Any]") -> pd.D
 def _curve_finding(
     effects: SettingEffects, name: str, values: "pd.Series[Any]", median: Floats
 ) -> str:
-    def point(place: int) -> str:
-        return f"{duration(median[place])} with {setting(name, values.iloc[place])}"
+    def point(position: int) -> str:
+        return f"{duration(median[position])} with {setting(name, values.iloc[position])}"
 
     best = int(median.argmin())
     ends = (0, -1) if effects.is_number(name) else (best, int(median.argmax()))
-    words = f"A run{held(effects, name)} takes about {point(ends[0])}, and {point(ends[1])}."
-    dips = 1.05 * median[best] < median[list(ends)].min()
-    return words + f" It is fastest in between: {point(best)}." * bool(dips)
+    fixed = fixed_settings(effects, name)
+    finding = f"A run{fixed} takes about {point(ends[0])}, and {point(ends[1])}."
+    if 1.05 * median[best] < median[list(ends)].min():
+        finding += f" It is fastest in between: {point(best)}."
+    return finding
 
 
 def left_out(forecaster: RunForecaster) -> list[Part]:
@@ -365,7 +377,7 @@ def left_out(forecaster: RunForecaster) -> list[Part]:
     finding = f"With each setting left out in turn, {_score(jobs)}"
     text = (
         f"{finding} A setting's repeats are left out with it, and the draws of the parameters are "
-        "reweighted to forget it, which is approximate."
+        "reweighted by importance sampling, which is approximate."
     )
     if distinct < MIN_SETTINGS:
         text += f" With only {distinct} distinct settings, take this as a rough guide."
@@ -373,7 +385,7 @@ def left_out(forecaster: RunForecaster) -> list[Part]:
         text += " Runs that timed out are not scored."
     if len(jobs) > MAX_JOBS_SHOWN:
         text += f" The figure shows {MAX_JOBS_SHOWN} evenly spaced runs."
-    chart = _left_out(jobs.iloc[evenly_spaced(len(jobs), MAX_JOBS_SHOWN)], finding)
+    chart = _left_out_chart(jobs.iloc[evenly_spaced(len(jobs), MAX_JOBS_SHOWN)], finding)
     return [(finding, Section("Forecasts of left-out runs", [text], [chart]))]
 
 
@@ -388,12 +400,12 @@ def in_time_order(forecaster: RunForecaster) -> list[Part]:
         "parameters (slopes, length scales and noise) come from all the runs, so this flatters "
         "the first forecasts."
     ]
-    if runs.results["date"].count() > MOST_RUNS:
-        text[0] += f" Of this long history, at most {MOST_RUNS} evenly spaced runs are used."
-    checks = {name: drift(own) for name, own in forecaster.surfaces.items() if not is_minor(own)}
+    if runs.results["date"].count() > MAX_DATED_RUNS:
+        text[0] += f" Of this long history, at most {MAX_DATED_RUNS} evenly spaced runs are used."
+    checks = {name: drift(each) for name, each in forecaster.surfaces.items() if not is_minor(each)}
     drifted = [about(name, c.message) for name, c in checks.items() if c.status is Status.REVIEW]
     text += drifted or ["There is no clear sign of drift."]
-    section = Section("Backtest in order of time", text, [_backtest(jobs, finding)])
+    section = Section("Backtest in order of time", text, [_backtest_chart(jobs, finding)])
     return [(" ".join([finding, *drifted]), section)]
 
 
@@ -404,14 +416,14 @@ def _score(jobs: pd.DataFrame) -> str:
     )
 
 
-def _left_out(jobs: pd.DataFrame, finding: str) -> Chart:
+def _left_out_chart(jobs: pd.DataFrame, finding: str) -> Chart:
     figure, axes = style.canvas("Measured time (s)", f"Forecast and {INTERVAL} (s)")
     ends = (jobs["measured"].min() / 1.08, jobs["measured"].max() * 1.08)
     axes.plot(ends, ends, color=style.GREY, linewidth=0.8, linestyle="--", label="exact forecast")
-    for held, own in jobs.groupby("held"):
-        marks = MARKERS[bool(held)]
-        axes.vlines(own["measured"], own["lower"], own["upper"], color=marks["color"], alpha=0.3)
-        axes.plot(own["measured"], own["median"], linestyle="", **marks)
+    for covered, rows in jobs.groupby("held"):
+        marker, measured = MARKERS[bool(covered)], rows["measured"]
+        axes.vlines(measured, rows["lower"], rows["upper"], color=marker["color"], alpha=0.3)
+        axes.plot(measured, rows["median"], linestyle="", **marker)
     style.log_scale(axes, "x")
     style.log_scale(axes, "y")
     style.legend(axes)
@@ -425,31 +437,31 @@ def _left_out(jobs: pd.DataFrame, finding: str) -> Chart:
     )
 
 
-def _backtest(jobs: pd.DataFrame, finding: str) -> Chart:
+def _backtest_chart(jobs: pd.DataFrame, finding: str) -> Chart:
     figure, axes = style.canvas("Runs in order of time", "Measured time over its forecast")
     ratio = jobs[["measured", "lower", "upper"]].div(jobs["median"], axis="index")
-    places, width = np.arange(len(jobs)), min(8, 180 / len(jobs))
+    positions, width = np.arange(len(jobs)), min(8, 180 / len(jobs))
     axes.vlines(
-        places, ratio["lower"], ratio["upper"], color=style.PALE, linewidth=width, label=INTERVAL
+        positions, ratio["lower"], ratio["upper"], color=style.PALE, linewidth=width, label=INTERVAL
     )
     axes.axhline(1, color=style.GREY, linewidth=0.8, linestyle="--")
-    for held in np.unique(jobs["held"])[::-1]:
-        own = jobs["held"] == held
-        axes.plot(places[own], ratio["measured"][own], linestyle="", **MARKERS[held])
+    for covered in np.unique(jobs["held"])[::-1]:
+        rows = jobs["held"] == covered
+        axes.plot(positions[rows], ratio["measured"][rows], linestyle="", **MARKERS[covered])
     dates = jobs["date"].to_numpy()
     form = "%Y-%m-%d" if np.ptp(dates) > 3 * 86_400 else "%m-%d %H:%M"
 
-    def words(place: float, _: int) -> str:
-        date = dates[int(np.clip(place, 0, len(dates) - 1))]
+    def tick_label(position: float, _: int) -> str:
+        date = dates[int(np.clip(position, 0, len(dates) - 1))]
         return number(date, 6) if abs(date) < YEAR else f"{pd.Timestamp(date, unit='s'):{form}}"
 
     axes.set_xticks((len(jobs) * np.array([1, 3, 5])) // 6)
-    axes.xaxis.set_major_formatter(FuncFormatter(words))
+    axes.xaxis.set_major_formatter(FuncFormatter(tick_label))
     style.log_scale(axes, "y")
     style.legend(axes)
     return Chart(
         "backtest",
-        "Each run against what earlier runs foretold",
+        "Each run against its forecast from earlier runs",
         figure,
         caption="A mark above the dashed line is a run that took longer than forecast. Many in a "
         "row on one side suggest that the job or its machines changed.",

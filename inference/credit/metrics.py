@@ -55,8 +55,9 @@ def roc(p_low: Floats, low: Bools) -> tuple[Floats, Floats]:
 
 def auc(p_low: Floats, low: Bools) -> float:
     """The area under the ROC curve. It is NaN without both classes."""
-    fpr, tpr = roc(p_low, low)
-    return float(np.trapezoid(tpr, fpr))
+    if low.all() or not low.any():
+        return math.nan
+    return float(metrics.roc_auc_score(low, p_low))
 
 
 def log_losses(probabilities: Floats, band: Ints) -> Floats:

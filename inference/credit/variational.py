@@ -2,9 +2,9 @@
 
 The module has three parts, from the outer loop inwards.
 
-1. The kernel settings (its hyperparameters) maximise the evidence lower bound plus their log prior.
+1. The kernel's hyperparameters maximise the evidence lower bound plus their log prior.
 
-2. At given settings, a Gaussian q maximises the bound, Σ h − KL(q ‖ prior). With
+2. At given hyperparameters, a Gaussian q maximises the bound, Σ h − KL(q ‖ prior). With
    f = design · coefficients, q is over the coefficients, and Chai's updates
 
        V ← (K⁻¹ + W)⁻¹,   α ← α + η (I + W K)⁻¹ (y − ḡ − α),   m = K α
@@ -55,7 +55,7 @@ BOUND_TOLERANCE = 1e-4  # the gain in the bound at which to stop
 MAX_STEPS = 200
 PAIRS = ((0, 0), (0, 1), (1, 1))
 
-# In nats. Settings whose scores differ by less than this predict alike.
+# In nats. Hyperparameters whose scores differ by less than this predict alike.
 SEARCH_TOLERANCE = 0.01
 MAX_EVALUATIONS = 25
 # The search's unit on each unconstrained scale: about the posterior's width at 1,000 rows.
@@ -63,7 +63,7 @@ TYPICAL_WIDTHS = (0.5, 0.2, 0.4, 0.7)
 MAX_DISTANCE = 25  # units from the prior's median
 
 
-class KernelSettings(NamedTuple):
+class Hyperparameters(NamedTuple):
     log_length_scale: float
     amplitude: float
     second_scale: float
@@ -76,16 +76,16 @@ class KernelSettings(NamedTuple):
 
 @dataclass(frozen=True)
 class Hyperprior:
-    """The prior of the kernel's settings, on the unconstrained scales that NUTS samples."""
+    """The prior of the hyperparameters, on the unconstrained scales that NUTS samples."""
 
     median: Floats
     width: Floats  # the standard deviation of a Normal with the same quartiles
     function: Callable[..., Any]
 
-    def at(self, point: Floats) -> tuple[KernelSettings, float]:
-        """The settings at a point, and its log density."""
-        *settings, log_density = map(float, self.function(*point))
-        return KernelSettings(*settings), log_density
+    def at(self, point: Floats) -> tuple[Hyperparameters, float]:
+        """The hyperparameters at a point, and its log density."""
+        *kernel, log_density = map(float, self.function(*point))
+        return Hyperparameters(*kernel), log_density
 
 
 class LinearModel(NamedTuple):
@@ -170,39 +170,39 @@ class Approximation:
     bound: float
 
 
-# 1. Choosing the kernel settings.
+# 1. Choosing the hyperparameters.
 
 
 def fit_variational(
     basis: Basis, band: Ints, priors: CreditPriors, rng: np.random.Generator, draws: int
 ) -> tuple[LatentDraws, Floats]:
-    """Draws from q at the chosen kernel settings, and the history of the bound there."""
+    """Draws from q at the chosen hyperparameters, and the history of the bound there."""
     # Threads cost more than they save here. A caller's limit misses SciPy's BLAS if that is
     # first loaded with this module.
     with threadpool_limits(1):
-        settings = choose_settings(basis, band, priors)
-        q, history = approximate(linear_model(basis, band, priors, settings))
-        return _draw(q, settings, rng, draws), history
+        kernel = choose_hyperparameters(basis, band, priors)
+        q, history = approximate(linear_model(basis, band, priors, kernel))
+        return _draw(q, kernel, rng, draws), history
 
 
-def choose_settings(basis: Basis, band: Ints, priors: CreditPriors) -> KernelSettings:
+def choose_hyperparameters(basis: Basis, band: Ints, priors: CreditPriors) -> Hyperparameters:
     """Maximise the bound plus log prior by L-BFGS. Each q is warm-started from the last."""
     prior = hyperprior(priors)
     latest: Approximation | None = None
 
-    def at(point: Floats) -> tuple[KernelSettings, float]:
+    def at(point: Floats) -> tuple[Hyperparameters, float]:
         steps = point.clip(-MAX_DISTANCE, MAX_DISTANCE) * np.minimum(prior.width, TYPICAL_WIDTHS)
         return prior.at(prior.median + steps)
 
     def loss(point: Floats) -> tuple[float, Floats]:
         nonlocal latest
-        settings, log_prior = at(point)
-        linear = linear_model(basis, band, priors, settings)
+        kernel, log_prior = at(point)
+        linear = linear_model(basis, band, priors, kernel)
         latest, _ = approximate(linear, latest, SEARCH_TOLERANCE / 10)
         gradient = design_gradient(linear, latest)
         moments = second_moments(latest.mean, latest.covariance)
 
-        # At the optimal q, the gradient in the settings is the same as with q held fixed.
+        # At the optimal q, the gradient in the hyperparameters is that with q held fixed.
         def with_q_fixed(nearby: Floats) -> float:
             moved, moved_log_prior = at(nearby)
             design, precision, _ = linear_model(basis, band, priors, moved)
@@ -213,7 +213,7 @@ def choose_settings(basis: Basis, band: Ints, priors: CreditPriors) -> KernelSet
 
     result = minimize(
         loss,
-        np.zeros(len(KernelSettings._fields)),
+        np.zeros(len(Hyperparameters._fields)),
         jac=True,
         method="L-BFGS-B",
         # The loss is about one nat for each person, and `ftol` is relative to it.
@@ -223,18 +223,18 @@ def choose_settings(basis: Basis, band: Ints, priors: CreditPriors) -> KernelSet
 
 
 def linear_model(
-    basis: Basis, band: Ints, priors: CreditPriors, settings: KernelSettings
+    basis: Basis, band: Ints, priors: CreditPriors, kernel: Hyperparameters
 ) -> LinearModel:
-    """The GP at these settings as a linear model, whose first column is the intercept's."""
-    design = np.column_stack([np.ones(len(band)), basis.at(settings.log_length_scale)])
-    unmixing = np.linalg.inv(settings.mixing)
+    """The GP at these hyperparameters as a linear model, whose first column is the intercept's."""
+    design = np.column_stack([np.ones(len(band)), basis.at(kernel.log_length_scale)])
+    unmixing = np.linalg.inv(kernel.mixing)
     precision = np.tile(unmixing.T @ unmixing, (design.shape[1], 1, 1))
     precision[0] = intercept_precision(priors)
     return LinearModel(design, precision, band)
 
 
 def _draw(
-    q: Approximation, settings: KernelSettings, rng: np.random.Generator, draws: int
+    q: Approximation, kernel: Hyperparameters, rng: np.random.Generator, draws: int
 ) -> LatentDraws:
     size = q.mean.size
     flat = rng.multivariate_normal(
@@ -242,14 +242,14 @@ def _draw(
     )
     coefficients = flat.reshape(draws, 2, -1).mT
     return LatentDraws(
-        **{name: np.full(draws, value) for name, value in settings._asdict().items()},
+        **{name: np.full(draws, value) for name, value in kernel._asdict().items()},
         intercept=coefficients[:, 0],
-        weights=coefficients[:, 1:] @ np.linalg.inv(settings.mixing).T,
+        weights=coefficients[:, 1:] @ np.linalg.inv(kernel.mixing).T,
     )
 
 
 def hyperprior(priors: CreditPriors) -> Hyperprior:
-    """The prior of the kernel settings, taken from the model's graph."""
+    """The prior of the hyperparameters, taken from the model's graph."""
     return _default_hyperprior() if priors == CreditPriors() else _hyperprior_from_graph(priors)
 
 
@@ -261,7 +261,7 @@ def _default_hyperprior() -> Hyperprior:
 
 def _hyperprior_from_graph(priors: CreditPriors) -> Hyperprior:
     with pm.Model() as model:
-        settings = model.replace_rvs_by_values(kernel_hyperparameters(priors))
+        kernel = model.replace_rvs_by_values(kernel_hyperparameters(priors))
         for variable, value in zip(model.free_RVs, model.value_vars, strict=True):
             transform = model.rvs_to_transforms[variable]
             if transform is None:
@@ -272,7 +272,7 @@ def _hyperprior_from_graph(priors: CreditPriors) -> Hyperprior:
             pm.Deterministic(value.name, transform.forward(variable, *variable.owner.inputs))
     # A few dozen calls on four numbers do not repay compiling.
     mode = pytensor.compile.Mode("py", "fast_compile")
-    function = pm.compile(model.value_vars, [*settings, model.logp()], mode=mode)
+    function = pm.compile(model.value_vars, [*kernel, model.logp()], mode=mode)
     # These draws only start and scale the search, which must not depend on the fit's seed.
     names = [value.name for value in model.value_vars]
     draws = prior_draws(model, names, np.random.default_rng(0)).to_dataarray().to_numpy()[:, 0]
@@ -292,13 +292,13 @@ def intercept_precision(priors: CreditPriors) -> Floats:
     return np.eye(len(CONTRAST_NAMES)) / np.square(sd)
 
 
-# 2. Optimising q at given settings.
+# 2. Optimising q at given hyperparameters.
 
 
 def approximate(
     linear: LinearModel, start: Approximation | None = None, tolerance: float = BOUND_TOLERANCE
 ) -> tuple[Approximation, Floats]:
-    """The best q, and the bound after each step. `start` may be from other kernel settings."""
+    """The best q, and the bound after each step. `start` may be from other hyperparameters."""
     terms = start.terms if start else _initial_terms(linear.band)
     q = _solve(linear, _sites(terms), terms)
     history = [q.bound]

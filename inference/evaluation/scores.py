@@ -119,6 +119,7 @@ def mixed(candidates: pd.DataFrame) -> dict[str, float]:
 
 def calibration_error(p_low: Floats, low: Bools) -> float:
     """The mean gap between `p_low` and the share who are low, in bins between its deciles."""
+    # scikit-learn's `calibration_curve` does not give the bins' sizes, which weight the mean.
     bins = np.searchsorted(np.quantile(p_low, np.arange(1, 10) / 10), p_low)
     return float(np.abs(np.bincount(bins, weights=p_low - low)).sum() / len(low))
 

@@ -1,17 +1,16 @@
-"""The checks that belong to fits of runs."""
+"""The checks of a fit of runs: forecast error, calibration, outliers, drift and the priors."""
 
 from datetime import UTC, datetime
 
 import numpy as np
 import xarray as xr
 
-from forerun.data.arrays import Floats
 from forerun.data.errors import counted
 from forerun.data.runs.reader import Runs
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.fits.draws import by_chain, thin
-from forerun.inference.runs.posterior import Surface, stored_points
+from forerun.inference.runs.posterior import Surface
 from forerun.inference.runs.validation import (
     DatedRuns,
     NormalMixture,
@@ -28,7 +27,7 @@ ACCURACY = Rule(
     "Add runs where `forerun next` suggests, or a column for whatever else differed between runs.",
     review=0.3,
 )
-SPREAD = "Look in the report for a cliff or a disturbed run, and add runs around it."
+MISCALIBRATED = "Look in the report for a cliff or a disturbed run, and add runs around it."
 OUTLIERS = Rule(
     "outlying runs",
     "Run it again. Remove it if it was disturbed or mistyped, or else add runs near it.",
@@ -40,10 +39,11 @@ DRIFT = Rule(
     review=0.01,
 )
 MIN_SETTINGS = 8  # with fewer, leaving one out says little about the fit to them all
-FALSE_ALARMS = 0.005  # the chance that any run of an honest table is called outlying
-MINOR_SHARE = 0.1
-MOST_NAMED = 3
+OUTLIER_ALPHA = 0.005  # the chance of flagging any run in a table that has no outlier
+MINOR_SHARE = 0.1  # a resource below this share of every run is not checked
+MAX_NAMED = 3  # outliers in the message
 SENSITIVITY_DRAWS, TYPICAL_SETTINGS = 4_000, 5
+MATRIX_VALUES = 6_000_000  # over all the draws, each of which has a point × point matrix
 YEAR = 365 * 86_400
 
 
@@ -90,34 +90,35 @@ def _calibration(surface: Surface, left_out: NormalMixture, rng: np.random.Gener
     points = surface.points
     pit = left_out.cdf(points.y + points.level)
     if len(pit) < MIN_SETTINGS:
-        rule = Rule("calibration: left-out settings", SPREAD, review=0.07)
+        rule = Rule("calibration: left-out settings", MISCALIBRATED, review=0.07)
         return rule.not_applicable(f"It takes {MIN_SETTINGS} distinct settings to tell.")
-    # A timeout lies anywhere above its limit, so it gets a random place in that part of the range.
+    # Randomised PIT: a timeout's value is uniform between that of its limit and 1.
     pit += points.censored * (1 - pit) * rng.random(len(pit))
-    return shared.calibration("left-out settings", pit, SPREAD)
+    return shared.calibration("left-out settings", pit, MISCALIBRATED)
 
 
 def _outliers(surface: Surface) -> Check:
+    """Two-sided leave-one-out p-values for the runs, with a Bonferroni correction."""
     runs = surface.runs
     rows = np.flatnonzero(~runs.results["timed_out"])
     seconds = runs.times()[surface.resource][rows]
     y = np.log(seconds) - log_volume(runs, runs.settings)[rows]
     forecast = runs_left_out(surface, rows, y)
-    tail = 1 - 2 * np.abs(forecast.cdf(y) - 0.5)
-    odd = np.argsort(tail, kind="stable")[: (tail < FALSE_ALARMS / len(rows)).sum()]
+    p_value = 1 - 2 * np.abs(forecast.cdf(y) - 0.5)
+    outliers = np.argsort(p_value, kind="stable")[: (p_value < OUTLIER_ALPHA / len(rows)).sum()]
     expected = seconds * np.exp(forecast.centre - y)
     named = [
-        f"{_name(runs, rows[i])} took {seconds[i]:.4g} s, not about {expected[i]:.3g} s"
-        for i in odd[:MOST_NAMED]
+        f"{_describe_run(runs, rows[i])} took {seconds[i]:.4g} s, not about {expected[i]:.3g} s"
+        for i in outliers[:MAX_NAMED]
     ]
     return OUTLIERS.judge(
-        len(odd),
+        len(outliers),
         "No run is further from what the others suggest than chance allows.",
-        f"The other runs cannot explain {counted(len(odd), 'run')}: {'; '.join(named)}.",
+        f"The other runs cannot explain {counted(len(outliers), 'run')}: {'; '.join(named)}.",
     )
 
 
-def _name(runs: Runs, row: int) -> str:
+def _describe_run(runs: Runs, row: int) -> str:
     varied = runs.settings.loc[:, runs.settings.nunique() > 1]
     words = [
         f"{name}={value:.10g}" if isinstance(value, float) else f"{name}={value}"
@@ -132,7 +133,7 @@ def drift(surface: Surface) -> Check:
     shift = DatedRuns(surface).shift()
     change = np.expm1(shift.size)
     return DRIFT.judge(
-        np.expm1(shift.certain),
+        np.expm1(shift.lower_bound),
         "At the same settings, later runs take as long as earlier ones, as far as these can tell.",
         f"The job has drifted: from about {_day(shift.date)} on, runs took {abs(change):.0%} "
         f"{'longer' if change > 0 else 'less time'} than earlier ones at the same settings. "
@@ -141,37 +142,26 @@ def drift(surface: Surface) -> Check:
 
 
 def _day(seconds: float) -> str:
-    """A column of plain numbers may count from any origin."""
+    """A date as text. Small numbers are shown as they are, since they only give an order."""
     if abs(seconds) < YEAR:
         return f"{seconds:.10g}"
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
 
 
 def _sensitivity(idata: xr.DataTree, surface: Surface, rng: np.random.Generator) -> Check:
-    """Of one new run's log time, since a shift matters only in proportion to the interval."""
-    thinned = Thinned(idata, SENSITIVITY_DRAWS)
-    if thinned.surface.size < shared.MIN_DRAWS:
+    """Power-scaling sensitivity of the forecast for a new run, at a few measured settings.
+
+    The forecast includes run noise, since a shift matters only in proportion to the interval.
+    """
+    affordable = MATRIX_VALUES // len(surface.points.y) ** 2
+    posterior = thin(idata["posterior"].to_dataset(), min(SENSITIVITY_DRAWS, affordable))[0]
+    groups = {"posterior": posterior, "runs": idata["runs"].to_dataset()}
+    size = posterior.sizes["chain"] * posterior.sizes["draw"]
+    thinned = Surface(xr.DataTree.from_dict(groups), size)
+    if thinned.size < shared.MIN_DRAWS:
         return shared.SENSITIVITY.not_applicable("Too few draws can be used to tell.")
     x = surface.points.x[evenly_spaced(len(surface.points.x), TYPICAL_SETTINGS)]
-    mean, variance = thinned.surface.moments(x)
-    sd = np.sqrt(variance + thinned.surface.params.noise[:, None] ** 2)
-    new = rng.normal(mean, sd)
-    return shared.prior_sensitivity(idata, thinned.by_chain(new, "point"))
-
-
-MATRIX_VALUES = 6_000_000  # over all the draws, each of which has a matrix over the points
-
-
-class Thinned:
-    """Evenly spaced draws of each chain: as many as the size of the table allows, up to `most`."""
-
-    def __init__(self, idata: xr.DataTree, most: int):
-        affordable = MATRIX_VALUES // len(stored_points(idata).y) ** 2
-        self.posterior = thin(idata["posterior"].to_dataset(), min(most, affordable))[0]
-        groups = {"posterior": self.posterior, "runs": idata["runs"].to_dataset()}
-        size = self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
-        self.surface = Surface(xr.DataTree.from_dict(groups), size)
-
-    def by_chain(self, values: Floats, dim: str) -> xr.DataArray:
-        """From the surface's own order of draws."""
-        return by_chain(self.posterior, values[np.argsort(self.surface.rows)], dim)
+    mean, variance = thinned.moments(x)
+    sd = np.sqrt(variance + thinned.params.noise[:, None] ** 2)
+    log_times = rng.normal(mean, sd)[np.argsort(thinned.rows)]  # undoes the surface's shuffle
+    return shared.prior_sensitivity(idata, by_chain(posterior, log_times, "point"))

@@ -1,4 +1,7 @@
-"""Changing one setting at a time, while those that are tied to it follow."""
+"""The effect of each setting on the time, quantiles by varying it while the others are held fixed.
+
+Settings that are collinear with it cannot be held, and take the values that it implies.
+"""
 
 from typing import Any
 
@@ -13,13 +16,14 @@ from forerun.inference.runs.validation import evenly_spaced
 from forerun.inference.seeds import stream
 from forerun.models.runs.observations import log_volume
 
-BASES, NUMBERS, CATEGORIES = 8, 5, 12
+MAX_BASES = 8  # the measured settings over which an effect is averaged
+MAX_NUMBERS, MAX_CATEGORIES = 5, 12  # the values at which a setting is evaluated
 DRAWS = 1_000
 JITTER = 1e-8
 
 
 class SettingEffects:
-    """`free` are the settings that follow no other. The machines are among them if they can be."""
+    """`free` names the settings that depend on no other, with the machines if that is possible."""
 
     def __init__(self, forecaster: RunForecaster):
         self.forecaster, self.runs, self.space = forecaster, forecaster.runs, forecaster.space
@@ -35,6 +39,7 @@ class SettingEffects:
         return self.runs.settings[name].dtype.kind == "f"
 
     def dependents(self, name: str) -> list[str]:
+        """The collinear settings that change when this one does."""
         moved = [self.space.names.index(name)]
         for relation in reversed(self.collinearities):
             if set(relation.regressors) & set(moved):
@@ -55,12 +60,12 @@ class SettingEffects:
         """A few measured values: numbers from end to end, or the commonest categories."""
         values = self.runs.settings[name]
         if not self.is_number(name):
-            return values.value_counts().index[:CATEGORIES].sort_values().to_numpy(object)
+            return values.value_counts().index[:MAX_CATEGORIES].sort_values().to_numpy(object)
         measured = np.unique(values)
-        return measured[evenly_spaced(len(measured), NUMBERS)]
+        return measured[evenly_spaced(len(measured), MAX_NUMBERS)]
 
     def reference(self, name: str) -> pd.DataFrame:
-        """The run at whose other settings this one was varied most, or else the most central."""
+        """The measured row where this setting took the most values. Ties go to the centre."""
         others = [other for other in self.free if other != name]
         if not others:
             return self.distinct.iloc[:1]
@@ -74,18 +79,19 @@ class SettingEffects:
 
         The ratio is averaged over measured runs, and comes with its 90% interval.
         """
-        bases = self.distinct.iloc[evenly_spaced(len(self.distinct), BASES)]
-        found = {}
+        bases = self.distinct.iloc[evenly_spaced(len(self.distinct), MAX_BASES)]
+        quantiles = {}
         for name in self.free:
             settings = self.moved(bases, name, self.levels(name))
-            parts = [self._joint(own, settings) for own in self.forecaster.surfaces.values()]
+            surfaces = self.forecaster.surfaces.values()
+            parts = [self._joint_draws(surface, settings) for surface in surfaces]
             total = np.logaddexp.reduce(parts) + log_volume(self.runs, settings)
-            swing = np.ptp(total.reshape(DRAWS, len(bases), -1), axis=2).mean(axis=1)
-            found[name] = np.exp(np.quantile(swing, [0.05, 0.5, 0.95]))
-        table = pd.DataFrame(found, ["lower", "median", "upper"]).T
+            log_ratio = np.ptp(total.reshape(DRAWS, len(bases), -1), axis=2).mean(axis=1)
+            quantiles[name] = np.exp(np.quantile(log_ratio, [0.05, 0.5, 0.95]))
+        table = pd.DataFrame(quantiles, ["lower", "median", "upper"]).T
         return table.sort_values("median", ascending=False)
 
-    def _joint(self, surface: Surface, settings: pd.DataFrame) -> Floats:
+    def _joint_draws(self, surface: Surface, settings: pd.DataFrame) -> Floats:
         """Draws of the surface as draw × row. Differences need its exact correlations."""
         x = self.space.encode(settings)
         lower = np.linalg.cholesky(surface.covariance(x, x) + JITTER * np.eye(len(x)))

@@ -1,4 +1,4 @@
-"""From runs to the record of their fit."""
+"""Fitting whole runs: sampling each resource's model, and building the record with its groups."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -18,6 +18,7 @@ from forerun.inference.fits.record import Record
 from forerun.inference.parallel import batches
 from forerun.inference.runs.posterior import (
     BATCH_VALUES,
+    imputed,
     parameters,
     store_runs,
     stored_constants,
@@ -37,6 +38,18 @@ from forerun.models.runs.priors import RunPriors
 FAMILY = "runs"
 TARGET_ACCEPT = 0.95  # at 0.9, short tables that a power law fits closely often diverge
 
+MAX_BLOCKS = 5  # a fit stores the pointwise groups only for the points of this many blocks
+OBSERVED = "log_seconds"
+# `excess` is not among these, since its prior is only a device for integrating over it.
+PARAMETERS = (
+    *("noise", "amplitude", "floor_odds", "category_sd", "slope", "level"),
+    *("typical_length", "length_spread", "length_offset"),
+)
+LOG_LIKELIHOOD_NOTE = (
+    "Each point is conditioned on the others, as az.loo needs. These terms do not add up to the "
+    "joint log likelihood, which az.psense needs and pm.compute_log_likelihood gives."
+)
+
 
 def sample_runs(
     runs: Runs,
@@ -53,9 +66,9 @@ def sample_runs(
 
     `space` may be wider than the runs', as that of the candidates is in a learning loop.
     """
-    # Settings that move together have slopes that do too, which a diagonal matrix cannot follow.
+    # Collinear settings have correlated slopes, which a diagonal mass matrix cannot adapt to.
     nuts = {"target_accept": target_accept, "adaptation": "low_rank"}
-    traces = {}
+    idatas = {}
     for resource in runs.times():
         points = collapse(runs, space, resource)
         model = run_model(points, priors, keep_empty=True)
@@ -63,8 +76,8 @@ def sample_runs(
             runs, space, resource, sample(model, sampler, seed, progress=progress, **nuts)
         )
         rng = stream(seed, "groups", resource)
-        traces[resource] = with_groups(idata, model, rng) if groups else idata
-    return _record(runs, points, priors, traces, asdict(sampler), seed)
+        idatas[resource] = with_groups(idata, model, rng) if groups else idata
+    return _record(runs, points, priors, idatas, asdict(sampler), seed)
 
 
 def record_of_draws(
@@ -99,11 +112,11 @@ def _record(
     runs: Runs,
     points: Points,
     priors: RunPriors,
-    traces: Mapping[str, xr.DataTree],
+    idatas: Mapping[str, xr.DataTree],
     settings: Mapping[str, Any],
     seed: int,
 ) -> Record:
-    notes = [found.advice for found in find_collinearities(points.space, points.x)]
+    notes = [relation.advice for relation in find_collinearities(points.space, points.x)]
     if len(points.y) > MAX_EXACT:
         notes.append(
             f"With over {MAX_EXACT} distinct settings, the parameters are learned from blocks of "
@@ -111,7 +124,7 @@ def _record(
         )
     return Record(
         family=FAMILY,
-        idatas=traces,
+        idatas=idatas,
         settings={**settings, "priors": recorded(priors), "models_are": "resource"},
         seed=seed,
         sources=runs.sources,
@@ -119,21 +132,8 @@ def _record(
     )
 
 
-MAX_BLOCKS = 5  # a fit keeps the pointwise groups for the points of this many
-OBSERVED = "log_seconds"
-# `excess` is not among these, since its prior is only a device for integrating over it.
-PARAMETERS = (
-    *("noise", "amplitude", "floor_odds", "category_sd", "slope", "level"),
-    *("typical_length", "length_spread", "length_offset"),
-)
-CONDITIONAL = (
-    "Each point is conditioned on the others, as az.loo needs. These terms do not add up to the "
-    "joint log likelihood, which az.psense needs and pm.compute_log_likelihood gives."
-)
-
-
 def with_groups(idata: xr.DataTree, model: pm.Model, rng: np.random.Generator) -> xr.DataTree:
-    """`model` is the graph that the posterior was drawn from."""
+    """Add the prior, predictive and likelihood groups. `model` is the graph that was sampled."""
     posterior, points = idata["posterior"].to_dataset(), stored_points(idata)
     free = [rv.name for rv in model.free_RVs if rv.name in PARAMETERS and rv.name in posterior]
     derived = [name for name in ["length_scale"] if name in posterior]
@@ -155,14 +155,14 @@ def with_groups(idata: xr.DataTree, model: pm.Model, rng: np.random.Generator) -
         "posterior_predictive": _pointwise(posterior, replicated, kept),
     }
     groups["constant_data"].coords["point"] = np.arange(len(points.y))
-    groups["log_likelihood"][OBSERVED].attrs["note"] = CONDITIONAL
+    groups["log_likelihood"][OBSERVED].attrs["note"] = LOG_LIKELIHOOD_NOTE
     return xr.DataTree.from_dict(
         {name: node.to_dataset() for name, node in idata.children.items()} | groups
     )
 
 
 def log_likelihood(idata: xr.DataTree) -> xr.Dataset:
-    """Of every point, given the other points of its block."""
+    """The log likelihood of every point, given the other points of its block."""
     points = stored_points(idata)
     density = log_density(points, *_left_out(idata, points, None))
     return _pointwise(idata["posterior"].to_dataset(), density, np.arange(len(points.y)))
@@ -185,22 +185,21 @@ def _left_out(idata: xr.DataTree, points: Points, blocks: int | None) -> tuple[F
     """Each point's mean and variance given the rest of its block, as draw × point.
 
     With precision Q and residuals r, they are y − (Qr)ᵢ / Qᵢᵢ and 1 / Qᵢᵢ. The level is integrated
-    out, which steadies the importance weights. Points past the first so many blocks get NaN.
+    out, which steadies the importance weights. Points beyond the first `blocks` blocks get NaN.
     """
     constants, is_category = stored_constants(idata), points.space.is_category
-    every = parameters(idata["posterior"].to_dataset(), is_category)
-    y = np.tile(points.y, (len(every.noise), 1))
-    y[:, points.censored] += every.excess
+    all_draws = parameters(idata["posterior"].to_dataset(), is_category)
+    y = imputed(points, all_draws)
     mean, variance = np.full((2, *y.shape), np.nan)
     for block in map(np.unique, random_blocks(len(points.y)).members[:blocks]):
         x = points.x[block]
         gaps = process.squared_gaps(x, x, is_category, constants.category_gap)
         for draws in batches(len(y), BATCH_VALUES // len(block) ** 2):
-            p = select(every, draws)
-            cov = process.covariance(p, gaps, is_category, constants.level_variance)
-            noise = p.noise[:, None] ** 2 / points.count[block] + process.JITTER
+            params = select(all_draws, draws)
+            cov = process.covariance(params, gaps, is_category, constants.level_variance)
+            noise = params.noise[:, None] ** 2 / points.count[block] + process.JITTER
             precision = np.linalg.inv(cov + noise[:, None] * np.eye(len(block)))
-            residual = y[draws, block] - process.mean(p, x, is_category)
+            residual = y[draws, block] - process.mean(params, x, is_category)
             variance[draws, block] = 1 / precision.diagonal(axis1=1, axis2=2)
             error = (precision @ residual[..., None])[..., 0] * variance[draws, block]
             mean[draws, block] = points.level + y[draws, block] - error

@@ -1,4 +1,8 @@
-"""Which run to try next."""
+"""Which run to try next: the acquisition functions, and the greedy choice of a batch.
+
+The goal "accuracy" ranks candidates by variance reduction per second. The goals "time" and "cost"
+rank them by expected improvement.
+"""
 
 from typing import NamedTuple
 
@@ -17,14 +21,15 @@ from forerun.models.runs.observations import log_volume
 
 GOALS = ("accuracy", "time", "cost")
 DRAWS = 60  # of the parameters
+FORECAST_DRAWS = 1_000
 MAX_CANDIDATES = 10_000
-MOST_REFERENCES = 200  # the candidates over which the variance is summed
+MAX_REFERENCES = 200  # the candidates over which the variance reduction is averaged
 BATCH_ROWS = 200
-MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard Normal
+MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|z| for a standard Normal z
 # With more resources than any run had, there may be a cliff that no smooth model foresees, as when
-# the data come to fit in memory. These are its chance over the whole range of total resources, and
-# the mean and standard deviation of its fall in log time.
-CLIFF_CHANCE, CLIFF_FALL, CLIFF_SD = 0.3, 0.7, 0.5
+# the data come to fit in memory. These are the chance of one over the whole range of total
+# resources, and the mean and standard deviation of the drop in log time that it brings.
+CLIFF_CHANCE, CLIFF_DROP, CLIFF_SD = 0.3, 0.7, 0.5
 
 
 class Suggestions(NamedTuple):
@@ -57,15 +62,14 @@ class CandidateTimes:
         return float((working if len(working) else errors).mean())
 
     def covariance(self, rows: Ints) -> Floats:
-        """Between these candidates and all, over all the draws together."""
+        """The covariance of these candidates with all, by the law of total covariance."""
         centred = self.mean - self.mean.mean(axis=0)
         total: Floats = centred[:, rows].T @ centred / len(centred)
-        for some in batches(len(self.x), BATCH_ROWS):
+        for batch in batches(len(self.x), BATCH_ROWS):
             for share, surface in zip(self.share, self.surfaces, strict=True):
-                within = surface.covariance(self.x[rows], self.x[some])
-                total[:, some] += (share[:, rows, None] * within * share[:, None, some]).mean(
-                    axis=0
-                )
+                within = surface.covariance(self.x[rows], self.x[batch])
+                weighted = share[:, rows, None] * within * share[:, None, batch]
+                total[:, batch] += weighted.mean(axis=0)
         return total
 
 
@@ -79,110 +83,113 @@ def check_request(goal: str, candidates: int) -> None:
 
 
 def suggest(
-    belief: CandidateTimes,
+    times: CandidateTimes,
     goal: str,
     *,
     price: Floats | None = None,
     deadline: float | None = None,
     batch: int = 1,
 ) -> Suggestions:
-    """The first `batch` are chosen in turn, each as if those before it had been run."""
+    """Rank the candidates. Each of the first `batch` is chosen as if those before had been run."""
     limit = np.inf if deadline is None else np.log(deadline)
-    scorer = (
-        _Learning(belief, limit)
+    acquisition = (
+        _VarianceReduction(times, limit)
         if goal == "accuracy"
-        else _Improving(belief, price if goal == "cost" else None, goal, limit)
+        else _ExpectedImprovement(times, price if goal == "cost" else None, goal, limit)
     )
     chosen: list[int] = []
-    score = np.zeros(len(belief.x))
-    known = np.zeros((0, len(belief.x)))  # what the chosen runs will explain, whitened
+    score = np.zeros(len(times.x))
+    # A partial Cholesky factor: the chosen runs will lower the covariance by factorᵀ · factor.
+    factor = np.zeros((0, len(times.x)))
     while True:
-        left = np.delete(np.arange(len(score)), chosen)
-        score[left] = scorer.score(known, chosen)[left]
-        ranked = left[np.argsort(-score[left], kind="stable")]
+        remaining = np.delete(np.arange(len(score)), chosen)
+        score[remaining] = acquisition.score(factor, chosen)[remaining]
+        order = remaining[np.argsort(-score[remaining], kind="stable")]
         if len(chosen) + 1 >= min(batch, len(score)):
-            return Suggestions(np.concatenate([chosen, ranked]).astype(np.int64), score)
-        chosen.append(best := int(ranked[0]))
-        row = belief.covariance(ranked[:1])[0] - known[:, best] @ known
-        known = np.vstack([known, row / np.sqrt(row[best] + belief.noise[best])])
+            return Suggestions(np.concatenate([chosen, order]).astype(np.int64), score)
+        chosen.append(best := int(order[0]))
+        row = times.covariance(order[:1])[0] - factor[:, best] @ factor
+        factor = np.vstack([factor, row / np.sqrt(row[best] + times.noise[best])])
 
 
-class _Learning:
-    """The variance of log time that a run would remove, over all candidates, for each second."""
+class _VarianceReduction:
+    """The mean variance of log time that a run would remove, per second that it should take."""
 
-    def __init__(self, belief: CandidateTimes, limit: float):
-        size = len(belief.x)
-        self.references = np.random.default_rng(0).permutation(size)[:MOST_REFERENCES]
-        self.belief, self.covariance = belief, belief.covariance(self.references)
-        self.seconds = np.exp(belief.mean.mean(axis=0) + belief.total_variance() / 2)
-        spread = np.sqrt(belief.variance + belief.noise)
-        self.on_time = ndtr((limit - belief.mean) / spread).mean(axis=0)
+    def __init__(self, times: CandidateTimes, limit: float):
+        size = len(times.x)
+        self.references = np.random.default_rng(0).permutation(size)[:MAX_REFERENCES]
+        self.times, self.covariance = times, times.covariance(self.references)
+        self.seconds = np.exp(times.mean.mean(axis=0) + times.total_variance() / 2)
+        spread = np.sqrt(times.variance + times.noise)
+        self.on_time = ndtr((limit - times.mean) / spread).mean(axis=0)
 
-    def score(self, known: Floats, chosen: list[int]) -> Floats:
-        covariance = self.covariance - known[:, self.references].T @ known
-        variance = self.belief.total_variance() - (known**2).sum(axis=0) + self.belief.noise
+    def score(self, factor: Floats, chosen: list[int]) -> Floats:
+        covariance = self.covariance - factor[:, self.references].T @ factor
+        variance = self.times.total_variance() - (factor**2).sum(axis=0) + self.times.noise
         score: Floats = (covariance**2).mean(axis=0) / variance * self.on_time / self.seconds
         return score
 
 
-class _Improving:
+class _ExpectedImprovement:
     """The expected fall in the log of the least time or cost, counting only runs on time."""
 
-    def __init__(self, belief: CandidateTimes, price: Floats | None, goal: str, limit: float):
-        fitted = belief.forecaster
-        results = fitted.runs.results
+    def __init__(self, times: CandidateTimes, price: Floats | None, goal: str, limit: float):
+        forecaster = times.forecaster
+        results = forecaster.runs.results
         if goal == "cost" and (price is None or results["price"].isna().all()):
             which = "candidates" if price is None else "runs of this fit"
             raise InputError(
                 f"The goal 'cost' needs a price_per_hour column, which the {which} lack."
             )
-        self.belief, self.limit = belief, limit
-        self.log_price = np.zeros(len(belief.x)) if price is None else np.log(price.clip(1e-12))
-        self.space = fitted.space
-        self.run_x = run_x = fitted.space.encode(fitted.runs.settings)
+        self.times, self.limit = times, limit
+        self.log_price = np.zeros(len(times.x)) if price is None else np.log(price.clip(1e-12))
+        self.space = forecaster.space
+        self.run_x = run_x = forecaster.space.encode(forecaster.runs.settings)
 
-        # A run with another value of what every candidate shares, such as a smaller input, is no
-        # rival to them.
-        fixed = (belief.x == belief.x[0]).all(axis=0) & (len(belief.x) > 1)
+        # The best run so far must match any setting that all candidates share. A run on a smaller
+        # input, for example, is not comparable with them.
+        fixed = (times.x == times.x[0]).all(axis=0) & (len(times.x) > 1)
         seconds = np.log(results["seconds"]).to_numpy()
-        rivals = (run_x[:, fixed] == belief.x[0, fixed]).all(axis=1) & (seconds <= limit)
-        rivals &= ~results["timed_out"].to_numpy()
+        comparable = (run_x[:, fixed] == times.x[0, fixed]).all(axis=1) & (seconds <= limit)
+        comparable &= ~results["timed_out"].to_numpy()
         value = seconds + (0 if price is None else np.log(results["price"].to_numpy().clip(1e-12)))
-        rivals &= ~np.isnan(value)
-        by_setting = pd.Series(value[rivals]).groupby(list(map(bytes, run_x[rivals]))).mean()
-        # With no rival yet, any run that is on time is an improvement.
-        worst = (belief.mean.mean(axis=0) + self.log_price).max()
-        self.best = by_setting.min() if rivals.any() else worst + 1
+        comparable &= ~np.isnan(value)
+        keys = list(map(bytes, run_x[comparable]))
+        by_setting = pd.Series(value[comparable]).groupby(keys).mean()
+        # With no comparable run yet, any run that is on time is an improvement.
+        worst = (times.mean.mean(axis=0) + self.log_price).max()
+        self.best = by_setting.min() if comparable.any() else worst + 1
 
-    def score(self, known: Floats, chosen: list[int]) -> Floats:
-        belief = self.belief
-        typical = belief.mean.mean(axis=0)
-        hoped = [typical[i] + self.log_price[i] for i in chosen if typical[i] <= self.limit]
-        target = min([self.best, *hoped]) - self.log_price
-        kept = np.maximum(1 - (known**2).sum(axis=0) / belief.total_variance(), 1e-12)
-        mean = typical + (belief.mean - typical) * np.sqrt(kept)
-        smooth, fallen = (
-            _improvement(mean - fall, belief.variance * kept + sd**2, target, self.limit)
-            for fall, sd in [(0, 0), (CLIFF_FALL, CLIFF_SD)]
+    def score(self, factor: Floats, chosen: list[int]) -> Floats:
+        times = self.times
+        typical = times.mean.mean(axis=0)
+        pending = [typical[i] + self.log_price[i] for i in chosen if typical[i] <= self.limit]
+        target = min([self.best, *pending]) - self.log_price
+        variance_share = np.maximum(1 - (factor**2).sum(axis=0) / times.total_variance(), 1e-12)
+        mean = typical + (times.mean - typical) * np.sqrt(variance_share)
+        variance = times.variance * variance_share
+        smooth, with_cliff = (
+            _expected_improvement(mean - drop, variance + sd**2, target, self.limit)
+            for drop, sd in [(0, 0), (CLIFF_DROP, CLIFF_SD)]
         )
-        chance = CLIFF_CHANCE * self._beyond(np.vstack([self.run_x, belief.x[chosen]]))
-        return (1 - chance) * smooth + chance * fallen
+        chance = CLIFF_CHANCE * self._extrapolation(np.vstack([self.run_x, times.x[chosen]]))
+        return (1 - chance) * smooth + chance * with_cliff
 
-    def _beyond(self, tried: Floats) -> Floats:
-        """The share of the range of total resources by which each candidate passes every run.
+    def _extrapolation(self, tried: Floats) -> Floats:
+        """The share of the range of total resources by which each candidate exceeds every run.
 
         The total is the product of the numbers, and is compared only within the same categories.
         """
-        x, is_category = np.vstack([self.belief.x, tried]), self.space.is_category
+        x, is_category = np.vstack([self.times.x, tried]), self.space.is_category
         total = x @ [axis.scale if axis.logged else not axis.levels for axis in self.space.axes]
         kind = pd.factorize(np.array(list(map(bytes, x * is_category + 0.0)), object))[0]
-        size, reached = len(self.belief.x), np.full(kind.max() + 1, total.min())
-        np.maximum.at(reached, kind[size:], total[size:])
-        share: Floats = np.maximum(total - reached[kind], 0)[:size] / (np.ptp(total) or 1)
+        size, largest_tried = len(self.times.x), np.full(kind.max() + 1, total.min())
+        np.maximum.at(largest_tried, kind[size:], total[size:])
+        share: Floats = np.maximum(total - largest_tried[kind], 0)[:size] / (np.ptp(total) or 1)
         return share
 
 
-def _improvement(mean: Floats, variance: Floats, target: Floats, limit: float) -> Floats:
+def _expected_improvement(mean: Floats, variance: Floats, target: Floats, limit: float) -> Floats:
     """E[(target − y) · 1(y < min(target, limit))] for Normal y, averaged over the draws."""
     sd = np.sqrt(variance + 1e-12)
     z = (np.minimum(target, limit) - mean) / sd
@@ -190,12 +197,10 @@ def _improvement(mean: Floats, variance: Floats, target: Floats, limit: float) -
     return gain.mean(axis=0)
 
 
-FORECAST_DRAWS = 1_000
-
-
 def ranked(
     forecaster: RunForecaster, wanted: Table, goal: str, limit: float | None, batch: int
 ) -> pd.DataFrame:
+    """The candidates with their forecasts and scores, the best to try first."""
     table = forecaster.alternatives(wanted, None)
     settings = forecaster.settings(table)
     check_request(goal, len(settings))
@@ -203,7 +208,7 @@ def ranked(
         warn(f"{quoted(name)} was constant in the runs. Try another value of it first.")
     priced = goal == "cost" and table.find(CLUSTER_PRICE)
     price = read_money(table, CLUSTER_PRICE) if priced else None
-    belief = CandidateTimes(forecaster, settings)
-    found = suggest(belief, goal, price=price, deadline=limit, batch=batch)
-    results = summarise(forecaster.draws(settings, FORECAST_DRAWS), 0.9).assign(score=found.score)
-    return beside(table.frame, results).iloc[found.order]
+    times = CandidateTimes(forecaster, settings)
+    suggestions = suggest(times, goal, price=price, deadline=limit, batch=batch)
+    results = summarise(forecaster.draws(settings, FORECAST_DRAWS), 0.9)
+    return beside(table.frame, results.assign(score=suggestions.score)).iloc[suggestions.order]

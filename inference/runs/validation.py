@@ -1,4 +1,7 @@
-"""Forecasts of the runs that a fit has seen, each as if it had not."""
+"""Validating a fit on its training runs: leave-one-out forecasts, a backtest and a test for drift.
+
+Conditioning a GP on fewer runs has a closed form, so nothing is sampled again.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +21,12 @@ from forerun.inference.runs.posterior import Surface
 from forerun.inference.seeds import stream
 from forerun.models.runs import process
 from forerun.models.runs.observations import Points, log_volume
+
+FORECAST_DRAWS = 1_000
+MAX_DATED_RUNS = 300
+BACKTEST_DRAWS = 40  # of the parameters
+MAX_CHANGE_POINTS = 12  # the dates at which a step is tested
+DRIFT_ALPHA = 0.005  # the chance of finding a step at any of them when there is none
 
 
 @dataclass(frozen=True)
@@ -39,13 +48,13 @@ class NormalMixture:
         """Column × draw."""
         values = rng.standard_normal((self.mean.shape[1], count))
         for column, weight in enumerate(self.weight.T):
-            own = rng.choice(len(weight), count, p=weight)
-            values[column] = self.mean[own, column] + self.sd[own, column] * values[column]
+            draw = rng.choice(len(weight), count, p=weight)
+            values[column] = self.mean[draw, column] + self.sd[draw, column] * values[column]
         return values
 
 
 def log_density(points: Points, mean: Floats, variance: Floats) -> Floats:
-    """Of each point under these moments. For a timeout, it is the chance of passing the limit."""
+    """Each point's Normal log density, or for a timeout the log chance of passing its limit."""
     z = (points.y + points.level - mean) / np.sqrt(variance)
     return np.where(points.censored, log_ndtr(-z), -(z**2 + np.log(2 * np.pi * variance)) / 2)
 
@@ -53,7 +62,7 @@ def log_density(points: Points, mean: Floats, variance: Floats) -> Floats:
 def settings_left_out(surface: Surface, *, new_run: bool = False) -> NormalMixture:
     """Each point's mean log time given the other points, or that of one new run there."""
     mean, variance = surface.left_out()
-    weight = _forgetting(log_density(surface.points, mean, variance))
+    weight = _loo_weights(log_density(surface.points, mean, variance))
     if new_run:
         variance = variance + surface.params.noise[:, None] ** 2 * (1 - 1 / surface.points.count)
     return NormalMixture(mean, np.sqrt(variance), weight)
@@ -62,45 +71,42 @@ def settings_left_out(surface: Surface, *, new_run: bool = False) -> NormalMixtu
 def runs_left_out(surface: Surface, rows: Ints, y: Floats) -> NormalMixture:
     """The log times `y` of these finished runs, each given all others, its repeats included."""
     points, noise = surface.points, surface.params.noise[:, None] ** 2
-    own = points.of_run[rows]
-    mean, variance = (values[:, own] for values in surface.left_out())
-    count = points.count[own]
-    unknown = np.maximum(variance - noise / count, 1e-12)
-    repeats = count * (points.y[own] + points.level) - y
-    precision = 1 / unknown + (count - 1) / noise
-    mean, sd = (mean / unknown + repeats / noise) / precision, np.sqrt(1 / precision + noise)
-    return NormalMixture(mean, sd, _forgetting(-(((y - mean) / sd) ** 2) / 2 - np.log(sd)))
+    point = points.of_run[rows]
+    mean, variance = (values[:, point] for values in surface.left_out())
+    count = points.count[point]
+    # The forecast from the other points is a prior, which the run's repeats then update.
+    prior_variance = np.maximum(variance - noise / count, 1e-12)
+    repeats_sum = count * (points.y[point] + points.level) - y
+    precision = 1 / prior_variance + (count - 1) / noise
+    mean = (mean / prior_variance + repeats_sum / noise) / precision
+    sd = np.sqrt(1 / precision + noise)
+    return NormalMixture(mean, sd, _loo_weights(-(((y - mean) / sd) ** 2) / 2 - np.log(sd)))
 
 
-def _forgetting(log_likelihood: Floats) -> Floats:
-    """Truncated importance weights, which take out what each column taught the parameters."""
+def _loo_weights(log_likelihood: Floats) -> Floats:
+    """Truncated importance weights for the posterior without each column's observation."""
     weight = np.minimum(softmax(-log_likelihood, axis=0), len(log_likelihood) ** -0.5)
     return np.asarray(weight / weight.sum(axis=0))
 
 
-MOST_RUNS, HISTORY_DRAWS = 300, 40
-MOST_SPLITS = 12
-FALSE_ALARMS = 0.005
-
-
 class Shift(NamedTuple):
-    """A step in log time from a date on. `certain` is the part that chance cannot explain."""
+    """A step in log time from a date on. `lower_bound` is a confidence bound on |size|."""
 
     date: float
     size: float
-    certain: float
+    lower_bound: float
     later_runs: int
 
 
 def dated_rows(runs: Runs) -> Ints:
-    """The finished runs with a date, in order. Of a long history, an evenly spaced sample."""
-    known = runs.results.dropna(subset="date").query("not timed_out")
-    rows = known.sort_values("date", kind="stable").index.to_numpy()
-    return np.asarray(rows[evenly_spaced(len(rows), MOST_RUNS)])
+    """The finished runs with a date, in order. A long history is thinned evenly."""
+    dated = runs.results.dropna(subset="date").query("not timed_out")
+    rows = dated.sort_values("date", kind="stable").index.to_numpy()
+    return np.asarray(rows[evenly_spaced(len(rows), MAX_DATED_RUNS)])
 
 
-def evenly_spaced(count: int, most: int) -> Ints:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+def evenly_spaced(count: int, limit: int) -> Ints:
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(np.int64)
 
 
 def has_history(runs: Runs) -> bool:
@@ -110,26 +116,31 @@ def has_history(runs: Runs) -> bool:
 
 
 class DatedRuns:
-    """In order of time, the runs' Cholesky factor splits each into its past and its news."""
+    """The dated runs in order of time, with the Cholesky factor L of their covariance.
+
+    The residuals are L · innovations. L is lower triangular, so each run's residual splits into a
+    part that earlier runs determine and a part that they leave open.
+    """
 
     def __init__(self, surface: Surface):
         runs, is_category = surface.runs, surface.space.is_category
         self.rows = dated_rows(runs)
         self.dates = runs.results["date"].to_numpy()[self.rows]
         self.earlier = np.searchsorted(self.dates, self.dates)
-        settings, p = runs.settings.iloc[self.rows], select(surface.params, slice(HISTORY_DRAWS))
+        settings = runs.settings.iloc[self.rows]
+        params = select(surface.params, slice(BACKTEST_DRAWS))
         x = surface.space.encode(settings)
-        noise = (p.noise[:, None, None] ** 2 + process.JITTER) * np.eye(len(x))
-        self.lower = np.linalg.cholesky(surface.prior_covariance(p, x, x) + noise)
-        self.trend = surface.points.level + process.mean(p, x, is_category)
+        noise = (params.noise[:, None, None] ** 2 + process.JITTER) * np.eye(len(x))
+        self.lower = np.linalg.cholesky(surface.prior_covariance(params, x, x) + noise)
+        self.trend = surface.points.level + process.mean(params, x, is_category)
         self.trend += log_volume(runs, settings)
         residual = np.log(runs.times()[surface.resource][self.rows]) - self.trend
-        self.news = np.linalg.solve(self.lower, residual[..., None])
+        self.innovations = np.linalg.solve(self.lower, residual[..., None])
 
     def backtest(self) -> NormalMixture:
         """Each run's log seconds, given the runs of earlier dates."""
         past = np.arange(len(self.rows)) < self.earlier[:, None]
-        mean = self.trend + ((self.lower * past) @ self.news)[..., 0]
+        mean = self.trend + ((self.lower * past) @ self.innovations)[..., 0]
         sd = np.linalg.norm(self.lower * ~past, axis=2)
         return NormalMixture(mean, sd, np.full(mean.shape, 1 / len(mean)))
 
@@ -138,24 +149,22 @@ class DatedRuns:
         count, starts = len(self.rows), np.unique(self.earlier[self.earlier >= MIN_RUNS])
         # One odd run at the end is an outlier, and not yet a change.
         starts = starts[(starts < count - 1) | (starts == starts[0])]
-        starts = starts[evenly_spaced(len(starts), MOST_SPLITS)]
+        starts = starts[evenly_spaced(len(starts), MAX_CHANGE_POINTS)]
         steps = np.linalg.solve(self.lower, (np.arange(count)[:, None] >= starts).astype(float))
         information = (steps**2).sum(axis=1)
-        size = (steps * self.news).sum(axis=1) / information
-        # A real step has inflated the fitted noise, so the scale comes from what the step leaves.
-        left = np.maximum((self.news**2).sum(axis=1) - size**2 * information, 0) / (count - 1)
-        chance = stats.t.isf(FALSE_ALARMS / 2 / len(starts), count - 1)
-        certain = np.median(np.abs(size) - chance * np.sqrt(left / information), axis=0)
-        best = int(certain.argmax())
+        size = (steps * self.innovations).sum(axis=1) / information
+        # A real step inflates the fitted noise, so the scale comes from the residuals around it.
+        squares = (self.innovations**2).sum(axis=1) - size**2 * information
+        variance = np.maximum(squares, 0) / (count - 1)
+        critical = stats.t.isf(DRIFT_ALPHA / 2 / len(starts), count - 1)
+        lower_bound = np.median(np.abs(size) - critical * np.sqrt(variance / information), axis=0)
+        best = int(lower_bound.argmax())
         return Shift(
             date=float(self.dates[starts[best]]),
             size=float(np.median(size[:, best])),
-            certain=max(0.0, float(certain[best])),
+            lower_bound=max(0.0, float(lower_bound[best])),
             later_runs=int(count - starts[best]),
         )
-
-
-FORECAST_DRAWS = 1_000
 
 
 def left_out_runs(forecaster: RunForecaster) -> pd.DataFrame:
@@ -164,9 +173,9 @@ def left_out_runs(forecaster: RunForecaster) -> pd.DataFrame:
     rows = np.flatnonzero(~runs.results["timed_out"])
     # Finished runs fall into the same points for every resource.
     points = next(iter(surfaces)).points.of_run[rows]
-    forecasts = _total(forecaster, (settings_left_out(own, new_run=True) for own in surfaces))
+    forecasts = _total(forecaster, (settings_left_out(each, new_run=True) for each in surfaces))
     volume = np.exp(log_volume(runs, runs.settings))[rows]
-    return _beside_times(forecaster, forecasts.iloc[points].mul(volume, axis="index"), rows)
+    return _with_measured(forecaster, forecasts.iloc[points].mul(volume, axis="index"), rows)
 
 
 def backtest(forecaster: RunForecaster) -> pd.DataFrame:
@@ -174,7 +183,7 @@ def backtest(forecaster: RunForecaster) -> pd.DataFrame:
     histories = [DatedRuns(surface) for surface in forecaster.surfaces.values()]
     forecasts = _total(forecaster, (history.backtest() for history in histories))
     first = histories[0]
-    jobs = _beside_times(forecaster, forecasts, first.rows).assign(date=first.dates)
+    jobs = _with_measured(forecaster, forecasts, first.rows).assign(date=first.dates)
     return jobs[first.earlier >= MIN_RUNS]
 
 
@@ -185,5 +194,5 @@ def _total(forecaster: RunForecaster, parts: Iterable[NormalMixture]) -> pd.Data
     )
 
 
-def _beside_times(forecaster: RunForecaster, forecasts: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+def _with_measured(forecaster: RunForecaster, forecasts: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     return scored(forecasts, forecaster.runs.results["seconds"].to_numpy()[rows])

@@ -29,9 +29,8 @@ class RunParameters(NamedTuple):
 def mean(params: RunParameters, x: Floats, is_category: Bools) -> Floats:
     """A power law above a floor, as draw × row. It is 0 at the centre of the runs."""
     odds = params.floor_odds[:, None]
-    result: Floats = np.logaddexp(np.log(odds), params.slope @ (x * ~is_category).T) - np.log1p(
-        odds
-    )
+    power = params.slope @ (x * ~is_category).T
+    result: Floats = np.logaddexp(np.log(odds), power) - np.log1p(odds)
     return result
 
 

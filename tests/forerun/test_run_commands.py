@@ -33,8 +33,8 @@ def test_a_saved_fit_forecasts_the_truth(cli, run_fit, run_fit_file):
 
 def test_an_unseen_category_widens_the_interval_and_warns(cli, run_fit_file):
     outcome = cli("predict", run_fit_file, "machines=4", "size=2", "colour=red,rad", "--format=csv")
-    seen, unseen = rows(outcome).eval("upper / lower")
-    assert unseen > 1.2 * seen
+    measured, unseen = rows(outcome).eval("upper / lower")
+    assert unseen > 1.2 * measured
     assert "colour='rad' was not seen in the runs" in outcome.stderr
 
 
@@ -45,7 +45,7 @@ def test_a_plan_is_the_cheapest_that_meets_the_deadline(cli, run_fit_file):
     assert best["cost"] == pytest.approx(4 * 0.5 * 110 / 3600, rel=0.1)
 
 
-def test_candidates_may_carry_their_own_prices(cli, run_fit_file, tmp_path):
+def test_candidates_may_have_a_price_column(cli, run_fit_file, tmp_path):
     among = tmp_path / "among.csv"
     among.write_text("machines,size,colour,price_per_hour\n2,2,red,9\n8,2,red,1\n")
     best = rows(cli("plan", run_fit_file, "--among", among, "--format=csv")).iloc[0]

@@ -14,9 +14,9 @@ from forerun.inference.credit.fitting import classify
 from forerun.inference.credit.variational import (
     CORNERS,
     BoundTerms,
-    KernelSettings,
+    Hyperparameters,
     approximate,
-    choose_settings,
+    choose_hyperparameters,
     fit_variational,
     hyperprior,
     linear_model,
@@ -27,7 +27,7 @@ from forerun.models.credit.observations import Encoder
 from forerun.models.credit.priors import CreditPriors
 
 PRIORS = CreditPriors()
-SETTINGS = KernelSettings(0.2, 1.3, 0.6, -0.4)
+SETTINGS = Hyperparameters(0.2, 1.3, 0.6, -0.4)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -150,10 +150,10 @@ def test_tightening_lowers_no_term_and_passes_no_expectation(scale):
     assert (expected - terms.h).max() < scale
 
 
-def test_no_nearby_settings_score_higher():
+def test_no_nearby_hyperparameters_score_higher():
     x, band = cohort(200, 0)
     basis = Basis.build(x, rank=40)
-    chosen = choose_settings(basis, band, PRIORS)
+    chosen = choose_hyperparameters(basis, band, PRIORS)
 
     def score(settings):
         q, _ = approximate(linear_model(basis, band, PRIORS, settings))
@@ -164,9 +164,9 @@ def test_no_nearby_settings_score_higher():
             assert score(chosen._replace(**{name: value + step})) < score(chosen) + 0.02
 
 
-def test_tight_priors_fix_the_settings():
+def test_tight_priors_fix_the_hyperparameters():
     priors = CreditPriors(amplitude=(3.0, 1e-4), length_scale=(1e6, 1e6))
-    chosen = choose_settings(*tiny(30, 0), priors)
+    chosen = choose_hyperparameters(*tiny(30, 0), priors)
     assert (chosen.amplitude, chosen.log_length_scale) == pytest.approx((3.0, 0.3), abs=0.01)
 
 
@@ -185,7 +185,7 @@ def test_tight_distributions_fix_the_quantities_that_they_name():
         intercept_sd=pm.Normal.dist(0, [1, 4]),
     )
     basis, band = tiny(30, 0)
-    chosen = choose_settings(basis, band, priors)
+    chosen = choose_hyperparameters(basis, band, priors)
     assert chosen == pytest.approx((np.log(2), 3, 0.5, -0.6), abs=0.01)
     precision = linear_model(basis, band, priors, chosen).prior_precision[0]
     np.testing.assert_allclose(precision, np.diag([1, 1 / 16]))
@@ -194,13 +194,13 @@ def test_tight_distributions_fix_the_quantities_that_they_name():
 @pytest.mark.parametrize("intercept", [pm.StudentT.dist(4), pm.Normal.dist(1, 2)])
 def test_an_intercept_that_q_cannot_take_is_refused(intercept):
     with pytest.raises(forerun.InputError, match=r"intercept_sd.*Normal with a mean of zero"):
-        choose_settings(*tiny(8, 0), CreditPriors(intercept_sd=intercept))
+        choose_hyperparameters(*tiny(8, 0), CreditPriors(intercept_sd=intercept))
 
 
 def test_the_draws_come_from_q():
     basis, band = tiny(12, 0)
     latent, history = fit_variational(basis, band, PRIORS, np.random.default_rng(0), 20_000)
-    settings = KernelSettings(*(values[0] for values in latent[:4]))
+    settings = Hyperparameters(*(values[0] for values in latent[:4]))
     q, _ = approximate(linear_model(basis, band, PRIORS, settings))
     varying = basis.at(settings.log_length_scale) @ latent.weights @ settings.mixing.T
     gaps = latent.intercept[:, None] + varying - q.terms.m

@@ -92,7 +92,7 @@ def test_intervals_widen_with_the_distance_from_the_runs(few_machines):
     assert (found["upper"] / found["lower"]).is_monotonic_increasing
 
 
-def test_another_run_has_the_same_surface_and_its_own_noise(few_machines):
+def test_another_run_has_the_same_surface_and_new_noise(few_machines):
     forecaster = RunForecaster(few_machines._record, 1)
     first, second = (np.log(forecaster.draws(GRID[-1:], 4_000, run)) for run in (0, 1))
     noise = np.sqrt((forecaster.surfaces[""].params.noise ** 2).mean())
@@ -121,7 +121,7 @@ def test_resources_add_up_in_proportion_to_the_volume():
     assert median.tolist() == pytest.approx([4 * 23, 16 * 23], rel=0.08)
 
 
-def test_for_accuracy_the_next_run_is_where_nothing_is_known(few_machines):
+def test_for_accuracy_the_next_run_is_far_from_the_measured_ones(few_machines):
     ranked = few_machines.suggest(GRID.set_axis(GRID.index + 100))
     assert ranked["machines"].iloc[0] > 8
     assert ranked["score"].is_monotonic_decreasing

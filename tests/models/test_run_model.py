@@ -115,7 +115,7 @@ def test_the_gradient_matches_finite_differences_in_unequal_blocks():
 
 
 @pytest.mark.parametrize("count", [1, 64, 65, 97, 1000])
-def test_every_point_is_dealt_to_one_place(count):
+def test_every_point_has_one_position_in_the_blocks(count):
     members, position = random_blocks(count)
     np.testing.assert_array_equal(members.ravel()[position], np.arange(count))
     assert members.shape[1] <= (64 if count <= 64 else 48)
@@ -173,16 +173,16 @@ def test_the_graph_observes_its_data_and_has_nothing_spare(model):
 
 @pytest.mark.filterwarnings("error")
 def test_pymc_predicts_from_a_saved_fit(model, run_fit_file):
-    trace = forerun.load(run_fit_file).trace
-    observed = trace["observed_data"]["log_seconds"]
-    drawn = pm.sample_posterior_predictive(trace, model=model, random_seed=1, **QUIET)
+    idata = forerun.load(run_fit_file).trace
+    observed = idata["observed_data"]["log_seconds"]
+    drawn = pm.sample_posterior_predictive(idata, model=model, random_seed=1, **QUIET)
     new = drawn["posterior_predictive"]["log_seconds"]
     assert abs(new.median(["chain", "draw"]) - observed).max() < 0.2
     assert new.std(["chain", "draw"]).max() < 0.5  # the level's prior alone has 1
     spread = drawn["posterior_predictive"]["repeat_variance"].mean()
-    assert float(spread) == pytest.approx(float((trace["posterior"]["noise"] ** 2).mean()), rel=0.1)
+    assert float(spread) == pytest.approx(float((idata["posterior"]["noise"] ** 2).mean()), rel=0.1)
     prior = pm.sample_prior_predictive(model=model, random_seed=1, compile_kwargs={"mode": NUMPY})
-    stored = trace["prior_predictive"]["log_seconds"]
+    stored = idata["prior_predictive"]["log_seconds"]
     assert (
         stats.ks_2samp(prior["prior_predictive/log_seconds"][0, :, 0], stored[0, :, 0]).pvalue
         > 1e-3
@@ -191,12 +191,12 @@ def test_pymc_predicts_from_a_saved_fit(model, run_fit_file):
 
 @pytest.mark.filterwarnings("error", "ignore:DataTree.ds:FutureWarning")  # ArviZ uses that
 def test_pymcs_log_likelihood_is_the_joint_one_that_power_scaling_needs(model, run_fit):
-    trace = run_fit.trace.copy()
-    trace["log_likelihood"] = pm.compute_log_likelihood(
-        trace, model=model, extend_inferencedata=False, **QUIET
+    idata = run_fit.trace.copy()
+    idata["log_likelihood"] = pm.compute_log_likelihood(
+        idata, model=model, extend_inferencedata=False, **QUIET
     )
-    assert trace["log_likelihood"]["log_seconds"].dims == ("chain", "draw")
-    found = az.psense_summary(trace, var_names=["slope"])
+    assert idata["log_likelihood"]["log_seconds"].dims == ("chain", "draw")
+    found = az.psense_summary(idata, var_names=["slope"])
     assert (found["likelihood"] > found["prior"]).all()
 
 
@@ -232,7 +232,7 @@ def test_no_table_needs_compiling_after_the_first(run_fit, quick_run_fit, run_ta
     assert compilations() == before
 
 
-def test_identical_repeats_pull_the_noise_down(quick_run_fit, run_table):
+def test_identical_repeats_shrink_the_noise(quick_run_fit, run_table):
     distinct = run_table.drop_duplicates(["machines", "size", "colour"])
     fit = quick_run_fit(pd.concat([distinct] * 2))
     assert fit.trace["posterior"]["noise"].median() < 0.01

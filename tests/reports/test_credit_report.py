@@ -54,7 +54,7 @@ def test_the_scores_match_their_definitions():
     assert credit_metrics.rate(low) == pytest.approx((low.mean(), *wilson), abs=1e-4)
 
 
-def test_reliability_tells_honest_forecasts_from_inflated_ones():
+def test_reliability_tells_calibrated_forecasts_from_inflated_ones():
     rng = np.random.default_rng(0)
     truth = rng.uniform(0, 0.5, 50_000)
     for factor in (1, 2):
@@ -101,7 +101,7 @@ def test_awkward_answers_are_explored_without_a_warning():
 
 
 def test_a_report_judges_left_out_rows_and_says_simulated_on_every_figure(fit):
-    made = page({"fit": fit}, None)
+    made = page({"fit": fit._record}, None)
     survey = fit.trace["survey"]
     area = metrics.roc_auc_score(survey["band"] == 0, survey["held_out"][:, 0])
     assert "100 simulated people, each left out" in made.summaries[0].findings[0]
@@ -117,7 +117,7 @@ def test_a_report_judges_another_table(fit, cohort):
     new = cohort[100:]
     forecast = fit.predict(new)[["p_low", "p_medium", "p_high"]].to_numpy()
     band = pd.cut(new["score"], [-1, 620, 800, 1000], labels=False)
-    made = sections(page({"fit": fit}, new))
+    made = sections(page({"fit": fit._record}, new))
     assert made["How good the forecasts are"].tables[0].rows[0][1:] == [
         f"{metrics.roc_auc_score(band == 0, forecast[:, 0]):.3f}",
         f"{metrics.log_loss(band, forecast):.3f}",
@@ -126,8 +126,8 @@ def test_a_report_judges_another_table(fit, cohort):
     assert people == new["gender"].value_counts().to_dict()
 
 
-def test_a_table_without_low_scores_gets_no_roc_and_is_told_why(fit, cohort):
-    made = page({"fit": fit}, cohort[100:].query("score > 620"))
+def test_a_table_without_low_scores_gets_a_reason_in_place_of_the_roc(fit, cohort):
+    made = page({"fit": fit._record}, cohort[100:].query("score > 620"))
     assert "none are in the low band" in made.summaries[0].findings[0]
     assert "roc" not in made.figures()
 

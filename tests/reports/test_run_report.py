@@ -39,7 +39,7 @@ def test_the_curve_keeps_tied_settings_together(quick_run_fit, run_table):
     np.testing.assert_allclose(curve["memory"], 8 * curve["machines"])
 
 
-def test_the_page_is_tested_on_runs_typed_like_the_fits_own(cli, run_fit_file, tmp_path):
+def test_the_page_reads_test_runs_like_the_fitted_ones(cli, run_fit_file, tmp_path):
     runs, page = tmp_path / "new.csv", tmp_path / "report.html"
     runs.write_text("machines,size,colour,took\n2,1,red,1m50s\n8,2,blue,60\n1,4,red,>5m\n")
     outcome = cli("report", run_fit_file, "--against", runs, "-o", page)
@@ -72,15 +72,19 @@ def test_three_runs_without_numbers_are_checked_and_reported(quick_run_fit, sett
     contents = run_contents(fit._record, 1)[""]
     assert [chart.name for section in contents.sections for chart in section.charts] == charts
     assert re.search(r"\b3\d(\.\d)? s", " ".join(contents.findings))
-    own = {check.name: check.status for check in fit.diagnose().checks}
-    assert (own["left-out error"], own["outlying runs"], own["drift"]) == ("N/A", "PASS", "N/A")
+    status = {check.name: check.status for check in fit.diagnose().checks}
+    assert (status["left-out error"], status["outlying runs"], status["drift"]) == (
+        "N/A",
+        "PASS",
+        "N/A",
+    )
 
 
 def test_loo_prefers_the_better_priors(quick_run_fit, run_fit, run_table):
     noisy = quick_run_fit(run_table, priors={"noise": (1, 0.01)}, draws=50)
-    traces = {"noisy": noisy.trace, "default": run_fit.trace}
-    assert not obstacle(traces)
-    scores = compare(traces)
+    idatas = {"noisy": noisy.trace, "default": run_fit.trace}
+    assert not obstacle(idatas)
+    scores = compare(idatas)
     assert scores.index[0] == "default"
     assert abs(scores.loc["noisy", "elpd_diff"]) > 10
 

@@ -43,23 +43,23 @@ def test_the_backtest_sees_only_earlier_dates(quick_run_fit, run_table):
     surface = Surface(fit.trace, 3)
     history = DatedRuns(surface)
     found = history.backtest()
-    for place, row in list(enumerate(history.rows))[3:]:
+    for position, row in list(enumerate(history.rows))[3:]:
         expected = conditional(surface, 2, row, np.flatnonzero(days < days[row]))
-        assert (found.mean[2, place], found.sd[2, place]) == expected
+        assert (found.mean[2, position], found.sd[2, position]) == expected
 
 
 def test_the_groups_keep_each_draw_in_its_place(run_fit):
-    trace, surface = run_fit.trace, Surface(run_fit.trace, 5)
+    idata, surface = run_fit.trace, Surface(run_fit.trace, 5)
     mean, variance = surface.left_out()
-    expected = stats.norm.logpdf(trace["observed_data"]["log_seconds"], mean, variance**0.5)
-    stored = trace["log_likelihood"]["log_seconds"].to_numpy()
+    expected = stats.norm.logpdf(idata["observed_data"]["log_seconds"], mean, variance**0.5)
+    stored = idata["log_likelihood"]["log_seconds"].to_numpy()
     np.testing.assert_allclose(stored.reshape(-1, mean.shape[1])[surface.rows], expected, 1e-6)
-    assert az.loo(trace).n_data_points == len(surface.points.y)
-    assert set(trace["prior"].data_vars) == set(trace["posterior"].data_vars)
-    assert float(np.log(trace["prior"]["length_scale"]).std()) == pytest.approx(1, abs=0.15)
+    assert az.loo(idata).n_data_points == len(surface.points.y)
+    assert set(idata["prior"].data_vars) == set(idata["posterior"].data_vars)
+    assert float(np.log(idata["prior"]["length_scale"]).std()) == pytest.approx(1, abs=0.15)
 
 
-def test_honest_runs_raise_no_alarm(run_fit):
+def test_well_behaved_runs_pass_every_check(run_fit):
     assert [check.status for check in checks(run_fit).values()] == ["PASS"] * 4
 
 

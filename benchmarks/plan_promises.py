@@ -1,8 +1,8 @@
 """Whether plans chosen at 95% confidence keep their promise, on simulated clusters.
 
 Each cluster is one draw from the priors. A plan is chosen from a fit to its trace, and only then
-run event by event. So is the plan that the true parameters would choose. What the fit does not know
-costs a margin, so a second study gives it a longer trace.
+run event by event. So is the plan that the true parameters would choose. Posterior uncertainty
+forces a safety margin, which costs money, so a second study gives the fit a longer trace.
 """
 
 import sys
@@ -16,8 +16,8 @@ from truth import PRIORS, DrawnCluster, short_fit
 
 import forerun
 from forerun.data.prices import HOUR, Prices
+from forerun.data.settings import as_table
 from forerun.data.tasks.sparsity import DENSE
-from forerun.fit import as_table
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
 from forerun.inference.planning.ranking import rank
@@ -41,7 +41,7 @@ TIGHTNESS = (0.25, 0.75)
 
 
 class TrueTasks:
-    """A `TaskSource` that knows the cluster's parameters."""
+    """A `TaskSource` with the cluster's true parameters."""
 
     size = 1_000
 
@@ -72,7 +72,7 @@ def study(case):
     cluster = DrawnCluster.draw(seed, design, PRIORS)
     fit = short_fit(cluster.trace(design, seed=seed), seed, draws=500)
     oracle = TaskForecaster({"": TrueTasks(cluster, design)}, seed)
-    knowing = FitCandidates.of(oracle, as_table(SEARCH, oracle.names), Prices(1), None, "")
+    oracle_plans = FitCandidates.of(oracle, as_table(SEARCH, oracle.names), Prices(1), None, "")
 
     def run(plans, deadline):
         plan = plans.iloc[[0] * RUNS_OF_A_PLAN]
@@ -88,7 +88,7 @@ def study(case):
         for tightness in TIGHTNESS:
             deadline = fastest * (cheapest / fastest) ** tightness
             chosen = fit.plan(SEARCH, price=1, deadline=deadline, top=1)
-            best = rank(knowing, Goal(deadline), 1, 0.9)
+            best = rank(oracle_plans, Goal(deadline), 1, 0.9)
             if chosen["meets"][0]:
                 (on_time, cost), (_, least) = run(chosen, deadline), run(best.plans, deadline)
                 margin = fit.predict(best.plans[list(SEARCH)])["upper"] / best.plans["upper"] - 1
@@ -100,7 +100,7 @@ def report(name):
     runs, clusters = STUDIES[name]
     cases = [(runs, seed) for seed in range(clusters)]
     table = pd.concat(in_processes(study, cases)).astype(float)
-    error = table.groupby("seed").mean().sem()  # a cluster's two plans share its luck
+    error = table.groupby("seed").mean().sem()  # a cluster's two plans are correlated
     show(
         f"{len(table)} plans on {clusters} clusters, from {runs} runs",
         [

@@ -8,8 +8,8 @@ from common import figure, shared, show, timed
 
 import forerun
 from forerun.inference.spark.checks import busy_draws
-from forerun.inference.spark.forecast.forecaster import clusters_of
-from forerun.inference.spark.forecast.new_runs import NewRuns
+from forerun.inference.spark.forecast import clusters_of
+from forerun.inference.spark.new_runs import NewRuns
 
 LARGE = 13_000
 

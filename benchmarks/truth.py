@@ -127,7 +127,7 @@ def short_fit(trace, seed, priors=PRIORS, draws=240):
     observed = observe(read, priors)
     model = marginal_model(observed)
     sampled = model, sample(model, sampler, seed)
-    return forerun.Fit(task_record(read, {"": observed}, lambda _: sampled, {}, seed))
+    return forerun.Fit(task_record(read, {"": observed}, {"": sampled}, {}, seed))
 
 
 def forecast_only_fit(trace, seed, draws, priors=PRIORS):

@@ -4,16 +4,19 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.errors import InputError, quoted
-from forerun.data.tables import Table, column_key, nearest_name, read_table
+from forerun.data.tables import Source, Table, column_key, nearest_name, read_table
 from forerun.data.tables.grid import check_shape
 from forerun.data.tables.numerals import DECIMAL
 
 type Value = int | float | str
+# A table, or a value or list of values for each setting, which stands for every combination.
+type Settings = Source | Mapping[str, Any]
 
 MAX_VALUES = 10_000
 MAX_COMBINATIONS = 1_000_000
@@ -84,8 +87,9 @@ def _check_count(count: int, word: str) -> None:
 def settings_grid(settings: Mapping[str, Sequence[object]]) -> pd.DataFrame:
     """Every combination of the settings, one to a row, with the first name varying slowest."""
     count = math.prod(map(len, settings.values()))
-    for name in (name for name, values in settings.items() if not len(values)):
-        raise InputError(f"setting {quoted(name)} has no values; give at least one")
+    for name, values in settings.items():
+        if len(values) == 0:
+            raise InputError(f"setting {quoted(name)} has no values; give at least one")
     if count > MAX_COMBINATIONS:
         sizes = " × ".join(f"{len(values):,} of {name}" for name, values in settings.items())
         raise InputError(
@@ -106,12 +110,21 @@ def grid_table(grid: pd.DataFrame) -> Table:
     return replace(read_table(grid, name="the settings"), is_grid=True)
 
 
-def check_names(given: Iterable[str], known: Collection[str]) -> None:
-    """Refuse a setting that is not among the known ones, compared through `column_key`."""
-    keys = set(map(column_key, known))
+def check_names(given: Iterable[str], valid: Collection[str]) -> None:
+    """Refuse a setting that is not among the valid ones, compared through `column_key`."""
+    keys = set(map(column_key, valid))
     for name in given:
         if column_key(name) not in keys:
-            near = nearest_name(name, known)
+            near = nearest_name(name, valid)
             hint = f" (did you mean {quoted(near)}?)" if near else ""
-            accepted = f"the settings are {', '.join(known)}" if known else "there are no settings"
+            accepted = f"the settings are {', '.join(valid)}" if valid else "there are no settings"
             raise InputError(f"unknown setting {quoted(name)}{hint}; {accepted}")
+
+
+def as_table(settings: Settings, names: Sequence[str]) -> Table:
+    """The settings that a user passed, as a table. `names` are those that the fit takes."""
+    if isinstance(settings, Mapping):
+        check_names(settings, names)
+        listed = {name: [v] if np.isscalar(v) else list(v) for name, v in settings.items()}
+        return grid_table(settings_grid(listed))
+    return read_table(settings, expect=names)

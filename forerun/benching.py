@@ -16,7 +16,7 @@ from forerun.data.collect.matmul.runs import JOB_SETTINGS, JobTimes, as_jobs
 from forerun.data.errors import ForerunWarning, InputError
 from forerun.data.files import Location, check_writable
 from forerun.data.quantities import Duration, as_seconds
-from forerun.fit import Settings, as_table
+from forerun.data.settings import Settings, as_table
 from forerun.inference.benchmarking.budget import InterimFit
 from forerun.inference.benchmarking.run_plan import job_to_plan, runs_to_make
 from forerun.inference.seeds import choose_seed
@@ -86,11 +86,11 @@ def time_matmul(
     require_dask()
     from forerun.inference.benchmarking.bench_session import time_jobs
 
-    seed, sheet = choose_seed(seed), JobTimes(as_table(jobs, JOB_SETTINGS))
+    seed, job_times = choose_seed(seed), JobTimes(as_table(jobs, JOB_SETTINGS))
     if output is not None:
         check_writable(output, inputs=_files(jobs))
     return time_jobs(
-        sheet, output, scheduler=scheduler, sum_stage=sum_stage, seed=seed, progress=progress
+        job_times, output, scheduler=scheduler, sum_stage=sum_stage, seed=seed, progress=progress
     )
 
 
@@ -99,7 +99,7 @@ def _files(settings: Settings) -> list[Location]:
 
 
 def _interim_fit(trace: pd.DataFrame, job: Mapping[str, Any] | None, seed: int) -> InterimFit:
-    """A short fit only steers, so its warnings are not for the user."""
+    """A short fit only guides the choice of runs, so its warnings are not for the user."""
     from forerun.families.tasks import fit_tasks
 
     quiet = partial(warnings.catch_warnings, action="ignore", category=ForerunWarning)

@@ -1,32 +1,23 @@
 """The fit that users hold. Its methods hand over to the layers below."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import InputError
 from forerun.data.files import Location
 from forerun.data.quantities import Duration
-from forerun.data.settings import check_names, grid_table, settings_grid
-from forerun.data.tables import Source, Table, read_table
-from forerun.diagnosis import repeat_failure, run_checks, warn_of_problems
-from forerun.families import family
+from forerun.data.settings import Settings, as_table
+from forerun.data.tables import Source
+from forerun.family import family
 from forerun.inference.checks.check import Diagnosis
 from forerun.inference.fits import storage
 from forerun.inference.fits.record import Record
-from forerun.inference.forecasts import Predictor
-from forerun.inference.seeds import choose_seed
+from forerun.records import open_record, predictor_of, repeat_warnings, run_checks, seed_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# A table, or a value or list of values for each setting, which stands for every combination.
-type Settings = Source | Mapping[str, Any]
-type Fits = Fit | Location | Iterable[Fit | Location] | Mapping[str, Fit | Location]
 
 
 class Fit:
@@ -68,18 +59,12 @@ class Fit:
 
         For ArviZ, assign it to the `log_likelihood` of a copy of `trace`.
         """
-        whole = family(self.family).log_likelihood
-        if whole is None:
-            raise InputError(
-                f"A {self.family} fit cannot give every observation's log likelihood. For a thesis "
-                "fit, pass its model to pm.compute_log_likelihood. A Spark fit's trace has some."
-            )
         if len(self._record.idatas) > 1:
             raise InputError(
                 f"This fit has a model for each of {', '.join(self._record.idatas)}. "
                 "Fit the data of one of them for its log likelihood."
             )
-        return whole(self.trace)
+        return family(self.family).log_likelihood(self.trace)
 
     def predict(
         self, table: Settings, level: float = 0.9, *, seed: int | None = None, **options: Any
@@ -92,14 +77,14 @@ class Fit:
         A credit fit gives `p_low`, `p_medium`, `p_high`, an interval for `p_low`, and a `label`:
         the likeliest band or, with `labels="population"`, low for the training data's share.
         """
-        predictor = self._predictor(seed, options)
+        predictor = predictor_of(self._record, seed, options)
         return predictor.predict(as_table(table, predictor.names), level)
 
     def predict_draws(
         self, table: Settings, *, seed: int | None = None, **options: Any
     ) -> xr.DataArray:
         """The draws behind `predict`, with dimensions `row` and `sample`."""
-        predictor = self._predictor(seed, options)
+        predictor = predictor_of(self._record, seed, options)
         return predictor.draws(as_table(table, predictor.names))
 
     def plan(self, settings: Settings, **options: Any) -> pd.DataFrame:
@@ -123,12 +108,11 @@ class Fit:
         "cost" needs `price_per_hour` for the runs and the candidates. Runs that would pass the
         `deadline` count for nothing. The first `batch` rows go well together.
         """
-        if (suggest := family(self.family).suggest) is None:
-            raise InputError(
-                f"Only a fit of runs can choose the next run. This is a {self.family} fit."
-            )
-        repeat_failure(self._record)
-        return suggest(self._record, self._seed(seed), candidates, goal, deadline, batch)
+        record = self._record
+        repeat_warnings(record)
+        return family(self.family).suggest(
+            record, seed_for(record, seed), candidates, goal, deadline, batch
+        )
 
     def summary(self) -> pd.DataFrame:
         """Each variable's worst R-hat and effective draws, and the number of divergences."""
@@ -153,70 +137,13 @@ class Fit:
         """The report's matplotlib figures, by name. It takes the options of `report`."""
         from forerun.reporting import page
 
-        return page({"fit": self}, against, **options).figures()
+        return page({"fit": self._record}, against, **options).figures()
 
     def save(self, path: Location) -> None:
         """Write one netCDF file. A failure leaves any file already there as it was."""
         storage.save(self._record, path)
 
-    def _seed(self, given: int | None) -> int:
-        return self.seed if given is None else choose_seed(given)
-
-    def _predictor(self, seed: int | None, options: Mapping[str, Any]) -> Predictor:
-        kind = family(self.family)
-        for name in options.keys() - set(kind.options):
-            raise InputError(f"The option {name!r} does not apply to a {self.family} fit.")
-        repeat_failure(self._record)
-        try:
-            return kind.predictor(self._record, self._seed(seed), **options)
-        except InputError:
-            raise
-        except (KeyError, TypeError, ValueError) as error:
-            raise storage.damaged("The file of this fit", error) from error
-
 
 def load(path: Location) -> Fit:
     """Open a fit that `Fit.save` or `forerun fit` wrote."""
-    record = storage.load(path)
-    family(record.family)
-    return Fit(record)
-
-
-def open_fits(fits: Fits) -> dict[str, Fit]:
-    return {n: fit if isinstance(fit, Fit) else load(fit) for n, fit in named_fits(fits).items()}
-
-
-def named_fits(fits: Fits) -> dict[str, Fit | Location]:
-    """A file goes by its path, and a fit without a name by its place in the list."""
-    if isinstance(fits, Fit | str | os.PathLike) or not isinstance(fits, Iterable):
-        fits = [fits]
-    if isinstance(fits, Mapping):
-        named = {str(name): fit for name, fit in fits.items()}
-    else:
-        named = {}
-        for place, fit in enumerate(fits, start=1):
-            name = f"fit {place}" if isinstance(fit, Fit) else str(fit)
-            named[f"{name} ({place})" if name in named else name] = fit
-    if not named:
-        raise InputError("fits: found none, expected at least one fit.")
-    for fit in named.values():
-        if not isinstance(fit, Fit | str | os.PathLike):
-            raise InputError(f"fits: found {type(fit).__name__}, expected a fit or its file.")
-    return named
-
-
-def finish(record: Record) -> Fit:
-    """The last step of every way of fitting."""
-    record = record.with_checks(run_checks(record, thorough=False))
-    for note in record.notes:
-        warn(note)
-    warn_of_problems(record)
-    return Fit(record)
-
-
-def as_table(table: Settings, names: Sequence[str]) -> Table:
-    if isinstance(table, Mapping):
-        check_names(table, names)
-        listed = {name: [v] if np.isscalar(v) else list(v) for name, v in table.items()}
-        return grid_table(settings_grid(listed))
-    return read_table(table, expect=names)
+    return Fit(open_record(path))

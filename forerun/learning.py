@@ -7,11 +7,13 @@ from forerun.data.collect.command import Command, CommandRunner
 from forerun.data.collect.study_folder import FIT, SUMMARY, StudyFolder, read_production
 from forerun.data.files import Location
 from forerun.data.quantities import Duration, as_seconds
+from forerun.data.settings import Settings
 from forerun.data.tables import Source, column_key
-from forerun.fit import Fit, Settings, finish
+from forerun.fit import Fit
 from forerun.inference.learning.loop import Limits
-from forerun.inference.learning.study import Study, findings
+from forerun.inference.learning.study import Study, summarise_study
 from forerun.inference.seeds import choose_seed
+from forerun.records import checked
 
 
 def learn(
@@ -37,7 +39,7 @@ def learn(
     seed: int | None = None,
     progress: bool = True,
 ) -> Fit:
-    """Run a command at the settings that teach most, and return the fit of its time.
+    """Run a command at the most informative settings, and return the fit of its time.
 
     `settings` is a table of candidates, or the values of each setting. `command` is a list such as
     ["./job", "--threads", "{threads}"]. The folder `output` gets every run as it ends, and the same
@@ -49,12 +51,12 @@ def learn(
     `cores` and `memory` name the settings to hold the command to, and `attributes` those that only
     describe a candidate. With `fraction`, a run does that much of the job, and its time is scaled
     up. `production` is a table of runs from elsewhere to learn from too. Time is taken as
-    proportional to the setting `volume`. `by_resource` gives each resource a model of its own.
+    proportional to the setting `volume`. `by_resource` gives each resource a separate model.
     """
     limits = Limits.read(goal, accuracy, runs, time_budget, timeout)
     candidates = CandidateRuns.read(settings, _key(memory))
     study = Study(
-        bench=CommandRunner(Command.of(command), candidates, _key(cores), fraction),
+        runner=CommandRunner(Command.of(command), candidates, _key(cores), fraction),
         limits=limits,
         goal=goal,
         deadline=None if deadline is None else as_seconds("deadline", deadline),
@@ -67,13 +69,13 @@ def learn(
     study.check(list(map(column_key, [attributes] if isinstance(attributes, str) else attributes)))
     outside = None if production is None else read_production(production, candidates, study.volume)
     fresh_seed, folder = choose_seed(seed), StudyFolder(output)
-    with folder.locked(study.bench.fixed):
+    with folder.locked(study.runner.fixed):
         seed = choose_seed(folder.description.get("seed", fresh_seed) if seed is None else seed)
         log, stop = study.run(folder, outside, seed)
-        fit = finish(study.fit(log, seed))
+        fit = Fit(checked(study.fit(log, seed)))
         fit.save(folder.path / FIT)
-        facts = findings(stop, log, candidates, fit._record, goal, study.deadline)
-        folder.write_json(SUMMARY, facts | {"verdict": fit.verdict})
+        summary = summarise_study(stop, log, candidates, fit._record, goal, study.deadline)
+        folder.write_json(SUMMARY, summary | {"verdict": fit.verdict})
         return fit
 
 

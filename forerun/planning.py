@@ -1,24 +1,23 @@
 """Plans: the settings that meet a deadline at least cost, for any fit that forecasts time."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import warn
 from forerun.data.files import Location, check_writable
 from forerun.data.prices import CLUSTER_PRICE, Prices
 from forerun.data.quantities import Duration, as_bytes
+from forerun.data.settings import Settings, as_table
 from forerun.data.tables import Source
-from forerun.fit import Fit, Fits, Settings, as_table, named_fits, open_fits
 from forerun.inference.checks.check import Diagnosis
-from forerun.inference.forecasts import Forecaster, TimePredictor
 from forerun.inference.planning.candidates import Candidates, FitCandidates, Pool
 from forerun.inference.planning.goal import Goal
-from forerun.inference.planning.interruptible import Interruptible
+from forerun.inference.planning.interruptible import InterruptibleCandidates
 from forerun.inference.planning.markets import read_market
-from forerun.inference.planning.ranking import compare, rank
+from forerun.inference.planning.ranking import compare_markets, rank
+from forerun.records import Fits, forecaster_of, input_files, named_fits, open_record
 
 
 def plan(
@@ -69,25 +68,26 @@ def plan(
     limit = None if memory is None else as_bytes("memory", memory)
     market = read_market(discount, interruption_rate, price_history, bid)
     given = named_fits(fits)
-    opened = open_fits(given)
+    records = {name: open_record(fit) for name, fit in given.items()}
     if report is not None:
-        _check_report(report, opened, [*given.values(), settings, prices, price_history])
+        others = [*given.values(), settings, prices, price_history]
+        check_writable(report, inputs=input_files(records.values(), *others))
 
     on_demand: dict[str, Candidates] = {}
     interruptible: dict[str, Candidates] = {}
-    for name, fit in opened.items():
-        forecaster = forecaster_of(name, fit, seed, options)
+    for name, record in records.items():
+        forecaster = forecaster_of(name, record, seed, options)
         wanted = as_table(settings, (*forecaster.names, CLUSTER_PRICE))
         on_demand[name] = plans = FitCandidates.of(forecaster, wanted, priced, limit, name)
         if market is not None:
-            # All fits meet the same interruptions, so that luck does not decide between them.
-            shared = next(iter(opened.values())).seed if seed is None else seed
-            interruptible[name] = Interruptible.of(plans, market, shared, name)
+            # All fits meet the same interruptions, so that chance does not decide between them.
+            shared = next(iter(records.values())).seed if seed is None else seed
+            interruptible[name] = InterruptibleCandidates.of(plans, market, shared, name)
 
     if market is None:
         comparison, ranking = None, rank(_pooled(on_demand), goal, top, level)
     else:
-        comparison = compare(
+        comparison = compare_markets(
             _pooled(on_demand), _pooled(interruptible), goal, top, level, market.terms
         )
         ranking = comparison.ranking.head(top)
@@ -97,23 +97,10 @@ def plan(
     if report is not None:
         from forerun.reports.planning import write_report
 
-        verdicts = {name: Diagnosis(fit._record.checks) for name, fit in opened.items()}
+        verdicts = {name: Diagnosis(record.checks) for name, record in records.items()}
         write_report(ranking, comparison, verdicts, report)
     return ranking.plans
 
 
 def _pooled(members: Mapping[str, Candidates]) -> Candidates:
     return Pool("fit", members) if len(members) > 1 else next(iter(members.values()))
-
-
-def _check_report(path: Location, fits: Mapping[str, Fit], inputs: list[object]) -> None:
-    files = [one for one in inputs if isinstance(one, str | os.PathLike)]
-    sources = [source for fit in fits.values() for source in fit._record.sources]
-    check_writable(path, inputs=[*files, *sources])
-
-
-def forecaster_of(name: str, fit: Fit, seed: int | None, options: Mapping[str, Any]) -> Forecaster:
-    predictor = fit._predictor(seed, options)
-    if not isinstance(predictor, TimePredictor):
-        raise InputError(f"{name}: a {fit.family} fit forecasts no time, so it cannot plan.")
-    return predictor.forecaster

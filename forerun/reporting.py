@@ -1,14 +1,22 @@
 """Reports: each fit's checks, forecasts and its family's figures, gathered into one page."""
 
-import os
-from collections.abc import Mapping
 from typing import Any
 
 from forerun.data.files import Location, check_writable
 from forerun.data.tables import Source
-from forerun.families import family
-from forerun.fit import Fit, Fits, named_fits, open_fits
+from forerun.family import family
+from forerun.inference.checks.check import Diagnosis
+from forerun.inference.fits.record import Record
 from forerun.inference.forecasts import TimePredictor, accuracy
+from forerun.records import (
+    Fits,
+    input_files,
+    named_fits,
+    open_record,
+    predictor_of,
+    run_checks,
+    seed_for,
+)
 from forerun.reports.fits import Reviewed, fits_page
 from forerun.reports.page import Page, write_page
 from forerun.reports.style import house_style
@@ -23,21 +31,19 @@ def report(fits: Fits, path: Location, against: Source | None = None, **options:
     `seed` and those of `Fit.predict`, such as `sum_stage=False`.
     """
     given = named_fits(fits)
-    opened = open_fits(given)
-    sources = [source for fit in opened.values() for source in fit._record.sources]
-    files = [one for one in (*given.values(), against) if isinstance(one, str | os.PathLike)]
-    check_writable(path, inputs=[*files, *sources])
-    write_page(page(opened, against, **options), path)
+    records = {name: open_record(fit) for name, fit in given.items()}
+    check_writable(path, inputs=input_files(records.values(), *given.values(), against))
+    write_page(page(records, against, **options), path)
 
 
-def page(fits: Mapping[str, Fit], against: Source | None, **options: Any) -> Page:
+def page(records: dict[str, Record], against: Source | None, **options: Any) -> Page:
     with house_style():
-        return fits_page([_review(name, fit, against, **options) for name, fit in fits.items()])
+        return fits_page([_review(name, r, against, **options) for name, r in records.items()])
 
 
 def _review(
     name: str,
-    fit: Fit,
+    record: Record,
     against: Source | None,
     /,
     *,
@@ -46,11 +52,11 @@ def _review(
     seed: int | None = None,
     **options: Any,
 ) -> Reviewed:
-    record, seed = fit._record, fit._seed(seed)
-    measured = None
+    seed, measured = seed_for(record, seed), None
     if against is not None or options:  # making the predictor refuses an unknown option
-        predictor = fit._predictor(seed, options)
+        predictor = predictor_of(record, seed, options)
         if against is not None and isinstance(predictor, TimePredictor):
             measured = accuracy(predictor, against, time, unit)
     contents = family(record.family).report(record, seed, against)
-    return Reviewed(name, record, seed, options, fit.diagnose(), contents, measured)
+    diagnosis = Diagnosis(run_checks(record, thorough=True))
+    return Reviewed(name, record, seed, options, diagnosis, contents, measured)

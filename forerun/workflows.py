@@ -18,7 +18,7 @@ from forerun.inference.planning.ranking import check_search, rank
 from forerun.inference.seeds import choose_seed, stream
 from forerun.inference.workflows.choices import step_choices
 from forerun.inference.workflows.search import WorkflowCandidates
-from forerun.planning import forecaster_of
+from forerun.records import forecaster_of
 
 
 def plan_workflow(
@@ -54,7 +54,7 @@ def plan_workflow(
 
 
 def _forecasters(workflow: Workflow, seed: int | None) -> tuple[list[Forecaster], int]:
-    """One for each step, and the seed. Each fit file gets a seed of its own from that."""
+    """One for each step, and the seed. Each fit file gets a separate seed derived from that."""
     files = [os.path.realpath(step.fit) for step in workflow.steps]
     opened, found = cache(load), []
     for step, file in zip(workflow.steps, files, strict=True):
@@ -62,6 +62,6 @@ def _forecasters(workflow: Workflow, seed: int | None) -> tuple[list[Forecaster]
         with within(workflow.name, step.name, "fit"):
             fit = opened(workflow.steps[first].fit)
             seed = fit.seed if seed is None else seed
-            own = int(stream(seed, "fit", first).integers(2**62))
-            found.append(forecaster_of(str(step.fit), fit, own, step.options))
+            fit_seed = int(stream(seed, "fit", first).integers(2**62))
+            found.append(forecaster_of(str(step.fit), fit, fit_seed, step.options))
     return found, choose_seed(seed)

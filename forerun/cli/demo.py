@@ -110,12 +110,12 @@ def _fresh_runs(output: Path, seed: int) -> "pd.DataFrame":
     from forerun.inference.seeds import stream
 
     candidates = CandidateRuns.read(SETTINGS)
-    bench = CommandRunner(Command.of(COMMAND), candidates)
+    runner = CommandRunner(Command.of(COMMAND), candidates)
     log = StudyLog(output / "study" / study_folder.RUNS, candidates.names, priced=False)
     untried = np.setdiff1d(range(len(candidates)), candidates.align(log.runs)[2])
     rows, stem = [], output / "study" / study_folder.OUTPUT / "fresh"
     for candidate in sorted(stream(seed, "fresh").permutation(untried)[:FRESH_RUNS]):
-        rows.append(bench.run(candidate, stem))
+        rows.append(runner.run(candidate, stem))
         if rows[-1]["failed"]:
             raise InputError(f"The demo's job failed:\n{stderr_tail(stem)}")
     return pd.DataFrame(rows)[[*SETTINGS, "seconds"]].astype(dict.fromkeys(SETTINGS, int))

@@ -9,7 +9,7 @@ import forerun
 from forerun.cli import options
 from forerun.cli.output import NOT_MET, Format, show_facts, show_json, show_table, show_text, tell
 from forerun.data.files import check_writable
-from forerun.families import INPUT_KINDS
+from forerun.family import INPUT_KINDS
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE
 
 if TYPE_CHECKING:

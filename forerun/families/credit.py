@@ -1,8 +1,7 @@
 """Credit fits: from questionnaire answers to the probability of each credit band."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import xarray as xr
 from threadpoolctl import threadpool_limits
@@ -11,16 +10,15 @@ from forerun.data.arrays import Ints
 from forerun.data.credit.reader import Survey, describe, read_answers, read_survey
 from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
-from forerun.draws import attach_finisher
-from forerun.families import Family
-from forerun.fit import Fit, finish
+from forerun.family import Family
+from forerun.fit import Fit
+from forerun.fitting import family_model, fit_family
 from forerun.inference.checks.check import Check
 from forerun.inference.credit.fitting import check_method, credit_record, draw_posterior
 from forerun.inference.credit.forecast import FittedCredit
 from forerun.inference.credit.posterior import whole_log_likelihood
 from forerun.inference.fits.record import Record
-from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler
-from forerun.inference.seeds import choose_seed
+from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampled, Sampler
 from forerun.models.credit.basis import Basis
 from forerun.models.credit.observations import Encoder
 from forerun.models.credit.priors import CreditPriors
@@ -56,22 +54,11 @@ def fit_credit(
     value of the column `group`. `method` is "nuts" or the quicker "variational".
     The fit holds the answers that it was trained on.
     """
-    from forerun.models.credit.model import credit_graph
-
-    check_method(method)
-    sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
-    priors = as_priors(CreditPriors, priors)
-    survey = read_survey(table, band=band, score=score, cuts=cuts, ignore=ignore, group=group)
-    effort = asdict(sampler) if method == "nuts" else {"draws": sampler.draws}
-    settings = {"method": method, "group": group, **effort}
+    columns = {"band": band, "score": score, "cuts": cuts, "ignore": ignore, "group": group}
+    how = Sampler(draws, tune, chains), seed, progress
     # On matrices this small, BLAS's threads cost more than they give, and change the rounding.
     with threadpool_limits(1):
-        bands, basis = _prepare(survey)
-        model = credit_graph(basis, bands, priors)
-        drawn = draw_posterior(
-            model, basis, bands, priors, method, sampler, seed, progress=progress
-        )
-        return finish(credit_record(model, survey, bands, basis, priors, drawn, settings, seed))
+        return fit_family(FAMILY, *how, table=table, priors=priors, method=method, **columns)
 
 
 def credit_model(
@@ -85,66 +72,81 @@ def credit_model(
     priors: Priors = None,
 ) -> "pm.Model":
     """The PyMC model that `fit_credit` samples. `from_draws` turns its draws into a `Fit`."""
-    from forerun.models.credit.model import credit_graph
-
-    chosen = as_priors(CreditPriors, priors)
-    survey = read_survey(table, band=band, score=score, cuts=cuts, ignore=ignore, group=group)
-    bands, basis = _prepare(survey)
-    return attach_finisher(
-        credit_graph(basis, bands, chosen),
-        lambda model, drawn, sizes, seed: credit_record(
-            model,
-            survey,
-            bands,
-            basis,
-            chosen,
-            drawn,
-            {"method": "nuts", "group": group, **sizes},
-            seed,
-        ),
-    )
+    columns = {"band": band, "score": score, "cuts": cuts, "ignore": ignore, "group": group}
+    return family_model(FAMILY, table=table, priors=priors, method="nuts", **columns)
 
 
-def _prepare(survey: Survey) -> tuple[Ints, Basis]:
-    if survey.band is None:
-        raise InputError("A score needs two cuts, such as --cuts 620,800.")
-    # With one thread the rounding is always the same, so a model's basis is exactly its fit's.
-    with threadpool_limits(1):
-        return survey.band, Basis.build(Encoder.learn(survey.answers).encode(survey.answers))
+class CreditInputs(NamedTuple):
+    survey: Survey
+    band: Ints
+    basis: Basis
+    priors: CreditPriors
+    method: str
+    group: str | None
 
 
-def _inspect(source: Source) -> dict[str, Any]:
-    table = read_table(source)
-    outcomes = [name for name in ("band", "score") if table.find(name)]
-    answers, notes = read_answers(table, without=outcomes)
-    numeric = [name for name, column in answers.items() if column.dtype.kind == "f"]
-    return {
-        "rows": len(answers),
-        "outcome_columns": outcomes,
-        "numeric_columns": numeric,
-        "category_columns": [name for name in answers if name not in numeric],
-        "missing_answers": int((answers.isna() | (answers == "")).sum().sum()),
-        "notes": [*table.notes, *notes, *describe(answers)],
-    }
+class CreditFamily(Family[CreditInputs]):
+    options = ("labels",)
+
+    def inspect(self, source: Source) -> dict[str, Any]:
+        table = read_table(source)
+        outcomes = [name for name in ("band", "score") if table.find(name)]
+        answers, notes = read_answers(table, without=outcomes)
+        numeric = [name for name, column in answers.items() if column.dtype.kind == "f"]
+        return {
+            "rows": len(answers),
+            "outcome_columns": outcomes,
+            "numeric_columns": numeric,
+            "category_columns": [name for name in answers if name not in numeric],
+            "missing_answers": int((answers.isna() | (answers == "")).sum().sum()),
+            "notes": [*table.notes, *notes, *describe(answers)],
+        }
+
+    def read(self, table: Source, priors: Priors, method: str, **columns: Any) -> CreditInputs:
+        check_method(method)
+        chosen, survey = as_priors(CreditPriors, priors), read_survey(table, **columns)
+        if survey.band is None:
+            raise InputError("A score needs two cuts, such as --cuts 620,800.")
+        # With one thread the rounding is always the same, so a model's basis is exactly its fit's.
+        with threadpool_limits(1):
+            basis = Basis.build(Encoder.learn(survey.answers).encode(survey.answers))
+        return CreditInputs(survey, survey.band, basis, chosen, method, columns["group"])
+
+    def build(self, inputs: CreditInputs) -> dict[str, "pm.Model"]:
+        from forerun.models.credit.model import credit_graph
+
+        return {"": credit_graph(inputs.basis, inputs.band, inputs.priors)}
+
+    def draw(
+        self, inputs: CreditInputs, model: "pm.Model", sampler: Sampler, seed: int, progress: bool
+    ) -> xr.DataTree:
+        _, band, basis, priors, method, _ = inputs
+        return draw_posterior(model, basis, band, priors, method, sampler, seed, progress=progress)
+
+    def finish(
+        self, inputs: CreditInputs, sampled: Sampled, settings: Mapping[str, Any], seed: int
+    ) -> Record:
+        survey, band, basis, priors, method, group = inputs
+        effort = settings if method == "nuts" else {"draws": settings["draws"]}
+        model, draws = sampled[""]
+        settings = {"method": method, "group": group, **effort}
+        return credit_record(model, survey, band, basis, priors, draws, settings, seed)
+
+    def predictor(self, record: Record, seed: int, **options: Any) -> FittedCredit:
+        return FittedCredit(record, seed, **options)
+
+    def checks(self, idata: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
+        from forerun.inference.credit.checks import credit_checks
+
+        return credit_checks(idata, thorough)
+
+    def report(self, record: Record, seed: int, against: Source | None) -> dict[str, "Contents"]:
+        from forerun.reports.credit.contents import credit_contents
+
+        return {"": credit_contents(FittedCredit(record, seed), against)}
+
+    def log_likelihood(self, idata: xr.DataTree) -> xr.Dataset:
+        return whole_log_likelihood(idata)
 
 
-def _checks(trace: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
-    from forerun.inference.credit.checks import credit_checks
-
-    return credit_checks(trace, thorough)
-
-
-def _report(record: Record, seed: int, against: Source | None) -> dict[str, "Contents"]:
-    from forerun.reports.credit.contents import credit_contents
-
-    return {"": credit_contents(FittedCredit(record, seed), against)}
-
-
-FAMILY = Family(
-    inspect=_inspect,
-    predictor=FittedCredit,
-    checks=_checks,
-    report=_report,
-    log_likelihood=whole_log_likelihood,
-    options=("labels",),
-)
+FAMILY = CreditFamily()

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forerun.data.errors import InputError
 from forerun.data.files import Location
@@ -12,15 +11,17 @@ from forerun.data.quantities import Duration, as_seconds
 from forerun.data.runs.reader import Runs, overview, read_runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
+from forerun.data.settings import Settings, as_table
 from forerun.data.tables import Source
-from forerun.draws import attach_finisher
-from forerun.families import Family
-from forerun.fit import Fit, Settings, as_table, finish, load
+from forerun.family import Family
+from forerun.fit import Fit
+from forerun.fitting import family_model, fit_family
 from forerun.inference.forecasts import TimePredictor
-from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler
-from forerun.inference.seeds import check_whole, choose_seed
+from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampled, Sampler
+from forerun.inference.seeds import check_whole
 from forerun.models.priors import as_priors
 from forerun.models.runs.priors import RunPriors
+from forerun.records import open_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 type Priors = RunPriors | Mapping[str, Any] | None
 type Names = str | Iterable[str]
 
-MOST_IN_BATCH = 100
+MAX_BATCH = 100
 
 
 def fit_runs(
@@ -73,25 +74,20 @@ def fit_runs(
     `extend` is an earlier fit, or its file. The table's runs are then added to its own, and the
     columns, unit, timeout and priors are the earlier fit's.
     """
-    sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
-    limit = None if timeout is None else as_seconds("timeout", timeout)
     named = None if settings is None else _names(settings)
     roles = Roles(time or "", named, _names(ignore), date, machines, volume, _names(resources))
-    if extend is None:
-        runs = _read(table, roles, unit, limit)
-    else:
-        record = (extend if isinstance(extend, Fit) else load(extend))._record
-        limit = limit or record.settings.get("timeout")
-        runs = _extended(record, table, roles, unit, limit)
-        priors = record.settings["priors"] if priors is None else priors
-    chosen = as_priors(RunPriors, priors)
-
-    from forerun.inference.runs.fitting import sample_runs
-
-    record = sample_runs(runs, Space.of(runs.settings), chosen, sampler, seed, progress=progress)
-    if limit is not None:
-        record = replace(record, settings={**record.settings, "timeout": limit})
-    return finish(record)
+    return fit_family(
+        FAMILY,
+        Sampler(draws, tune, chains),
+        seed,
+        progress,
+        table=table,
+        roles=roles,
+        unit=unit,
+        priors=priors,
+        timeout=timeout,
+        extend=extend,
+    )
 
 
 def run_model(
@@ -104,27 +100,14 @@ def run_model(
     priors: Priors = None,
 ) -> "pm.Model":
     """The PyMC model of a table of runs. `from_draws` turns its draws into a `Fit`."""
-    from forerun.inference.runs.fitting import record_of_draws
-    from forerun.models.runs import model
-    from forerun.models.runs.observations import collapse
-
     roles = Roles(time, None if settings is None else _names(settings), volume=volume)
-    runs, chosen = _read(table, roles, unit, None), as_priors(RunPriors, priors)
-    space = Space.of(runs.settings)
-    return attach_finisher(
-        model.run_model(collapse(runs, space, ""), chosen),
-        partial(record_of_draws, runs, space, chosen),
+    return family_model(
+        FAMILY, table=table, roles=roles, unit=unit, priors=priors, keep_empty=False
     )
 
 
 def _names(given: Names) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
-
-
-def _read(table: Source, roles: Roles, unit: str | None, timeout: float | None) -> Runs:
-    if not roles.time:
-        raise InputError("time: name the column that holds each run's time, as in --time seconds.")
-    return read_runs(table, roles, unit=unit, timeout=timeout)
 
 
 def _extended(
@@ -141,53 +124,105 @@ def _extended(
     return read_runs(table, roles, unit=unit or earlier.unit, timeout=timeout, earlier=earlier)
 
 
-def _predictor(record: "Record", seed: int) -> TimePredictor:
-    from forerun.inference.runs.forecast import RunForecaster, RunPredictor
-
-    return RunPredictor(RunForecaster(record, seed), record.settings.get("timeout"))
-
-
-def _suggest(
-    record: "Record",
-    seed: int,
-    candidates: Settings,
-    goal: str,
-    deadline: Duration | None,
-    batch: int,
-) -> "pd.DataFrame":
-    from forerun.inference.runs.forecast import RunForecaster
-    from forerun.inference.runs.suggest import DRAWS, ranked
-
-    limit = None if deadline is None else as_seconds("deadline", deadline)
-    batch = check_whole("batch", batch, 1, MOST_IN_BATCH)
-    forecaster = RunForecaster(record, seed, DRAWS)
-    wanted = as_table(candidates, (*forecaster.names, CLUSTER_PRICE))
-    return ranked(forecaster, wanted, goal, limit, batch)
+class RunInputs(NamedTuple):
+    runs: Runs
+    space: Space
+    priors: RunPriors
+    timeout: float | None
+    keep_empty: bool  # variables without entries, so that all tables share one compiled graph
 
 
-def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
-    from forerun.inference.runs.checks import run_checks
+class RunFamily(Family[RunInputs]):
+    def recognises(self, source: Source) -> bool:
+        """Any table that no other family has claimed."""
+        return True
 
-    return run_checks(trace, seed, thorough)
+    def inspect(self, source: Source) -> dict[str, Any]:
+        return overview(source)
+
+    def read(
+        self,
+        table: Source,
+        roles: Roles,
+        unit: str | None,
+        priors: Priors,
+        timeout: Duration | None = None,
+        extend: Fit | Location | None = None,
+        keep_empty: bool = True,
+    ) -> RunInputs:
+        limit = None if timeout is None else as_seconds("timeout", timeout)
+        if extend is not None:
+            record = open_record(extend)
+            limit = limit or record.settings.get("timeout")
+            runs = _extended(record, table, roles, unit, limit)
+            priors = record.settings["priors"] if priors is None else priors
+        elif roles.time:
+            runs = read_runs(table, roles, unit=unit, timeout=limit)
+        else:
+            raise InputError(
+                "time: name the column that holds each run's time, as in --time seconds."
+            )
+        chosen = as_priors(RunPriors, priors)
+        return RunInputs(runs, Space.of(runs.settings), chosen, limit, keep_empty)
+
+    def build(self, inputs: RunInputs) -> dict[str, "pm.Model"]:
+        from forerun.inference.runs.fitting import run_models
+
+        return run_models(inputs.runs, inputs.space, inputs.priors, keep_empty=inputs.keep_empty)
+
+    def draw(
+        self, inputs: RunInputs, model: "pm.Model", sampler: Sampler, seed: int, progress: bool
+    ) -> "xr.DataTree":
+        from forerun.inference.runs.fitting import draw_posterior
+
+        return draw_posterior(model, sampler, seed, progress)
+
+    def finish(
+        self, inputs: RunInputs, sampled: Sampled, settings: Mapping[str, Any], seed: int
+    ) -> "Record":
+        from forerun.inference.runs.fitting import run_record
+
+        if inputs.timeout is not None:
+            settings = {**settings, "timeout": inputs.timeout}
+        return run_record(inputs.runs, inputs.space, inputs.priors, sampled, settings, seed)
+
+    def predictor(self, record: "Record", seed: int, **options: Any) -> TimePredictor:
+        from forerun.inference.runs.forecast import RunForecaster, RunPredictor
+
+        return RunPredictor(RunForecaster(record, seed), record.settings.get("timeout"))
+
+    def suggest(
+        self,
+        record: "Record",
+        seed: int,
+        candidates: Settings,
+        goal: str,
+        deadline: Duration | None,
+        batch: int,
+    ) -> "pd.DataFrame":
+        from forerun.inference.runs.forecast import RunForecaster
+        from forerun.inference.runs.suggest import DRAWS, ranked
+
+        limit = None if deadline is None else as_seconds("deadline", deadline)
+        batch = check_whole("batch", batch, 1, MAX_BATCH)
+        forecaster = RunForecaster(record, seed, DRAWS)
+        wanted = as_table(candidates, (*forecaster.names, CLUSTER_PRICE))
+        return ranked(forecaster, wanted, goal, limit, batch)
+
+    def checks(self, idata: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
+        from forerun.inference.runs.checks import run_checks
+
+        return run_checks(idata, seed, thorough)
+
+    def report(self, record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
+        from forerun.reports.runs import run_contents
+
+        return run_contents(record, seed)
+
+    def log_likelihood(self, idata: "xr.DataTree") -> "xr.Dataset":
+        from forerun.inference.runs.fitting import log_likelihood
+
+        return log_likelihood(idata)
 
 
-def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
-    from forerun.reports.runs import run_contents
-
-    return run_contents(record, seed)
-
-
-def _log_likelihood(trace: "xr.DataTree") -> "xr.Dataset":
-    from forerun.inference.runs.fitting import log_likelihood
-
-    return log_likelihood(trace)
-
-
-FAMILY = Family(
-    inspect=overview,
-    predictor=_predictor,
-    checks=_checks,
-    report=_report,
-    log_likelihood=_log_likelihood,
-    suggest=_suggest,
-)
+FAMILY = RunFamily()

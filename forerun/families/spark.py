@@ -1,20 +1,20 @@
 """Spark fits: from an application's event logs to its time on any cluster."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forerun.data.spark.archives import holds_events
 from forerun.data.spark.log import overview
 from forerun.data.spark.reader import Logs, read_application
 from forerun.data.tables import Source
-from forerun.draws import attach_finisher
-from forerun.families import Family
-from forerun.fit import Fit, finish
+from forerun.family import Family
+from forerun.fit import Fit
+from forerun.fitting import family_model, fit_family
 from forerun.inference.forecasts import TimePredictor
-from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
-from forerun.inference.seeds import choose_seed
+from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampled, Sampler, sample
 from forerun.models.priors import as_priors
-from forerun.models.spark.observations import observe
+from forerun.models.spark.observations import Observations, observe
 from forerun.models.spark.priors import SparkPriors
 
 if TYPE_CHECKING:
@@ -45,51 +45,66 @@ def fit_spark(
     how tasks slow down on larger ones. They must have the same stage graph, unless
     `allow_mismatch` says to keep the first log's and use the others where they agree with it.
     """
-    sampler, seed, chosen = (
-        Sampler(draws, tune, chains),
-        choose_seed(seed),
-        as_priors(SparkPriors, priors),
-    )
-    seen = observe(read_application(logs, allow_mismatch=allow_mismatch))
-
-    from forerun.inference.spark.fitting import nuts_options, spark_record
-    from forerun.models.spark.graph import spark_graph
-
-    options = nuts_options(seen.application)
-    drawn = sample(spark_graph(seen, chosen), sampler, seed, progress=progress, **options)
-    return finish(spark_record(seen, chosen, drawn, asdict(sampler), seed))
+    how = Sampler(draws, tune, chains), seed, progress
+    return fit_family(FAMILY, *how, logs=logs, allow_mismatch=allow_mismatch, priors=priors)
 
 
 def spark_model(logs: Logs, *, allow_mismatch: bool = False, priors: Priors = None) -> "pm.Model":
     """The PyMC model of an application's logs. `from_draws` turns its draws into a `Fit`."""
-    from forerun.inference.spark.fitting import spark_record
-    from forerun.models.spark.graph import spark_graph
-
-    chosen = as_priors(SparkPriors, priors)
-    seen = observe(read_application(logs, allow_mismatch=allow_mismatch))
-    return attach_finisher(
-        spark_graph(seen, chosen),
-        lambda model, draws, sizes, seed: spark_record(seen, chosen, draws, sizes, seed),
-    )
+    return family_model(FAMILY, logs=logs, allow_mismatch=allow_mismatch, priors=priors)
 
 
-def _predictor(record: "Record", seed: int) -> TimePredictor:
-    from forerun.inference.spark.forecast.forecaster import SparkForecaster
-    from forerun.inference.spark.forecast.new_runs import NewRuns
-
-    return TimePredictor(SparkForecaster(NewRuns(record.idatas[""], seed)))
+class SparkInputs(NamedTuple):
+    observed: Observations
+    priors: SparkPriors
 
 
-def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
-    from forerun.inference.spark.checks import spark_checks
+class SparkFamily(Family[SparkInputs]):
+    def recognises(self, source: Source) -> bool:
+        return isinstance(source, str | os.PathLike) and holds_events(source)
 
-    return spark_checks(trace, seed, thorough)
+    def inspect(self, source: Source) -> dict[str, Any]:
+        return overview(source)
+
+    def read(self, logs: Logs, allow_mismatch: bool, priors: Priors) -> SparkInputs:
+        chosen = as_priors(SparkPriors, priors)
+        return SparkInputs(observe(read_application(logs, allow_mismatch=allow_mismatch)), chosen)
+
+    def build(self, inputs: SparkInputs) -> dict[str, "pm.Model"]:
+        from forerun.models.spark.model import spark_graph
+
+        return {"": spark_graph(*inputs)}
+
+    def draw(
+        self, inputs: SparkInputs, model: "pm.Model", sampler: Sampler, seed: int, progress: bool
+    ) -> "xr.DataTree":
+        from forerun.inference.spark.fitting import nuts_options
+
+        options = nuts_options(inputs.observed.application)
+        return sample(model, sampler, seed, progress=progress, **options)
+
+    def finish(
+        self, inputs: SparkInputs, sampled: Sampled, settings: Mapping[str, Any], seed: int
+    ) -> "Record":
+        from forerun.inference.spark.fitting import spark_record
+
+        return spark_record(*inputs, sampled[""][1], settings, seed)
+
+    def predictor(self, record: "Record", seed: int, **options: Any) -> TimePredictor:
+        from forerun.inference.spark.forecast import SparkForecaster
+        from forerun.inference.spark.new_runs import NewRuns
+
+        return TimePredictor(SparkForecaster(NewRuns(record.idatas[""], seed)))
+
+    def checks(self, idata: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
+        from forerun.inference.spark.checks import spark_checks
+
+        return spark_checks(idata, seed, thorough)
+
+    def report(self, record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
+        from forerun.reports.spark import spark_contents
+
+        return {"": spark_contents(record.idatas[""], seed)}
 
 
-def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
-    from forerun.reports.spark.contents import spark_contents
-
-    return {"": spark_contents(record.idatas[""], seed)}
-
-
-FAMILY = Family(inspect=overview, predictor=_predictor, checks=_checks, report=_report)
+FAMILY = SparkFamily()

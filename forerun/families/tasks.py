@@ -1,19 +1,17 @@
 """Task fits: from a benchmark trace to the time of a tiled matrix product."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forerun.data.errors import InputError
-from forerun.data.tables import Source
+from forerun.data.tables import Source, read_table
 from forerun.data.tasks.parts import gaps, split_into_parts
-from forerun.data.tasks.reader import Sources, Trace, overview, read_trace
-from forerun.draws import attach_finisher
-from forerun.families import Family, thesis
-from forerun.fit import Fit, finish
+from forerun.data.tasks.reader import REQUIRED, Sources, Trace, overview, read_trace
+from forerun.family import Family, family
+from forerun.fit import Fit
+from forerun.fitting import family_model, fit_family
 from forerun.inference.forecasts import TimePredictor
-from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampler, sample
-from forerun.inference.seeds import choose_seed
+from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampled, Sampler
 from forerun.models.priors import as_priors
 from forerun.models.tasks.priors import TaskPriors
 
@@ -23,6 +21,7 @@ if TYPE_CHECKING:
 
     from forerun.inference.checks.check import Check
     from forerun.inference.fits.record import Record
+    from forerun.models.tasks.observations import TaskObservations
     from forerun.reports.page import Contents
 
 type Priors = TaskPriors | Mapping[str, Any] | None
@@ -60,33 +59,10 @@ def fit_tasks(
             "likelihood: the conditional method has only the thesis's. "
             "Leave the likelihood out, or use the joint method."
         )
-    sampler, seed = Sampler(draws, tune, chains), choose_seed(seed)
-    read = read_trace(trace)
-    if method == "conditional":
-        return finish(thesis.conditional_record(read, priors, sampler, seed))
-    if likelihood == "thesis":
-        return finish(thesis.joint_record(read, priors, sampler, seed, progress=progress))
-    return finish(_full_record(read, as_priors(TaskPriors, priors), sampler, seed, progress))
-
-
-def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise InputError(f"{name}: found {value!r}, expected {' or '.join(map(repr, choices))}.")
-
-
-def _full_record(
-    read: Trace, priors: TaskPriors, sampler: Sampler, seed: int, progress: bool
-) -> "Record":
-    from forerun.inference.tasks.fitting import task_record
-    from forerun.models.tasks.model import marginal_model
-    from forerun.models.tasks.observations import TaskObservations, observe
-
-    def draw(observations: TaskObservations) -> tuple["pm.Model", "xr.DataTree"]:
-        model = marginal_model(observations)
-        return model, sample(model, sampler, seed, progress=progress)
-
-    observed = {name: observe(rows, priors) for name, rows in read.by_machine_type().items()}
-    return task_record(read, observed, draw, asdict(sampler), seed)
+    how = Sampler(draws, tune, chains), seed, progress
+    if method == "conditional" or likelihood == "thesis":
+        return fit_family(family("thesis"), *how, trace=trace, priors=priors, method=method)
+    return fit_family(FAMILY, *how, trace=trace, priors=priors)
 
 
 def task_model(
@@ -98,69 +74,84 @@ def task_model(
     the form to sample. With `marginalize=False`, `local`, `knot`, `coefficient` and `r` are random
     variables and every event is observed, which is the form to read, to draw and to predict from.
     """
-    from forerun.inference.tasks.fitting import task_record
-    from forerun.models.tasks.model import explicit_model, marginal_model
-    from forerun.models.tasks.observations import observe
-
     _check_choice("likelihood", likelihood, LIKELIHOODS)
     _check_choice("marginalize", marginalize, (True, False))
-    read = read_trace(trace)
-    name, *others = read.by_machine_type()
-    if others:
-        raise InputError(
-            f"The trace has several machine types ({name}, {', '.join(others)}), and each has a "
-            "model of its own. Pass the rows of one."
-        )
-    if likelihood == "thesis":
-        if not marginalize:
-            raise InputError("marginalize: the thesis's model has only the marginal form.")
-        return thesis.thesis_model(read, name, priors)
-    observed = observe(read, as_priors(TaskPriors, priors))
-    return attach_finisher(
-        marginal_model(observed) if marginalize else explicit_model(observed),
-        lambda model, draws, settings, seed: task_record(
-            read, {name: observed}, lambda _: (model, draws), settings, seed
-        ),
-        log_seconds=observed.events["seconds"].transform("log").to_numpy(),
-    )
+    if likelihood == "full":
+        return family_model(FAMILY, trace=trace, priors=priors, marginalize=marginalize)
+    if not marginalize:
+        raise InputError("marginalize: the thesis's model has only the marginal form.")
+    return family_model(family("thesis"), trace=trace, priors=priors, method="joint")
 
 
-def _inspect(source: Source) -> dict[str, Any]:
-    trace = read_trace(source)
-    return {**overview(trace), "notes": [*trace.notes, *gaps(split_into_parts(trace))]}
+def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name}: found {value!r}, expected {' or '.join(map(repr, choices))}.")
 
 
-def _predictor(record: "Record", seed: int, **options: Any) -> TimePredictor:
-    from forerun.inference.tasks.forecast import TaskForecaster
-    from forerun.inference.tasks.task_times import FittedTasks
-
-    sources = {name: FittedTasks(trace, seed) for name, trace in record.idatas.items()}
-    return TimePredictor(TaskForecaster(sources, seed, **options))
+class TaskInputs(NamedTuple):
+    trace: Trace
+    observed: dict[str, "TaskObservations"]  # for each machine type
+    marginalize: bool
 
 
-def _checks(trace: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
-    from forerun.inference.tasks.checks import task_checks
+class TaskFamily(Family[TaskInputs]):
+    options = ("sum_stage",)
 
-    return task_checks(trace, seed, thorough)
+    def recognises(self, source: Source) -> bool:
+        """A trace that lacks a column or two is still one, so that the error can name them."""
+        table = read_table(source, expect=REQUIRED)
+        found = {name for name in REQUIRED if table.find(name)}
+        return len(found) >= len(REQUIRED) - 2 or {"task", "phase"} <= found
+
+    def inspect(self, source: Source) -> dict[str, Any]:
+        trace = read_trace(source)
+        return {**overview(trace), "notes": [*trace.notes, *gaps(split_into_parts(trace))]}
+
+    def read(self, trace: Sources, priors: Priors, marginalize: bool = True) -> TaskInputs:
+        from forerun.models.tasks.observations import observe
+
+        events, chosen = read_trace(trace), as_priors(TaskPriors, priors)
+        observed = {name: observe(rows, chosen) for name, rows in events.by_machine_type().items()}
+        return TaskInputs(events, observed, marginalize)
+
+    def build(self, inputs: TaskInputs) -> dict[str, "pm.Model"]:
+        from forerun.models.tasks.model import explicit_model, marginal_model
+
+        model = marginal_model if inputs.marginalize else explicit_model
+        return {name: model(observed) for name, observed in inputs.observed.items()}
+
+    def finish(
+        self, inputs: TaskInputs, sampled: Sampled, settings: Mapping[str, Any], seed: int
+    ) -> "Record":
+        from forerun.inference.tasks.fitting import task_record
+
+        return task_record(inputs.trace, inputs.observed, sampled, settings, seed)
+
+    def observed_aliases(self, inputs: TaskInputs) -> dict[str, Any]:
+        (observed,) = inputs.observed.values()
+        return {"log_seconds": observed.events["seconds"].transform("log").to_numpy()}
+
+    def predictor(self, record: "Record", seed: int, **options: Any) -> TimePredictor:
+        from forerun.inference.tasks.forecast import TaskForecaster
+        from forerun.inference.tasks.task_times import FittedTasks
+
+        sources = {name: FittedTasks(idata, seed) for name, idata in record.idatas.items()}
+        return TimePredictor(TaskForecaster(sources, seed, **options))
+
+    def checks(self, idata: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
+        from forerun.inference.tasks.checks import task_checks
+
+        return task_checks(idata, seed, thorough)
+
+    def report(self, record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
+        from forerun.reports.tasks import task_contents
+
+        return {name: task_contents(idata, seed) for name, idata in record.idatas.items()}
+
+    def log_likelihood(self, idata: "xr.DataTree") -> "xr.Dataset":
+        from forerun.inference.tasks.events import whole_log_likelihood
+
+        return whole_log_likelihood(idata)
 
 
-def _log_likelihood(trace: "xr.DataTree") -> "xr.Dataset":
-    from forerun.inference.tasks.events import whole_log_likelihood
-
-    return whole_log_likelihood(trace)
-
-
-def _report(record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
-    from forerun.reports.tasks import task_contents
-
-    return {model: task_contents(trace, seed) for model, trace in record.idatas.items()}
-
-
-FAMILY = Family(
-    inspect=_inspect,
-    predictor=_predictor,
-    checks=_checks,
-    report=_report,
-    log_likelihood=_log_likelihood,
-    options=("sum_stage",),
-)
+FAMILY = TaskFamily()

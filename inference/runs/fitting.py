@@ -26,7 +26,7 @@ from forerun.inference.runs.posterior import (
 )
 from forerun.inference.runs.validation import log_density
 from forerun.inference.sampling import predictive
-from forerun.inference.sampling.nuts import Sampler, sample, sample_stats
+from forerun.inference.sampling.nuts import Sampled, Sampler, sample, sample_stats
 from forerun.inference.seeds import stream
 from forerun.models.priors import recorded
 from forerun.models.runs import process
@@ -51,6 +51,52 @@ LOG_LIKELIHOOD_NOTE = (
 )
 
 
+def run_models(
+    runs: Runs, space: Space, priors: RunPriors, *, keep_empty: bool = True
+) -> dict[str, pm.Model]:
+    """A model for each resource. `space` may be wider than the runs', as in a learning loop."""
+    return {
+        resource: run_model(collapse(runs, space, resource), priors, keep_empty=keep_empty)
+        for resource in runs.times()
+    }
+
+
+def draw_posterior(
+    model: pm.Model,
+    sampler: Sampler,
+    seed: int,
+    progress: bool = False,
+    target_accept: float = TARGET_ACCEPT,
+) -> xr.DataTree:
+    # Settings that move together have slopes that do too, which a diagonal matrix cannot follow.
+    return sample(
+        model, sampler, seed, progress=progress, target_accept=target_accept, adaptation="low_rank"
+    )
+
+
+def run_record(
+    runs: Runs,
+    space: Space,
+    priors: RunPriors,
+    sampled: Sampled,
+    settings: Mapping[str, Any],
+    seed: int,
+    *,
+    groups: bool = True,
+) -> Record:
+    """The record of each resource's draws. Without `groups`, it keeps only what forecasts need."""
+    idatas = {}
+    for resource, (model, draws) in sampled.items():
+        if model["level"] not in model.free_RVs:
+            raise InputError(
+                "The model was changed to set 'level', but forecasts work the level out from the "
+                "runs and would ignore the change. Use pm.sample_posterior_predictive on it."
+            )
+        idata, rng = _idata(runs, space, resource, draws), stream(seed, "groups", resource)
+        idatas[resource] = with_groups(idata, model, rng) if groups else idata
+    return _record(runs, collapse(runs, space, resource), priors, idatas, settings, seed)
+
+
 def sample_runs(
     runs: Runs,
     space: Space,
@@ -58,45 +104,15 @@ def sample_runs(
     sampler: Sampler,
     seed: int,
     *,
-    progress: bool = False,
     target_accept: float = TARGET_ACCEPT,
     groups: bool = True,
 ) -> Record:
-    """Fit a model to each resource. Without `groups`, it keeps only what forecasts need.
-
-    `space` may be wider than the runs', as that of the candidates is in a learning loop.
-    """
-    # Collinear settings have correlated slopes, which a diagonal mass matrix cannot adapt to.
-    nuts = {"target_accept": target_accept, "adaptation": "low_rank"}
-    idatas = {}
-    for resource in runs.times():
-        points = collapse(runs, space, resource)
-        model = run_model(points, priors, keep_empty=True)
-        idata = _idata(
-            runs, space, resource, sample(model, sampler, seed, progress=progress, **nuts)
-        )
-        rng = stream(seed, "groups", resource)
-        idatas[resource] = with_groups(idata, model, rng) if groups else idata
-    return _record(runs, points, priors, idatas, asdict(sampler), seed)
-
-
-def record_of_draws(
-    runs: Runs,
-    space: Space,
-    priors: RunPriors,
-    model: pm.Model,
-    draws: xr.DataTree,
-    settings: Mapping[str, Any],
-    seed: int,
-) -> Record:
-    """The record of draws that a user made from the model of these runs, or from a variant."""
-    if model["level"] not in model.free_RVs:
-        raise InputError(
-            "The model was changed to set 'level', but forecasts work the level out from the runs "
-            "and would ignore the change. Use pm.sample_posterior_predictive on this model."
-        )
-    idata = with_groups(_idata(runs, space, "", draws), model, stream(seed, "groups", ""))
-    return _record(runs, collapse(runs, space, ""), priors, {"": idata}, settings, seed)
+    """The three steps above, for the learning loop, which has its runs at hand."""
+    sampled = {
+        resource: (model, draw_posterior(model, sampler, seed, target_accept=target_accept))
+        for resource, model in run_models(runs, space, priors).items()
+    }
+    return run_record(runs, space, priors, sampled, asdict(sampler), seed, groups=groups)
 
 
 def _idata(runs: Runs, space: Space, resource: str, draws: xr.DataTree) -> xr.DataTree:

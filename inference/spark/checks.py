@@ -9,9 +9,9 @@ from forerun.data.spark.reader import busy_seconds
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.fits.draws import flatten
-from forerun.inference.spark.forecast.forecaster import clusters_of
-from forerun.inference.spark.forecast.new_runs import Cluster, NewRuns
-from forerun.inference.spark.groups import OBSERVED
+from forerun.inference.spark.fitting import OBSERVED
+from forerun.inference.spark.forecast import clusters_of
+from forerun.inference.spark.new_runs import Cluster, NewRuns
 
 REPLAY = Rule(
     "replay",

@@ -1,5 +1,6 @@
-"""A Spark posterior as plain arrays, and what it expects of the tasks that were seen."""
+"""A Spark fit as plain arrays: the stored application, and the posterior's draws."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,32 @@ from forerun.data.arrays import Floats
 from forerun.data.spark.reader import Application
 from forerun.inference.fits.draws import flatten
 from forerun.models.spark.process import Parameters
+
+# Each table's group, and the dimension of its rows.
+GROUPS = {"runs": "run", "stages": "stage", "edges": "edge", "cells": "cell", "tasks": "task"}
+
+
+def store_application(application: Application) -> dict[str, xr.Dataset]:
+    groups = {}
+    for name, dim in GROUPS.items():
+        table: pd.DataFrame = getattr(application, name)
+        numbers = table.drop(columns="name", errors="ignore")
+        groups[name] = xr.Dataset(
+            {str(column): (f"{dim}_row", own.to_numpy()) for column, own in numbers.items()},
+            attrs={"names": json.dumps(list(table["name"]))} if "name" in table else {},
+        )
+    return groups
+
+
+def stored_application(trace: xr.DataTree) -> Application:
+    tables = {}
+    for name in GROUPS:
+        group = trace[name].to_dataset()
+        tables[name] = pd.DataFrame({column: own.to_numpy() for column, own in group.items()})
+        if "names" in group.attrs:
+            tables[name]["name"] = pd.Series(json.loads(group.attrs["names"]), dtype=object)
+    return Application(**tables, notes=())
+
 
 BY_CELL = ("offset", "warm_up_offset")
 

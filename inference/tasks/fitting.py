@@ -5,7 +5,7 @@ the variables of both forms. `forecast_groups` are all that a forecast reads, an
 serve the checks, the report and ArviZ.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from forerun.inference.fits.record import Record
 from forerun.inference.parallel import batches
 from forerun.inference.sampling import predictive
 from forerun.inference.sampling.convergence import as_nuisance
-from forerun.inference.sampling.nuts import sample_stats
+from forerun.inference.sampling.nuts import Sampled, sample_stats
 from forerun.inference.sampling.predictive import evaluate
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.events import PHASE_NAMES, EventModel, phase_of, store_events
@@ -71,11 +71,11 @@ class TaskGraphs(NamedTuple):
 def task_record(
     trace: Trace,
     observed: Mapping[str, TaskObservations],
-    draw: Callable[[TaskObservations], tuple[pm.Model, xr.DataTree]],
+    sampled: Sampled,
     settings: Mapping[str, Any],
     seed: int,
 ) -> Record:
-    """The record of each machine type's model. `draw` gives a graph of it, and draws from that."""
+    """The record of each machine type's model."""
     notes = [
         f"{name}: {note}" if len(observed) > 1 else note
         for name, observations in observed.items()
@@ -83,7 +83,7 @@ def task_record(
     ]
     idatas = {}
     for name, observations in observed.items():
-        model, draws = draw(observations)
+        model, draws = sampled[name]
         with threadpool_limits(1):  # BLAS threads are slower on matrices this small
             idatas[name] = _tree(
                 observations, TaskGraphs.of(observations, model), draws, stream(seed, name)

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import forerun
-from forerun.families import NAMES
+from forerun.family import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 FOLDER = Path(__file__).parents[1] / "released" / "format-1"

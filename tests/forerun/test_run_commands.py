@@ -13,6 +13,7 @@ from pandas.testing import assert_frame_equal
 import forerun
 from forerun.inference.forecasts import accuracy
 from forerun.inference.runs.posterior import stored_runs
+from forerun.records import open_record, predictor_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 SHORT = ("--seed=1", "--chains=2", "--draws=50", "--tune=100")
@@ -86,7 +87,7 @@ def test_a_fit_is_extended_in_place(cli, run_table, tmp_path):
     days = pd.to_datetime(runs.results["date"], unit="s").astype(str)
     assert list(days) == list(table["date"])
     # Other runs are read in the fit's unit, too.
-    tested = forerun.load(fit)._predictor(1, {})
+    tested = predictor_of(open_record(fit), 1, {})
     found = accuracy(tested, table.head(3), None, None)
     np.testing.assert_allclose(found.jobs["measured"], table["took"].head(3) / 1000)
 

@@ -15,9 +15,9 @@ from spark_logs import Stage, application, event, task_end, write_log
 import forerun
 from forerun.data import example
 from forerun.data.spark.reader import read_application
-from forerun.inference.spark.forecast.new_runs import NewRuns
-from forerun.inference.spark.groups import task_law
-from forerun.inference.spark.review import Review
+from forerun.inference.spark.fitting import task_law
+from forerun.inference.spark.new_runs import NewRuns
+from forerun.inference.spark.summaries import Review
 from forerun.models import density
 from forerun.models.packing import pack
 from forerun.models.spark import process

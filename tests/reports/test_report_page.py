@@ -71,7 +71,7 @@ def test_thin_traces_and_tiny_fits_report_for_each_machine_type(quick_fit, clust
     }
     trace = pd.concat(own.assign(machine_type=name) for name, own in traces.items())
     trace["run"] += 2 * (trace["machine_type"] == "lone")
-    page = build_page({"fit": quick_fit(trace, chains=1, draws=20, tune=20)}, None)
+    page = build_page({"fit": quick_fit(trace, chains=1, draws=20, tune=20)._record}, None)
     assert all(figure.axes[-1].get_xlabel() for figure in page.figures().values())
     for name in traces:
         assert {f"{name}: write_spline", f"{name}: trace"} <= set(page.figures())

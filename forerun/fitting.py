@@ -1,25 +1,23 @@
-"""From draws that users made themselves to a fit."""
+"""Making a fit of any family: by sampling its models, or from draws that a user made."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from forerun.data.errors import InputError
-from forerun.fit import Fit, finish
-from forerun.inference.fits.record import Record
-from forerun.inference.sampling.nuts import sample_stats
+from forerun.family import Family
+from forerun.fit import Fit
+from forerun.inference.sampling.nuts import Sampler, sample_stats
 from forerun.inference.sampling.predictive import evaluate
 from forerun.inference.seeds import choose_seed
 from forerun.models.priors import numpy_value
+from forerun.records import checked
 
 if TYPE_CHECKING:
     import pymc as pm
-
-# Takes the user's model, draws of all the builder's variables, the sampler's settings and a seed.
-type Finisher = Callable[["pm.Model", xr.DataTree, Mapping[str, Any], int], Record]
 
 UNVERIFIED = (
     "The draws carry none of the model's 'observed_data', so it could not be checked that they "
@@ -31,31 +29,47 @@ UNCHECKED = (
 )
 
 
+def fit_family(
+    family: Family[Any], sampler: Sampler, seed: int | None, progress: bool, /, **arguments: Any
+) -> Fit:
+    """Read, build, sample and finish. `arguments` are those of the family's `read`."""
+    seed = choose_seed(seed)
+    inputs = family.read(**arguments)
+    sampled = {
+        name: (model, family.draw(inputs, model, sampler, seed, progress))
+        for name, model in family.build(inputs).items()
+    }
+    return Fit(checked(family.finish(inputs, sampled, asdict(sampler), seed)))
+
+
 @dataclass(frozen=True)
 class _Origin:
-    """What a builder's model held when it was returned."""
+    """Where a builder's model came from, and what it held when it was returned."""
 
-    finisher: Finisher
+    family: Family[Any]
+    inputs: Any
+    name: str
     free: tuple[str, ...]
     dims: Mapping[str, tuple[str, ...]]  # of the free variables and the Deterministics
     data: Mapping[str, Any]
-    aliases: Mapping[str, Any]
 
 
-def attach_finisher(model: "pm.Model", finisher: Finisher, **aliases: Any) -> "pm.Model":
-    """Leave with a model the way back from its draws, for `from_draws`.
+def family_model(family: Family[Any], /, **arguments: Any) -> "pm.Model":
+    """Read and build a family's model for a user to sample, and mark it for `from_draws`.
 
-    It goes on the model's data, since their tags survive `model.copy()` and `pm.do`. `aliases` are
-    the observations under any other name that a fit's `observed_data` has for them.
+    The mark goes on the model's data, since their tags survive `model.copy()` and `pm.do`.
     """
+    inputs = family.read(**arguments)
+    (name, model), *others = family.build(inputs).items()
+    if others:
+        raise InputError(
+            f"The data have several machine types ({name}, {', '.join(dict(others))}), and each "
+            "has a model of its own. Pass the rows of one."
+        )
     names = [variable.name for variable in model.free_RVs + model.deterministics]
-    origin = _Origin(
-        finisher,
-        tuple(variable.name for variable in model.free_RVs),
-        {name: tuple(model.named_vars_to_dims.get(name, ())) for name in names},
-        _data(model),
-        aliases,
-    )
+    dims = {name: tuple(model.named_vars_to_dims.get(name, ())) for name in names}
+    free = tuple(variable.name for variable in model.free_RVs)
+    origin = _Origin(family, inputs, name, free, dims, _data(model))
     for variable in model.data_vars:
         variable.tag.forerun_origin = origin
     return model
@@ -77,7 +91,8 @@ def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None
     _check_model(model, data, origin)
     posterior = draws["posterior"].to_dataset()
     _check_posterior(model, posterior)
-    notes = [] if _check_data(model, draws, {**data, **origin.aliases}) else [UNVERIFIED]
+    aliases = origin.family.observed_aliases(origin.inputs)
+    notes = [] if _check_data(model, draws, {**data, **aliases}) else [UNVERIFIED]
 
     # What an intervention fixed is in the model, and not among the draws.
     free = [variable.name for variable in model.free_RVs]
@@ -107,15 +122,15 @@ def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None
     completed = draws.copy()
     completed["posterior"] = posterior
     sizes = {"draws": posterior.sizes["draw"], "chains": posterior.sizes["chain"]}
-    record = origin.finisher(model, completed, sizes, seed)
-    for trace in record.idatas.values():
-        log_prior = trace.children.get("log_prior", xr.DataTree())
+    record = origin.family.finish(origin.inputs, {origin.name: (model, completed)}, sizes, seed)
+    for idata in record.idatas.values():
+        log_prior = idata.children.get("log_prior", xr.DataTree())
         for name, density in log_prior.data_vars.items():
             if not np.isfinite(density).all():
                 raise InputError(
                     f"The draws are not from this model: its prior rules out some of {name!r}."
                 )
-    return finish(replace(record, notes=(*record.notes, *notes)))
+    return Fit(checked(replace(record, notes=(*record.notes, *notes))))
 
 
 def _origin(model: "pm.Model") -> _Origin:

@@ -8,8 +8,8 @@ import pandas as pd
 from forerun.data.arrays import Floats, Ints
 from forerun.data.spark.run import MAX_SLOTS
 from forerun.inference.simulate import Durations, Machines, simulate
-from forerun.inference.spark.forecast.forecaster import clusters_of
-from forerun.inference.spark.forecast.new_runs import Batch, NewRuns
+from forerun.inference.spark.forecast import clusters_of
+from forerun.inference.spark.new_runs import Batch, NewRuns
 from forerun.inference.spark.posterior import expected
 from forerun.models.spark.process import crowded, load
 

@@ -12,9 +12,7 @@ from forerun.data.tables import Table
 from forerun.inference.forecasts import outside_range
 from forerun.inference.parallel import in_threads
 from forerun.inference.simulate import Leases, Machines
-from forerun.inference.spark.forecast.growth import slots_of
-from forerun.inference.spark.forecast.new_runs import MIN_DRAWS, Cluster, NewRuns
-from forerun.inference.spark.forecast.tasks import Template
+from forerun.inference.spark.new_runs import MIN_DRAWS, Cluster, NewRuns, Template, slots_of
 
 TIMED = ("executors", "cores", "input_scale")
 PRICED = {"executors_per_machine": 1, "driver_machines": 1.0}
@@ -56,7 +54,7 @@ class SparkForecaster:
     def interrupted_draws(
         self, settings: pd.DataFrame, leases: Sequence[Leases], count: int
     ) -> Floats:
-        """Implements `WithDriver`. The last machine has the executors that are left over."""
+        """Implements `HasDriver`. The last machine has the executors that are left over."""
         plans = []
         sizes = settings[["executors", "executors_per_machine"]].to_numpy(np.int64)
         for cluster, (executors, per_machine), terms in zip(

@@ -1,1 +1,0 @@
-"""From a Spark posterior to the time of a new run."""

@@ -5,9 +5,8 @@ A `Predictor` is what `Fit.predict` asks of a family. The families that forecast
 planner ranks them, and `accuracy` scores them against jobs that were timed.
 """
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -16,12 +15,8 @@ import xarray as xr
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError, warn
 from forerun.data.quantities import read_durations, unit_seconds
-from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Source, Table, read_table
 from forerun.inference.parallel import batches
-
-# A table, or a value or list of values for each setting, which stands for every combination.
-type Settings = Source | Mapping[str, Any]
 
 BATCH_ROWS = 1_000
 LEVEL = 0.9  # of the intervals that are scored against measured times
@@ -157,15 +152,6 @@ def outside_range(
         lambda value: f"{name}={value:.10g} is outside the measured range ({span})"
     )
     return words.astype(object).reindex(values.index, fill_value="")
-
-
-def as_table(settings: Settings, names: Sequence[str]) -> Table:
-    """The rows to forecast, for a fit whose settings have these names."""
-    if isinstance(settings, Mapping):
-        check_names(settings, names)
-        listed = {name: [v] if np.isscalar(v) else list(v) for name, v in settings.items()}
-        return grid_table(settings_grid(listed))
-    return read_table(settings, expect=names)
 
 
 def by_row(table: Table, draws: Floats, name: str, *dims: str) -> xr.DataArray:

@@ -23,8 +23,10 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:59] + "…")
 
 
-def first_few(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + ", …" * (len(names) > most)
+def first_few(names: Sequence[str], limit: int = 3) -> str:
+    """The first names of a list, and an ellipsis if there are more."""
+    listed = ", ".join(names[:limit])
+    return f"{listed}, …" if len(names) > limit else listed
 
 
 def counted(count: int, noun: str) -> str:

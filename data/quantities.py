@@ -1,4 +1,4 @@
-"""Durations, amounts of memory and sums of money, as people write them."""
+"""Durations, amounts of memory and timestamps, as people write them."""
 
 import math
 import re
@@ -31,9 +31,9 @@ _CLOCK = re.compile(r"([0-9]+)(?::([0-5][0-9]))?:([0-5][0-9](?:\.[0-9]+)?)")
 _SIZE = re.compile(rf"({DECIMAL})\s*(?:([kmgt])(i?)b?|b)")
 _A_DATE = "a date such as 2025-03-31 14:00"
 _DAY_AND_MONTH = r"^([0-9]{1,2})[/.-] ?([0-9]{1,2})[/.-] ?[0-9]{2,4}\b"
-_SHEET_DAYS = (36_526, 73_051)  # the years 2000 to 2099, as spreadsheets count them
-_LONGEST_DATE = 100  # characters
-_MOST_SECONDS = 1e11  # since 1970: more is surely a count of something smaller
+_SERIAL_DATES = (36_526, 73_051)  # the years 2000 to 2099, as spreadsheets count them
+_MAX_DATE_LENGTH = 100
+_MAX_EPOCH_SECONDS = 1e11  # a larger timestamp must be in milliseconds or a smaller unit
 _A_DURATION = (
     "a duration: seconds (90), amounts of ms, s, m, h or d (20m, 1h30m), m:s (1:30) "
     "or h:m:s (0:01:30)"
@@ -60,6 +60,7 @@ def as_seconds(name: str, given: Duration, *, zero: bool = False) -> float:
 
 
 def unit_seconds(unit: str) -> float:
+    """The seconds in one of a unit such as "ms" or "hours"."""
     if str(unit).strip().lower() not in _SECONDS_IN:
         raise InputError(f"unit: found {quoted(unit)}, expected ms, s, m, h or d.")
     return _SECONDS_IN[unit.strip().lower()]
@@ -92,8 +93,8 @@ def read_durations(table: Table, column: str, *, unit: float = 1, blank: bool = 
     """A column in seconds, with NaN for blanks. Plain numbers count `unit` seconds each."""
     with np.errstate(over="ignore"):
         plain = table.numbers_or_nan(column) * unit
-    for row in np.flatnonzero(np.isinf(plain))[:1]:
-        raise table.reject(row, column, _A_DURATION)
+    if (overflowed := np.isinf(plain)).any():
+        raise table.reject(int(overflowed.argmax()), column, _A_DURATION)
     text = table.text(column, blank=True)
     for row in np.flatnonzero(np.isnan(plain) & ((text != "") | (not blank))):
         plain[row] = _seconds(text[row].lower())
@@ -121,19 +122,20 @@ def read_timestamps(table: Table, column: str) -> Floats:
     if np.isnan(numbers).mean() > 0.5:
         return _dates(table, column)
     seconds = table.numbers(column)
-    if _SHEET_DAYS[0] < seconds.min() and seconds.max() < _SHEET_DAYS[1]:
+    if _SERIAL_DATES[0] < seconds.min() and seconds.max() < _SERIAL_DATES[1]:
         raise table.reject(
             0, column, f"{_A_DATE}, or seconds from 0: these look like a spreadsheet's day numbers"
         )
-    for row in np.flatnonzero(np.abs(seconds) > _MOST_SECONDS)[:1]:
+    if (too_large := np.abs(seconds) > _MAX_EPOCH_SECONDS).any():
+        row = int(too_large.argmax())
         raise table.reject(row, column, f"{_A_DATE}, or seconds (not milliseconds)")
     return seconds
 
 
 def _dates(table: Table, column: str) -> Floats:
     text = pd.Series(table.text(column), dtype=object)
-    # pandas would read "now" and "today" from the clock, and takes its time over a long text.
-    text = text.where(text.str.contains("[0-9]") & (text.str.len() <= _LONGEST_DATE), "")
+    # pandas would read "now" and "today" from the clock, and is slow on a long text.
+    text = text.where(text.str.contains("[0-9]") & (text.str.len() <= _MAX_DATE_LENGTH), "")
     parts = text.str.extract(_DAY_AND_MONTH).astype(float)
     short = parts[0].notna()
     day_first, month_first = (bool((parts[part] > 12).any()) for part in (0, 1))
@@ -141,16 +143,16 @@ def _dates(table: Table, column: str) -> Floats:
         raise table.reject(
             int(short.argmax()), column, f"{_A_DATE}: the day cannot be told from the month"
         )
-    seconds = _parsed(text, "ISO8601")
+    seconds = _epoch_seconds(text, "ISO8601")
     # Without a year, pandas would make one up.
     other = np.isnan(seconds) & (short | text.str.contains("[0-9]{4}|-[A-Za-z]{3}-")).to_numpy()
-    seconds[other] = _parsed(text[other], "mixed", day_first)
-    for row in np.flatnonzero(np.isnan(seconds))[:1]:
-        raise table.reject(row, column, f"{_A_DATE}, or seconds in every row")
+    seconds[other] = _epoch_seconds(text[other], "mixed", day_first)
+    if (unparsed := np.isnan(seconds)).any():
+        raise table.reject(int(unparsed.argmax()), column, f"{_A_DATE}, or seconds in every row")
     return seconds
 
 
-def _parsed(text: "pd.Series[str]", form: str, day_first: bool = False) -> Floats:
+def _epoch_seconds(text: "pd.Series[str]", form: str, day_first: bool = False) -> Floats:
     with warnings.catch_warnings(action="ignore"):  # what it cannot read is reported by the caller
         dates = pd.to_datetime(text, format=form, dayfirst=day_first, utc=True, errors="coerce")
     # Nanoseconds, which a difference of dates would otherwise use, span only 584 years.

@@ -1,4 +1,4 @@
-"""What a cell says, once the marks that spreadsheets leave on it are gone."""
+"""Cleaning cells: padding, the ways to write a blank, and the text marks of spreadsheets."""
 
 import re
 from decimal import Decimal

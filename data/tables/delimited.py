@@ -35,12 +35,12 @@ _DECLARATION = re.compile(r'"?sep=(?P<separator>[^\w"\n])"?[,;\t ]*\n', re.IGNOR
 _SAMPLE_CHARACTERS = 2**20
 # No text holds this character, so it can show whether a quotation ran to the end of the file.
 _END = "\0"
-_RISKY = re.compile(rf"\s*{NEEDS_TEXT_MARK}|[\t\r]")
+_NEEDS_ESCAPE = re.compile(rf"\s*{NEEDS_TEXT_MARK}|[\t\r]")
 _NUMBER = re.compile(f"[+-]?{DECIMAL}")
 
 
 @dataclass(frozen=True)
-class Record:
+class CsvRow:
     """One row of the file, which spans several lines if a quoted cell does."""
 
     first_line: int
@@ -49,15 +49,15 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     """The start of a file, as it looks under one separator."""
 
     separator: str
     titles: int
-    header: Record
-    sample: list[Record]
+    header: CsvRow
+    sample: list[CsvRow]
 
-    def merit(self, expect: Collection[str]) -> tuple[bool, int, float]:
+    def score(self, expect: Collection[str]) -> tuple[bool, int, float]:
         """Sorts higher for a likelier separator."""
         names = self.header.cells
         fitting = [
@@ -93,9 +93,9 @@ def read_delimited(content: bytes, name: str, expect: Collection[str]) -> Grid:
     check_cells(name, body.count(layout.separator))
 
     first_line = len(above) + 1
-    cells = split_quickly(body, layout.separator, len(header), first_line)
+    cells = split_with_arrow(body, layout.separator, len(header), first_line)
     if cells is None:
-        cells, comments = split_carefully(body, layout.separator, header, first_line, name)
+        cells, comments = split_with_csv(body, layout.separator, header, first_line, name)
         if comments:
             notes.append(f"skipped {counted(comments, 'comment row')}")
     return Grid(
@@ -109,7 +109,7 @@ def read_delimited(content: bytes, name: str, expect: Collection[str]) -> Grid:
     )
 
 
-def _without_titles(body: str, start: list[str], header: Record) -> str:
+def _without_titles(body: str, start: list[str], header: CsvRow) -> str:
     """Where joined files each begin with the same lines, blank those that are above the header."""
     titles = header.first_line - 1
     if not titles:
@@ -118,31 +118,31 @@ def _without_titles(body: str, start: list[str], header: Record) -> str:
     return body.replace("\n".join(["", *start, ""]), "\n".join(["", *blanked, ""]))
 
 
-def _find_layout(text: str, name: str, separators: str, expect: Collection[str]) -> Layout:
+def _find_layout(text: str, name: str, separators: str, expect: Collection[str]) -> CsvLayout:
     start = text[:_SAMPLE_CHARACTERS]
     layouts, errors = [], []
     for separator in separators:
-        rows: list[Record] = []
+        rows: list[CsvRow] = []
         try:
-            for row in islice(_filled_records(start, separator, name), SAMPLE_ROWS):
+            for row in islice(_filled_rows(start, separator, name), SAMPLE_ROWS):
                 rows.append(row)  # One by one, to keep the rows that come before an error.
         except InputError as error:
             errors.append(error)
         if rows:
             position = find_header([row.cells for row in rows], expect)
-            layouts.append(Layout(separator, position, rows[position], rows[position + 1 :]))
+            layouts.append(CsvLayout(separator, position, rows[position], rows[position + 1 :]))
     if not layouts:
         raise errors[0] if errors else InputError(f"{name}: the file is empty")
-    return max(layouts, key=lambda layout: layout.merit(expect))
+    return max(layouts, key=lambda layout: layout.score(expect))
 
 
-def _filled_records(text: str, separator: str, name: str) -> Iterator[Record]:
-    for record in _records(text, separator, 1, name):
+def _filled_rows(text: str, separator: str, name: str) -> Iterator[CsvRow]:
+    for record in _rows(text, separator, 1, name):
         if any(cells := [trim(cell) for cell in record.cells]):
-            yield Record(record.first_line, record.last_line, cells)
+            yield CsvRow(record.first_line, record.last_line, cells)
 
 
-def _records(text: str, separator: str, line: int, name: str) -> Iterator[Record]:
+def _rows(text: str, separator: str, line: int, name: str) -> Iterator[CsvRow]:
     """The rows of a text whose first line is number `line`."""
     reader = csv.reader(
         chain(io.StringIO(text), [_END]), delimiter=separator, skipinitialspace=True
@@ -155,7 +155,7 @@ def _records(text: str, separator: str, line: int, name: str) -> Iterator[Record
             if cells and cells[-1].endswith(_END):
                 break
             if cells:
-                yield Record(line, offset + reader.line_num, cells)
+                yield CsvRow(line, offset + reader.line_num, cells)
             line = offset + reader.line_num + 1
         cause = "a quotation mark is never closed"
     except csv.Error:
@@ -163,7 +163,7 @@ def _records(text: str, separator: str, line: int, name: str) -> Iterator[Record
     raise InputError(f"{name}, line {line}: {cause}")
 
 
-def _has_row_names(layout: Layout, body: str) -> bool:
+def _has_row_names(layout: CsvLayout, body: str) -> bool:
     """Whether each row starts with a name that the header leaves out, as R's write.table does."""
     rows = [row.cells for row in layout.sample]
     width = len(layout.header.cells) + 1
@@ -176,7 +176,7 @@ def _has_row_names(layout: Layout, body: str) -> bool:
     return layout.separator != "," and labels == [str(n + 1) for n in range(len(rows))]
 
 
-def split_quickly(body: str, separator: str, width: int, first_line: int) -> pd.DataFrame | None:
+def split_with_arrow(body: str, separator: str, width: int, first_line: int) -> pd.DataFrame | None:
     """The cells of a text in which every line is one full row, or None for any other text."""
     if ' "' in body or "\n# " in f"\n{body}" or not separator.isascii():
         return None
@@ -200,13 +200,13 @@ def split_quickly(body: str, separator: str, width: int, first_line: int) -> pd.
     return cells.set_axis(pd.RangeIndex(first_line, first_line + lines))
 
 
-def split_carefully(
+def split_with_csv(
     body: str, separator: str, header: list[str], first_line: int, name: str
 ) -> tuple[pd.DataFrame, int]:
     """The cells of any text whose rows fit the header, and the number of comments among them."""
     width, needed = len(header), extent(header)
     rows, lines, comments = [], [], 0
-    for record in _records(body, separator, first_line, name):
+    for record in _rows(body, separator, first_line, name):
         cells = record.cells
         if cells[0].startswith("#" if len(cells) == 1 < needed else "# "):
             comments += 1
@@ -228,10 +228,10 @@ def split_carefully(
 
 def to_csv(frame: pd.DataFrame, *, header: bool = True) -> str:
     """The table as CSV. Text that starts like a formula or a comment gets a leading apostrophe."""
-    safe = frame.rename(columns=_defused)
+    safe = frame.rename(columns=_escape_formula)
     for position, (_, column) in enumerate(frame.items()):
         if not pd.api.types.is_numeric_dtype(column):
-            safe.isetitem(position, column.astype(object).map(_defused).to_numpy())
+            safe.isetitem(position, column.astype(object).map(_escape_formula).to_numpy())
 
     def write(quoting: Any) -> str:
         return safe.to_csv(index=False, header=header, lineterminator="\n", quoting=quoting)
@@ -241,6 +241,6 @@ def to_csv(frame: pd.DataFrame, *, header: bool = True) -> str:
     return write(csv.QUOTE_NONNUMERIC) if "\r" in text else text
 
 
-def _defused(cell: object) -> object:
-    risky = isinstance(cell, str) and _RISKY.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if risky else cell
+def _escape_formula(cell: object) -> object:
+    unsafe = isinstance(cell, str) and _NEEDS_ESCAPE.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if unsafe else cell

@@ -26,13 +26,14 @@ from forerun.data.tables.table import Table, check_distinct, column_key
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 50_000_000
-#: How many rows that are not empty are searched.
+#: A table up to this size also keeps its cells as text, for `Table.as_written`.
+MAX_RAW_CELLS = 200_000
+#: How many non-empty rows are searched for the header.
 SAMPLE_ROWS = 200
 
 type Row = Sequence[str]
 
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,\s']*(?:[eE][-+]?[0-9]+)?")
-MOST_KEPT_CELLS = 200_000
 # What pandas and R's readr call a column that had no name when they read it.
 _PLACEHOLDER = re.compile(r"(?:unnamed: ?[0-9]+(?:\.[0-9]+)?|\.\.\.[0-9]+)?", re.IGNORECASE)
 _TOTAL = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
@@ -96,7 +97,7 @@ def uncommented(row: Row) -> list[str]:
 
 
 def _first_full_row(rows: Sequence[Row]) -> int:
-    """Titles and comments are narrower or emptier than the data, for which the last rows stand."""
+    """The first row as wide and full as the last rows. Titles and comments are less so."""
     data = rows[-9:] if len(rows) > 20 else rows[-3:]
     width = median_low(map(extent, data))
     filled = median_low(map(_filled, data))
@@ -110,7 +111,7 @@ def _first_full_row(rows: Sequence[Row]) -> int:
 
 
 def _names_above(rows: Sequence[Row], position: int, width: int) -> int:
-    """The first full row is data if the header is short, as it is when R writes row names."""
+    """The header above a first full row of numbers. R's is one cell shorter than its rows."""
     for above in reversed(range(position)):
         if 2 * extent(rows[above]) <= width:
             break
@@ -171,12 +172,12 @@ def tidy(grid: Grid) -> Table:
 
     cells = grid.cells.loc[keep, list(names)].rename(columns=names)
     frame, convention = assign_types(cells, grid.usual_decimal, grid.row_prefix)
-    if "," in convention.seen.decimal:
+    if "," in convention.pooled.decimal:
         notes.append("read commas in numbers as decimal marks")
     frame = frame.reset_index(drop=True)
-    kept = cells if cells.size <= MOST_KEPT_CELLS else None
+    raw = cells if cells.size <= MAX_RAW_CELLS else None
     return Table(
-        grid.name, frame, tuple(notes), grid.row_prefix, cells.index, convention, _typed_in=kept
+        grid.name, frame, tuple(notes), grid.row_prefix, cells.index, convention, _raw_cells=raw
     )
 
 

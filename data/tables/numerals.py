@@ -60,11 +60,11 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Convention:
-    """What is known about how a whole table writes its numbers."""
+    """How a whole table writes its numbers."""
 
     #: The decimal mark that goes with the format: "," for semicolons, None for tabs and pipes.
     usual: str | None = "."
-    seen: Evidence = Evidence()
+    pooled: Evidence = Evidence()
 
     @classmethod
     def of(cls, columns: Iterable["Numerals"], usual: str | None) -> Self:
@@ -75,21 +75,21 @@ class Convention:
         return cls(usual, Evidence(decimal, grouping))
 
     def decimal_mark(self, mark: str, column: Evidence) -> str | None:
-        """The decimal mark of a column's numerals of the form 1{mark}234, or None if in doubt."""
+        """The decimal mark of a column's numerals of the form 1{mark}234, or None if ambiguous."""
         other = _OTHER[mark]
-        for evidence in (column, self.seen):
+        for evidence in (column, self.pooled):
             if evidence.for_decimal(mark):
                 agreed = not evidence.for_decimal(other)
                 return mark if agreed or (mark == self.usual and evidence is not column) else None
             if evidence.for_decimal(other):
-                # A stray "3.5" in a semicolon file is too little to make 12,546 a thousandfold.
+                # A stray "3.5" in a semicolon file is too little evidence to read 12,546 as 12546.
                 return other if mark != self.usual or mark in evidence.grouping else None
         return "." if mark == "." and self.usual != "," else None
 
 
 @dataclass(frozen=True)
 class Numerals:
-    """A column's cells, sorted by the ways in which each can be read as a number.
+    """A column's cells, classified by the ways in which each can be read as a number.
 
     Patterns are matched once for each distinct text, which `codes` maps back to the rows.
     """
@@ -98,12 +98,12 @@ class Numerals:
     codes: NDArray[np.intp]
     text: pd.Series
     fits: dict[str, NDArray[np.bool_]]
-    doubtful: dict[str, NDArray[np.bool_]]
+    ambiguous: dict[str, NDArray[np.bool_]]
     evidence: Evidence
 
     @classmethod
     def of(cls, column: pd.Series) -> Self:
-        """Sort the cells of a column of any type."""
+        """Classify the cells of a column of any type."""
         stored = stored_numbers(column)
         codes, text = distinct_text(column.where(np.isnan(stored)))
         if not is_ascii(text):
@@ -121,8 +121,8 @@ class Numerals:
             decimal=frozenset(mark for mark in _OTHER if (only[mark] & has[mark]).any()),
             grouping=frozenset(mark for mark in _OTHER if (only[_OTHER[mark]] & has[mark]).any()),
         )
-        doubtful = {mark: fits["."] & fits[","] & has[mark] for mark in _OTHER}
-        return cls(stored, codes, text, fits, doubtful, evidence)
+        ambiguous = {mark: fits["."] & fits[","] & has[mark] for mark in _OTHER}
+        return cls(stored, codes, text, fits, ambiguous, evidence)
 
     @property
     def mostly_numbers(self) -> bool:
@@ -140,7 +140,7 @@ class Numerals:
     def plain(self, convention: Convention) -> pd.Series:
         """Each distinct numeral as Python writes it, and missing if it is not surely a number."""
         use = {mark: self.fits[mark].copy() for mark in _OTHER}
-        for mark, cells in self.doubtful.items():
+        for mark, cells in self.ambiguous.items():
             if cells.any():
                 # Next to an ungrouped 4608, the mark in 12,546 does not group thousands.
                 ungrouped = matches(self.text, "-?[1-9][0-9]{3,}").any()
@@ -161,7 +161,7 @@ class Numerals:
         """Each row's number, or NaN, and the rows that are NaN because they read two ways."""
         plain = self.plain(convention)
         values = plain.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)
-        ambiguous = (self.doubtful["."] | self.doubtful[","]) & np.isnan(values)
+        ambiguous = (self.ambiguous["."] | self.ambiguous[","]) & np.isnan(values)
         numbers = np.where(np.isnan(self.stored), values[self.codes], self.stored)
         return numbers, ambiguous[self.codes]
 
@@ -191,7 +191,7 @@ def assign_types(
 
 
 def _cast(column: pd.Series, sample: Numerals) -> pd.Series | None:
-    """A short cut for a long column of plain numerals, or None if it needs `_parsed`."""
+    """A fast path for a long column of plain numerals, or None if it needs `_parsed`."""
     if not sample.all_numbers:
         return None
     text = pa.array(column)
@@ -215,8 +215,8 @@ def _widened(column: pd.Series) -> pd.Series:
         return column.astype(np.float64)
     if column.hasnans:
         exact = column.dropna().between(-(2**53), 2**53).all()
-        return column.astype(np.float64) if exact else _words(column)
-    return column.astype(np.int64) if column.max() < 2**63 else _words(column)
+        return column.astype(np.float64) if exact else _text_column(column)
+    return column.astype(np.int64) if column.max() < 2**63 else _text_column(column)
 
 
 def _parsed(
@@ -224,7 +224,7 @@ def _parsed(
 ) -> pd.Series:
     """A column of numerals as numbers, unless that would lose digits of an identifier."""
     if not numerals.all_numbers:
-        return _words(column)
+        return _text_column(column)
     values, ambiguous = numerals.read(convention)
     if ambiguous.any():
         position = int(ambiguous.argmax())
@@ -233,15 +233,15 @@ def _parsed(
             f"found {quoted(column.iloc[position])}, expected {UNAMBIGUOUS}"
         )
     if np.isinf(values).any():
-        return _words(column)
+        return _text_column(column)
     fractions = (np.floor(values) < values).any() or not np.isnan(numerals.stored).all()
     if fractions or (plain := numerals.plain(convention)).str.contains("[.eE]").any():
         return pd.Series(values, index=column.index)
     if (np.abs(values) >= 2**63).any():
-        return _words(column)
+        return _text_column(column)
     return _widened(plain.astype("int64[pyarrow]").take(numerals.codes).set_axis(column.index))
 
 
-def _words(column: pd.Series) -> pd.Series:
+def _text_column(column: pd.Series) -> pd.Series:
     text = as_text(column)
     return text.mask(text == "")

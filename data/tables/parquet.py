@@ -34,9 +34,9 @@ def read_parquet(content: bytes, name: str) -> Grid:
 def _check_limits(content: bytes, name: str) -> None:
     from pyarrow.parquet import ParquetFile
 
-    about = ParquetFile(pa.BufferReader(content)).metadata
-    check_shape(name, about.num_rows, about.num_columns)
-    groups = list(map(about.row_group, range(about.num_row_groups)))
+    metadata = ParquetFile(pa.BufferReader(content)).metadata
+    check_shape(name, metadata.num_rows, metadata.num_columns)
+    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
     check_size(name, sum(group.total_byte_size for group in groups))
     chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
     check_cells(name, sum(chunk.num_values for chunk in chunks))  # A cell may be a list.
@@ -49,7 +49,7 @@ def _check_limits(content: bytes, name: str) -> None:
     }
     file = ParquetFile(pa.BufferReader(content), read_dictionary=list(shared))
     columns = file.read(list(shared), use_threads=False).columns
-    check_size(name, sum(_text_bytes(part) for own in columns for part in own.chunks))
+    check_size(name, sum(_text_bytes(part) for column in columns for part in column.chunks))
 
 
 def _text_bytes(values: pa.Array) -> int:

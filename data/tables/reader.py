@@ -1,4 +1,4 @@
-"""The way in: recognise a source and hand it to its reader."""
+"""`read_table`, which recognises a source's format and calls the reader for it."""
 
 import os
 from collections.abc import Collection
@@ -29,9 +29,9 @@ _OTHER_FORMATS = {
 def read_table(source: Source, *, expect: Collection[str] = (), name: str | None = None) -> Table:
     """Read a DataFrame, or a CSV, TSV, Parquet or xlsx file, recognised by its content.
 
-    `expect` holds the column names that the caller hopes for. It only helps to find the header
-    and the sheet: use `Table.require` to insist. `name` is what messages call the table.
-    Raises `InputError` for anything that cannot be read.
+    `expect` holds the column names that the caller is looking for. It only helps to find the
+    header and the sheet, and `Table.require` checks for them. `name` is what messages call the
+    table. Raises `InputError` for anything that cannot be read.
     """
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, name or "the DataFrame")

@@ -19,12 +19,12 @@ from forerun.data.tables.numerals import UNAMBIGUOUS, Convention, Numerals
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _WORD_BREAKS = re.compile(r"[\s_.\-\u2010-\u2015\u2212]+")
 _FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_COLUMNS_LISTED = 40
+_MAX_COLUMNS_LISTED = 40
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Rows under the user's own headers, which remember where in the file they came from.
+    """Rows under the user's column names, each with its place in the file for error messages.
 
     Every `column` argument is matched through `column_key`, and `position` counts rows from 0.
     """
@@ -36,10 +36,10 @@ class Table:
     _row_prefix: str = field(repr=False)
     _row_labels: pd.Index = field(repr=False)
     _convention: Convention = field(repr=False)
-    #: Whether the rows are every combination of some values, and not the user's own.
+    #: Whether the rows are a grid of settings that forerun generated, not rows of a file.
     is_grid: bool = False
     #: A small file's cells before they became numbers, by row label.
-    _typed_in: pd.DataFrame | None = field(default=None, repr=False)
+    _raw_cells: pd.DataFrame | None = field(default=None, repr=False)
 
     def find(self, column: str) -> str | None:
         """The frame's label for a column, or None if it has no such column."""
@@ -53,8 +53,8 @@ class Table:
         wanted = set(map(column_key, columns))
         spare = [label for key, label in self._labels.items() if key not in wanted]
         found = [quoted(label) for label in self.frame.columns]
-        if len(found) > _COLUMNS_LISTED:
-            found[_COLUMNS_LISTED:] = [f"and {len(found) - _COLUMNS_LISTED} more"]
+        if len(found) > _MAX_COLUMNS_LISTED:
+            found[_MAX_COLUMNS_LISTED:] = [f"and {len(found) - _MAX_COLUMNS_LISTED} more"]
         hints = [
             f". Is {quoted(near)} meant to be {quoted(column)}?"
             for column in missing
@@ -127,13 +127,13 @@ class Table:
     def as_written(self, column: str) -> NDArray[np.object_]:
         """`text`, but 3.10 keeps its zero, since it may be a version."""
         text, label = self.text(column), self._labels[column_key(column)]
-        if self._typed_in is None:
+        if self._raw_cells is None:
             return text
-        typed = as_text(self._typed_in[label].loc[self._row_labels])
-        same = typed.str.fullmatch(r"[0-9]+\.[0-9]+").to_numpy() & (
-            typed.str.rstrip("0").to_numpy(object) == text
+        raw = as_text(self._raw_cells[label].loc[self._row_labels])
+        same = raw.str.fullmatch(r"[0-9]+\.[0-9]+").to_numpy() & (
+            raw.str.rstrip("0").to_numpy(object) == text
         )
-        return np.where(same, typed.to_numpy(object), text)
+        return np.where(same, raw.to_numpy(object), text)
 
     def take(self, positions: NDArray[np.int64], added: Mapping[str, Any]) -> "Table":
         """These rows, which may repeat, with these columns added or replaced."""
@@ -183,21 +183,21 @@ def column_key(name: object) -> str:
     return _WORD_BREAKS.sub("_", visible.casefold()).strip("_")
 
 
-def nearest_name(name: str, known: Iterable[object]) -> str | None:
-    """The known name that `name` most likely misspells, if any is close."""
-    by_key = {column_key(candidate): str(candidate) for candidate in known}
+def nearest_name(name: str, candidates: Iterable[object]) -> str | None:
+    """The candidate that `name` most likely misspells, if any is close."""
+    by_key = {column_key(candidate): str(candidate) for candidate in candidates}
     matches = difflib.get_close_matches(column_key(name), by_key, n=1, cutoff=0.7)
     return by_key[matches[0]] if matches else None
 
 
 def check_distinct(labels: Iterable[object], place: str) -> None:
     """Refuse two columns that `column_key` cannot tell apart."""
-    seen: dict[str, object] = {}
+    by_key: dict[str, object] = {}
     for label in labels:
         key = column_key(label)
-        if key in seen:
+        if key in by_key:
             raise InputError(
-                f"{place}: columns {quoted(seen[key])} and {quoted(label)} have the same name; "
+                f"{place}: columns {quoted(by_key[key])} and {quoted(label)} have the same name; "
                 "rename or delete one of them"
             )
-        seen[key] = label
+        by_key[key] = label

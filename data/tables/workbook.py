@@ -41,7 +41,7 @@ class Sheet:
     header: list[str]
     titles: int
 
-    def merit(self, expect: Collection[str]) -> tuple[bool, int, bool, bool]:
+    def score(self, expect: Collection[str]) -> tuple[bool, int, bool, bool]:
         """Sorts higher for a sheet that looks more like the table and less like notes on it."""
         below = list(islice(self.rows.values(), SAMPLE_ROWS))
         has_numbers = any(isinstance(cell, int | float) for row in below for cell in row)
@@ -52,10 +52,10 @@ class Sheet:
 def read_workbook(content: bytes, name: str, expect: Collection[str]) -> Grid:
     """The header and cells of the first sheet that looks most like a table."""
     loaded = _load(content, name)
-    sheets = [sheet for title, rows in loaded.items() if (sheet := _survey(title, rows, expect))]
+    sheets = [sheet for title, rows in loaded.items() if (sheet := _as_sheet(title, rows, expect))]
     if not sheets:
         raise InputError(f"{name}: every sheet of the workbook is empty")
-    sheet = max(sheets, key=lambda sheet: sheet.merit(expect))
+    sheet = max(sheets, key=lambda sheet: sheet.score(expect))
 
     notes = []
     if len(loaded) > 1:
@@ -81,7 +81,7 @@ def _whole_as_text(cell: object) -> object:
     )
 
 
-def _survey(title: str, rows: Rows, expect: Collection[str]) -> Sheet | None:
+def _as_sheet(title: str, rows: Rows, expect: Collection[str]) -> Sheet | None:
     texts = ((number, [trim(spell(cell)) for cell in row]) for number, row in rows.items())
     filled = ((number, row) for number, row in texts if any(row))
     sample = list(islice(filled, SAMPLE_ROWS))

@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 
 from forerun.data.errors import InputError
 from forerun.data.tables import read_table
-from forerun.data.tables.delimited import split_carefully, split_quickly
+from forerun.data.tables.delimited import split_with_arrow, split_with_csv
 
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 
@@ -57,11 +57,11 @@ def test_round_trip(path, rows, marks, encoding, line_end, quoting, title, index
 
 @settings(quick, max_examples=150)
 @given(st.lists(st.tuples(*[st.text('a" ,', max_size=3)] * 2), min_size=1, max_size=3))
-def test_quick_split_agrees_with_the_careful_one(rows):
+def test_arrow_splits_cells_as_the_csv_module_does(rows):
     body = "".join(f"{first},{second}\n" for first, second in rows)
-    if (cells := split_quickly(body, ",", 2, 5)) is not None:
-        careful, _ = split_carefully(body, ",", ["a", "b"], 5, "t")
-        assert_frame_equal(cells.map(str.strip), careful.map(str.strip))
+    if (cells := split_with_arrow(body, ",", 2, 5)) is not None:
+        expected, _ = split_with_csv(body, ",", ["a", "b"], 5, "t")
+        assert_frame_equal(cells.map(str.strip), expected.map(str.strip))
 
 
 def read_or_refuse(path, content):

@@ -98,7 +98,7 @@ def cost_of_clocks(address, rng):
     job = Job(512 * 12, 512, 512, 12, 1, 1, machines=1, slots=1, replication=1, tile=256)
     with open_engine(address, [job]) as engine:
         timing = rng.permuted([[True, False]] * 400, axis=1).ravel()
-        runs = [engine.run(job, rng, bands=True, clocks=bool(on)).events for on in timing]
+        runs = [engine.run(job, rng, bands=True, time_events=bool(on)).events for on in timing]
     tasks = np.log([events.query("phase == 'task'")["seconds"].median() for events in runs])
     extra = tasks[timing] - tasks[~timing]
     return [
@@ -114,10 +114,10 @@ def clocks_alone(events):
     Every row of a run's events is charged twice that, to cover the pieces of its compute.
     """
     tile = np.zeros((2, 2))
-    station = SimpleNamespace(layout=None, read=lambda key, writer: (tile, True))
+    store = SimpleNamespace(layout=None, read=lambda key, writer: (tile, True))
 
     def reads(on):
-        task = Task(station, on)
+        task = Task(store, on)
         return [task._read(()) for _ in range(10_000)]
 
     timing, plain = fastest([lambda: reads(True), lambda: reads(False)], 5)

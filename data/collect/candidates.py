@@ -21,6 +21,7 @@ from forerun.data.tables.cells import is_blank, spell
 from forerun.data.tables.numerals import DECIMAL
 from forerun.data.tables.table import check_distinct
 
+# The log's columns after the settings. It relies on a flag coming last to detect a partial line.
 RESULTS = ("seconds", *LOGGED, "date", TIMED_OUT, FAILED)
 # As on the command line, 007 and very long runs of digits are names.
 _NUMBER = re.compile(rf"(?!0[0-9]+$|[0-9]{{19,}}$)[+-]?{DECIMAL}")
@@ -73,11 +74,11 @@ class CandidateRuns:
 
     def is_numeric(self, name: str) -> bool:
         """Whether a setting's values are numbers. 3.1 and 3.10 side by side are versions."""
-        own = set(self.logged[name])
-        return all(map(is_number, own)) and len(set(map(float, own))) == len(own)
+        texts = set(self.logged[name])
+        return all(map(is_number, texts)) and len(set(map(float, texts))) == len(texts)
 
     def positive(self, name: str, *, whole: bool = False) -> Floats:
-        """The values of a setting that has to be an amount."""
+        """The values of a setting that must be a number above 0."""
         check_names([name], self.names)
         for text in self.logged[name].unique():
             if not is_number(text) or float(text) <= 0 or (whole and float(text) % 1):
@@ -139,10 +140,9 @@ def _check(written: pd.DataFrame) -> None:
 
 def _check_one_price(written: pd.DataFrame, price: Floats) -> None:
     twice = written.duplicated() & ~written.assign(**{CLUSTER_PRICE: price}).duplicated()
-    for _, row in written[twice][:1].iterrows():
-        raise InputError(
-            f"The candidate {format_settings(row.to_dict())} has two prices. Give it one."
-        )
+    if twice.any():
+        settings = format_settings(written[twice].iloc[0].to_dict())
+        raise InputError(f"The candidate {settings} has two prices. Give it one.")
 
 
 def format_settings(settings: Mapping[Any, Any]) -> str:

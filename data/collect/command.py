@@ -1,4 +1,4 @@
-"""The workbench that runs a command on this machine."""
+"""Running the user's command on this machine, with a candidate's settings filled in."""
 
 import json
 import math
@@ -18,7 +18,7 @@ import psutil
 from forerun.data.collect import supervisor
 from forerun.data.collect.candidates import CandidateRuns
 from forerun.data.collect.study_folder import date_text
-from forerun.data.collect.supervisor import Measurement, Order
+from forerun.data.collect.supervisor import Measurement, RunRequest
 from forerun.data.errors import InputError, quoted, warn
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import MEGABYTE, as_amount
@@ -57,9 +57,10 @@ class Command:
         names = (name for word in self.words for name in _BRACES.findall(word) if name)
         return list(dict.fromkeys(map(column_key, names)))
 
-    def check_placeholders(self, known: Collection[str]) -> None:
-        for name in (name for name in self.placeholders if name not in known):
-            near = nearest_name(name, known)
+    def check_placeholders(self, settings: Collection[str]) -> None:
+        if missing := [name for name in self.placeholders if name not in settings]:
+            name = missing[0]
+            near = nearest_name(name, settings)
             hint = f"Is {{{near}}} meant?" if near else f"Give it values, as in {name}=1,2."
             if name == "fraction":
                 hint = "State it with --fraction, as in --fraction 0.1."
@@ -89,7 +90,7 @@ def check_program(program: str) -> None:
 
 
 FRACTION = "fraction"
-DIGITS = 6  # of a second
+DIGITS = 6  # decimal places of logged seconds
 TAIL_BYTES, TAIL_LINES = 2_000, 12
 
 
@@ -101,14 +102,14 @@ class CommandRunner:
     candidates: CandidateRuns
     cores: str | None = None
     fraction: float | None = None
-    # Copied now, because numerical libraries set variables of their own once they are imported.
+    # Copied now, because numerical libraries set further variables once they are imported.
     environment: dict[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
 
     @property
     def fixed(self) -> dict[str, Any]:
         """What all the runs of a study must share.
 
-        A fraction that the command is told may change, since each run logs its own.
+        A fraction that is passed to the command may change, since each run logs the one it used.
         """
         return {
             "command": list(self.command.words),
@@ -135,7 +136,8 @@ class CommandRunner:
             _check_cores(self.cores, int(self.candidates.positive(self.cores, whole=True).max()))
         check_names(attributes, names)
         used = {*self.command.placeholders, self.cores, self.candidates.memory, *attributes}
-        for name in (name for name in names if name not in used):
+        if unused := [name for name in names if name not in used]:
+            name = unused[0]
             raise InputError(
                 f"Nothing uses the setting {quoted(name)}. Put {{{name}}} in the command, or name "
                 "it in --cores or --memory. If it only describes each candidate, name it in "
@@ -152,9 +154,9 @@ class CommandRunner:
         return self.command.filled({FRACTION: str(self.fraction), **values})
 
     def run(self, candidate: int, output: Path, timeout: float = math.inf) -> dict[str, Any]:
-        """One row of the log. The command's own output goes to `output`.out and .err."""
+        """One row of the log. The command's output goes to `output`.out and .err."""
         settings, memory = self.candidates.logged.iloc[candidate], self.candidates.memory
-        order = Order(
+        request = RunRequest(
             self.arguments(candidate),
             stdout=f"{output}.out",
             stderr=f"{output}.err",
@@ -166,18 +168,18 @@ class CommandRunner:
         if self.candidates.price is not None:
             row[CLUSTER_PRICE] = self.candidates.price[candidate]
         row["date"] = date_text(time.time())
-        return row | _results(measure(order, self.environment), self.fraction or 1)
+        return row | _results(measure(request, self.environment), self.fraction or 1)
 
 
-def measure(order: Order, environment: dict[str, str] | None = None) -> Measurement:
-    """However this is left, the keeper's input is closed and it has ended the run's processes."""
+def measure(request: RunRequest, environment: dict[str, str] | None = None) -> Measurement:
+    """Make one run under a supervisor. Its processes have ended when this returns or raises."""
     try:
-        for path in map(Path, (order.stdout, order.stderr)):
+        for path in map(Path, (request.stdout, request.stderr)):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
     except OSError as error:
         raise InputError(f"{error.filename} cannot be written: {error.strerror}.") from error
-    # In a session of its own, the keeper outlives whatever ends us and our process group.
+    # In a new session, the supervisor survives a signal to our process group and can clean up.
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", supervisor.__name__],
         stdin=subprocess.PIPE,
@@ -189,7 +191,7 @@ def measure(order: Order, environment: dict[str, str] | None = None) -> Measurem
     assert process.stdout is not None
     with process.stdout:
         try:
-            process.stdin.write(f"{json.dumps(order)}\n".encode())
+            process.stdin.write(f"{json.dumps(request)}\n".encode())
             process.stdin.flush()
             answer = process.stdout.readline()
         finally:
@@ -199,8 +201,10 @@ def measure(order: Order, environment: dict[str, str] | None = None) -> Measurem
         raise InputError("The run was ended from outside, and is not logged.")
     measurement = Measurement(*json.loads(answer))
     if measurement.over_memory:
-        with Path(order.stderr).open("a") as file:
-            print(f"\nforerun: over the memory limit of {order.memory / MEGABYTE:g} MB", file=file)
+        with Path(request.stderr).open("a") as file:
+            print(
+                f"\nforerun: over the memory limit of {request.memory / MEGABYTE:g} MB", file=file
+            )
     return measurement
 
 
@@ -230,11 +234,11 @@ def _results(measured: Measurement, fraction: float) -> dict[str, Any]:
     }
 
 
-def _check_cores(name: str, most: int) -> None:
+def _check_cores(name: str, largest: int) -> None:
     if not hasattr(psutil.Process, "cpu_affinity"):
         raise InputError(
             "cores: this system cannot hold a command to some of its cores. Leave out --cores, "
             f"and pass {{{name}}} to the command's own option for threads."
         )
-    if most > (available := len(psutil.Process().cpu_affinity())):
-        raise InputError(f"{name}: found {most}, expected at most the {available} cores here.")
+    if largest > (available := len(psutil.Process().cpu_affinity())):
+        raise InputError(f"{name}: found {largest}, expected at most the {available} cores here.")

@@ -1,4 +1,4 @@
-"""Starting a Dask cluster on this machine."""
+"""Connecting to a Dask cluster, or starting one on this machine."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ def require_dask() -> None:
 
 @contextmanager
 def connect(address: str) -> Iterator[Any]:
-    """A client of our own, which never becomes the process's default."""
+    """A private client, which never becomes the process's default."""
     require_dask()
     from distributed import Client
     from distributed.utils import silence_logging_cmgr
@@ -83,7 +83,7 @@ def local_cluster(workers: int, threads: int) -> Iterator[Any]:
 
 @contextmanager
 def _worker(scheduler: str, threads: int, folder: str) -> Iterator[subprocess.Popen[bytes]]:
-    """Dask's own program, since multiprocessing would import the user's script again."""
+    """Start a worker through Dask's command line, since multiprocessing re-imports the script."""
     options = {"host": LOOPBACK, "nthreads": threads, "memory_limit": 0, **_NO_DASHBOARD}
     options |= {"local_directory": folder, "death_timeout": START_SECONDS}
     spec = json.dumps({"cls": "distributed.Worker", "opts": options})
@@ -94,7 +94,7 @@ def _worker(scheduler: str, threads: int, folder: str) -> Iterator[subprocess.Po
             stdout=log,
             stderr=log,
             env={**os.environ, "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"},
-            start_new_session=True,  # Ctrl-C is for us, and we end them in good order
+            start_new_session=True,  # so that Ctrl-C reaches only us, and we end the workers
         )
     try:
         yield process
@@ -106,8 +106,8 @@ def _worker(scheduler: str, threads: int, folder: str) -> Iterator[subprocess.Po
 def _await_workers(client: Any, processes: list[subprocess.Popen[bytes]], folder: str) -> None:
     deadline = time.monotonic() + START_SECONDS
     while len(client.nthreads()) < len(processes):
-        if time.monotonic() > deadline or any(own.poll() is not None for own in processes):
-            said = Path(folder, "workers.log").read_text(errors="replace").strip()
-            last = said.rpartition("\n")[2] or "nothing"
+        if time.monotonic() > deadline or any(p.poll() is not None for p in processes):
+            output = Path(folder, "workers.log").read_text(errors="replace").strip()
+            last = output.rpartition("\n")[2] or "nothing"
             raise InputError(f"A local worker did not start. The last thing said was: {last}")
         time.sleep(0.1)

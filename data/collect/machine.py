@@ -1,4 +1,4 @@
-"""A CSV file with one row for each kind of machine."""
+"""Machine profiles: microbenchmarks of this machine, and a CSV file with a row for each kind."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ from forerun.data.tables import column_key, to_csv
 from forerun.data.tables.cells import trim
 
 SECONDS = 0.5  # for each benchmark
-FEWEST_TRIES = 3
+MIN_REPEATS = 3
 MATRIX_SIDE = 384
 MEMORY_BYTES = 256 * 2**20  # beyond any processor's cache
 FILE_BYTES, PAGE_BYTES = 32 * 2**20, 4096
@@ -48,21 +48,21 @@ def _cores() -> int:
 
 
 def _processor_speed() -> float:
-    """Of one core. Other work only ever slows a try, so the quickest is the truest."""
+    """FLOPS of one core. Other load only slows a repeat, so the fastest one is used."""
     matrix = np.random.default_rng(0).random((MATRIX_SIDE, MATRIX_SIDE))
     with threadpool_limits(1):
-        return 2 * MATRIX_SIDE**3 / min(_tries(lambda: matrix @ matrix))
+        return 2 * MATRIX_SIDE**3 / min(_time_repeatedly(lambda: matrix @ matrix))
 
 
 def _memory_bandwidth() -> float:
     """Bytes copied in a second."""
     size = min(MEMORY_BYTES, psutil.virtual_memory().available // 8)
     source, target = np.ones((2, size), np.uint8)
-    return size / min(_tries(lambda: np.copyto(target, source)))
+    return size / min(_time_repeatedly(lambda: np.copyto(target, source)))
 
 
 def _disk(folder: Path) -> dict[str, float]:
-    """Medians, since a disk's quickest try is that of its own cache."""
+    """Medians, since a disk's fastest repeat only measures its cache."""
     content = np.random.default_rng(0).bytes(FILE_BYTES)  # which no file system can compress
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         descriptor = file.fileno()
@@ -78,15 +78,15 @@ def _disk(folder: Path) -> dict[str, float]:
                 left = left[file.write(left) :]
             os.fsync(descriptor)
 
-        def forget() -> None:
+        def drop_cache() -> None:
             file.seek(0)
             if hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
         buffer = bytearray(FILE_BYTES)
-        writing = np.median(_tries(lambda: write(FILE_BYTES)))
-        reading = np.median(_tries(lambda: file.readinto(buffer), before=forget))
-        latency = np.median(_tries(lambda: write(PAGE_BYTES)))
+        writing = np.median(_time_repeatedly(lambda: write(FILE_BYTES)))
+        reading = np.median(_time_repeatedly(lambda: file.readinto(buffer), before=drop_cache))
+        latency = np.median(_time_repeatedly(lambda: write(PAGE_BYTES)))
     return {
         "disk_read_mb_per_s": float(FILE_BYTES / reading / 1e6),
         "disk_write_mb_per_s": float(FILE_BYTES / writing / 1e6),
@@ -94,10 +94,12 @@ def _disk(folder: Path) -> dict[str, float]:
     }
 
 
-def _tries(work: Callable[[], object], before: Callable[[], None] = lambda: None) -> list[float]:
+def _time_repeatedly(
+    work: Callable[[], object], before: Callable[[], None] = lambda: None
+) -> list[float]:
     seconds: list[float] = []
     end = time.perf_counter() + SECONDS
-    while len(seconds) < FEWEST_TRIES or time.perf_counter() < end:
+    while len(seconds) < MIN_REPEATS or time.perf_counter() < end:
         before()
         start = time.perf_counter()
         work()
@@ -132,11 +134,11 @@ def save_profile(path: Path, profile: Mapping[str, object]) -> None:
     header += [name for name in profile if name not in map(column_key, header)]
     keys = list(map(column_key, header))
     rows = [row + [""] * (len(header) - len(row)) for row in rows]
-    own = [row for row in rows if trim(row[keys.index(NAME)]) == profile[NAME]]
-    if not own:
-        own = [[""] * len(header)]
-        rows += own
-    for row in own:
+    matching = [row for row in rows if trim(row[keys.index(NAME)]) == profile[NAME]]
+    if not matching:
+        matching = [[""] * len(header)]
+        rows += matching
+    for row in matching:
         for name, value in profile.items():
             row[keys.index(name)] = str(value)
     write_atomically(path, to_csv(pd.DataFrame(rows, columns=header)).encode())

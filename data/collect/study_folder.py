@@ -1,4 +1,4 @@
-"""Runs that were made elsewhere, as rows for a study's log."""
+"""The files of a `learn` study: its folder, its log of runs, and runs added from production."""
 
 import csv
 import io
@@ -17,26 +17,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from forerun.data.arrays import Floats
-from forerun.data.collect.candidates import CandidateRuns, megabytes
+from forerun.data.collect.candidates import RESULTS, CandidateRuns, megabytes
+from forerun.data.collect.journal import open_journal
 from forerun.data.errors import InputError, quoted, warn
 from forerun.data.files import Location, check_writable, write_atomically
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import read_durations, read_timestamps
-from forerun.data.runs.roles import FAILED, LOGGED, RESOURCES, TIMED_OUT
+from forerun.data.runs.roles import FAILED, RESOURCES, TIMED_OUT
 from forerun.data.tables import Source, Table, read_table, to_csv
 from forerun.data.tables.cells import spell
 
 FORMAT_VERSION = 1
-DESCRIPTION, RUNS, OUTPUT, FIT, SUMMARY = (
-    "study.json",
-    "runs.csv",
-    "output",
-    "fit.nc",
-    "summary.json",
-)
+DESCRIPTION = "study.json"
+RUNS = "runs.csv"
+OUTPUT = "output"
+FIT = "fit.nc"
+SUMMARY = "summary.json"
+LOCK = ".lock"
 # Runs that differ in any of these do not measure the same thing.
 FIXED = {
     "command": "the command",
@@ -46,7 +45,7 @@ FIXED = {
     "fixed_fraction": "--fraction",
     "priced": "prices",
 }
-_WAY_OUT = "Name another folder with -o."
+_REMEDY = "Name another folder with -o."
 
 
 class StudyFolder:
@@ -56,35 +55,27 @@ class StudyFolder:
 
     @contextmanager
     def locked(self, fixed: Mapping[str, Any]) -> Iterator[None]:
-        """Keep others out, and check that any study in the folder has the same `fixed`."""
+        """Lock the folder, and check that a study already in it has the same `fixed` options."""
         check_writable(self.path / DESCRIPTION)
-        self._saved()  # before the lock leaves a file among someone else's
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise InputError(
+        self._read_description()  # first, so that no lock file is left in a foreign folder
+        # The log itself cannot hold the lock, because a study that starts afresh moves it aside.
+        with open_journal(self.path / LOCK) as lock_file:
+            lock_file.lock(
                 f"Another forerun learn is at work in {self.path}. Wait for it, or name another "
                 "folder with -o."
-            ) from None
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be locked: {error.strerror}.") from error
-        try:
-            self._take_over(self._saved(), fixed)
+            )
+            self._resume_or_start(self._read_description(), fixed)
             yield
-        finally:
-            lock.release()
 
-    def describe(self, **facts: Any) -> None:
-        self.description |= facts
+    def describe(self, **entries: Any) -> None:
+        self.description |= entries
         self.write_json(DESCRIPTION, self.description)
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         write_atomically(self.path / name, f"{json.dumps(content, indent=2)}\n".encode())
 
     def sync(self) -> None:
-        """A new file outlasts a power cut only once its folder has been written too."""
+        """A new file survives a power cut only once its folder has been synced too."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -93,15 +84,17 @@ class StudyFolder:
         finally:
             os.close(descriptor)
 
-    def _take_over(self, saved: dict[str, Any], fixed: Mapping[str, Any]) -> None:
+    def _resume_or_start(self, saved: dict[str, Any], fixed: Mapping[str, Any]) -> None:
         if saved.get("gave_up"):
             self._set_aside()
         elif saved and self._has_runs():
-            for key in (key for key in FIXED if saved.get(key) != fixed[key]):
-                raise InputError(
-                    f"{self.path} holds a study that differs in {FIXED[key]}: it has "
-                    f"{_shown(saved.get(key))}, and this has {_shown(fixed[key])}. {_WAY_OUT}"
-                )
+            for key, label in FIXED.items():
+                if saved.get(key) != fixed[key]:
+                    raise InputError(
+                        f"{self.path} holds a study that differs in {label}: it has "
+                        f"{_format_option(saved.get(key))}, and this has "
+                        f"{_format_option(fixed[key])}. {_REMEDY}"
+                    )
         elif saved:
             (self.path / RUNS).unlink(missing_ok=True)  # only a header, maybe of other settings
         self.description = {**saved, "format_version": FORMAT_VERSION, **fixed, "gave_up": False}
@@ -111,27 +104,28 @@ class StudyFolder:
         return log.is_file() and b"\n" in log.read_bytes().strip()
 
     def _set_aside(self) -> None:
-        """Nothing worked last time. The cause may be mended now, so everything gets a new try."""
+        """Move away runs that all failed. The cause may be fixed now, so each is tried again."""
         aside = next(p for n in count(1) if not (p := self.path / f"failed-{n}").exists())
         aside.mkdir()
         for path in filter(Path.exists, (self.path / RUNS, self.path / OUTPUT)):
             path.rename(aside / path.name)
         warn(f"No run finished last time, so the study starts afresh. Those runs are in {aside}.")
 
-    def _saved(self) -> dict[str, Any]:
+    def _read_description(self) -> dict[str, Any]:
         path = self.path / DESCRIPTION
         if not path.exists():
-            for name in (name for name in (RUNS, FIT, SUMMARY) if (self.path / name).exists()):
-                raise InputError(
-                    f"{self.path / name} is not from forerun learn, as there is no {DESCRIPTION} "
-                    f"beside it. {_WAY_OUT}"
-                )
+            for name in (RUNS, FIT, SUMMARY):
+                if (self.path / name).exists():
+                    raise InputError(
+                        f"{self.path / name} is not from forerun learn, as there is no "
+                        f"{DESCRIPTION} beside it. {_REMEDY}"
+                    )
             return {}
         try:
             saved: dict[str, Any] = json.loads(path.read_bytes())
             newer = saved["format_version"] > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is not the description of a study. {_WAY_OUT}") from error
+            raise InputError(f"{path} is not the description of a study. {_REMEDY}") from error
         if newer:
             raise InputError(
                 f"{path} has format version {saved['format_version']}, and this forerun reads up "
@@ -140,7 +134,7 @@ class StudyFolder:
         return saved
 
 
-def _shown(value: object) -> str:
+def _format_option(value: object) -> str:
     if isinstance(value, list):
         return f"`{shlex.join(map(str, value))}`"
     return "some" if value is True else str(value or "none")
@@ -148,8 +142,6 @@ def _shown(value: object) -> str:
 
 type Row = Mapping[str, object]
 
-# A flag of one character comes last, so a line that has every cell is whole.
-RESULTS = ("seconds", *LOGGED, "date", TIMED_OUT, FAILED)
 PRODUCTION = "production"  # in `chosen_by`, for a run that was made elsewhere
 _TEXT = ("chosen_by", "date")
 _FLAGS = (TIMED_OUT, FAILED)
@@ -173,40 +165,34 @@ class StudyLog:
     def add(self, rows: Sequence[Row]) -> None:
         """The rows are on the disk when this returns."""
         cells = [[_escaped(row.get(name, "")) for name in self.columns] for row in rows]
-        self._append(to_csv(pd.DataFrame(cells, dtype=object), header=False).encode())
+        with open_journal(self.path) as journal:
+            journal.append(to_csv(pd.DataFrame(cells, dtype=object), header=False).encode())
         self.runs = self._read()
 
-    def _append(self, content: bytes) -> None:
-        try:
-            with self.path.open("ab") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise InputError(f"{self.path} could not be written: {error.strerror}.") from error
-
     def _read(self) -> pd.DataFrame:
+        """Parse the file, and repair a last line that lacks its line end."""
         try:
-            content = self.path.read_bytes()
-            whole, newline, tail = content.rpartition(b"\n")
-            lines = _cells(whole if newline else tail)
-            runs = self._parsed(lines)
+            complete, newline, tail = self.path.read_bytes().rpartition(b"\n")
+            lines = _cells(complete if newline else tail)
+            runs = self._parse(lines)  # first, so that a damaged file is left as it is
             if not tail:
                 return runs
-            if newline and not self._is_whole(tail, len(lines[0])):
-                os.truncate(self.path, len(whole) + 1)
-                warn(f"{self.path}: the last line was cut short, so that run does not count.")
-            else:
-                self._append(b"\n")
+            with open_journal(self.path) as journal:
+                if newline and not self._is_complete(tail, len(lines[0])):
+                    journal.truncate(len(complete) + 1)
+                    warn(f"{self.path}: the last line was cut short, so that run does not count.")
+                else:  # an editor may save the file without a last line end
+                    journal.append(b"\n")
         except (OSError, csv.Error) as error:
             raise InputError(f"{self.path} cannot be read: {error}.") from error
         return self._read()
 
-    def _is_whole(self, line: bytes, width: int) -> bool:
+    def _is_complete(self, line: bytes, width: int) -> bool:
+        """The last column is a flag of one character, so a line with every cell is complete."""
         cells = [] if b"\0" in line else _cells(line)[0]
         return len(cells) == width and cells[-1] in ("0", "1")
 
-    def _parsed(self, lines: list[list[str]]) -> pd.DataFrame:
+    def _parse(self, lines: list[list[str]]) -> pd.DataFrame:
         header = list(map(_unescaped, lines[0])) if lines else []
         if sorted(header) != sorted(self.columns):
             raise InputError(
@@ -215,9 +201,9 @@ class StudyLog:
             )
         self.columns = header
         rows = [self._row(cells, line) for line, cells in enumerate(lines[1:], start=2) if cells]
-        kinds = dict.fromkeys(header, "float") | dict.fromkeys(_FLAGS, "bool")
-        kinds |= dict.fromkeys([*self.names, *_TEXT], "object")
-        return pd.DataFrame(rows, columns=header).astype(kinds)
+        dtypes = dict.fromkeys(header, "float") | dict.fromkeys(_FLAGS, "bool")
+        dtypes |= dict.fromkeys([*self.names, *_TEXT], "object")
+        return pd.DataFrame(rows, columns=header).astype(dtypes)
 
     def _row(self, cells: list[str], line: int) -> list[object]:
         place = f"{self.path}, line {line}"
@@ -247,9 +233,9 @@ class StudyLog:
         )
 
 
-def date_text(seconds: float) -> str:
-    """From seconds since 1970."""
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+def date_text(timestamp: float) -> str:
+    """The ISO 8601 form of a Unix timestamp."""
+    return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="milliseconds")
 
 
 def _cells(content: bytes) -> list[list[str]]:
@@ -266,14 +252,14 @@ def _unescaped(cell: str) -> str:
 
 
 def read_production(source: Source, candidates: CandidateRuns, volume: str | None) -> pd.DataFrame:
-    """The table needs every setting, and `seconds`."""
+    """Runs made elsewhere, as rows for the log. The table needs every setting and `seconds`."""
     table = read_table(source, expect=[*candidates.names, "seconds"])
     table.require(*candidates.names, "seconds")
     runs = pd.DataFrame({name: _setting(table, name, candidates) for name in candidates.names})
     runs["seconds"] = seconds = read_durations(table, "seconds")
     for name in filter(None, ["seconds", volume]):
-        for row in np.flatnonzero(runs[name].to_numpy(float) <= 0)[:1]:
-            raise table.reject(row, name, "a number above 0")
+        if (invalid := runs[name].to_numpy(float) <= 0).any():
+            raise table.reject(int(invalid.argmax()), name, "a number above 0")
     for name in (TIMED_OUT, FAILED):
         runs[name] = (table.flags(name) == 1).astype(int) if table.find(name) else 0
     if any(map(table.find, RESOURCES)):
@@ -291,11 +277,11 @@ def read_production(source: Source, candidates: CandidateRuns, volume: str | Non
 def add_production_runs(runs: pd.DataFrame, log: StudyLog) -> None:
     """Add those that the log lacks, so that the same table may be given again as it grows."""
     key = [*log.names, "seconds"]
-    known = Counter(log.runs.drop(log.local_runs.index)[key].itertuples(index=False, name=None))
+    logged = Counter(log.runs.drop(log.local_runs.index)[key].itertuples(index=False, name=None))
     new = []
     for row in runs.to_dict("records"):
-        known[same := tuple(row[name] for name in key)] -= 1
-        if known[same] < 0:
+        logged[same := tuple(row[name] for name in key)] -= 1
+        if logged[same] < 0:
             new.append({str(name): value for name, value in row.items()})
     if new:
         log.add(new)
@@ -313,6 +299,7 @@ def _resources(table: Table, seconds: Floats) -> Floats:
     table.require(*RESOURCES)
     parts = np.column_stack([read_durations(table, name) for name in RESOURCES])
     wrong = (parts < 0).any(axis=1) | (np.abs(parts.sum(axis=1) / seconds - 1) > 0.05)
-    for row in np.flatnonzero(wrong)[:1]:
-        raise table.reject(row, "seconds", f"the sum of {', '.join(RESOURCES)}, none below 0")
+    if wrong.any():
+        expected = f"the sum of {', '.join(RESOURCES)}, none below 0"
+        raise table.reject(int(wrong.argmax()), "seconds", expected)
     return parts

@@ -1,7 +1,8 @@
-"""A small program that makes one run: it reads an `Order` and prints a `Measurement`, as JSON.
+"""The supervisor: a small program that makes one run and measures it.
 
-It stands between forerun and the command, so all its descendants are the run's own. It ends them
-when its input closes, which happens even if forerun is killed outright.
+It reads a `RunRequest` and prints a `Measurement`, both as JSON. It is the command's parent, so all
+of its descendants belong to the run. It ends them when its standard input closes, which happens
+even if forerun is killed outright.
 """
 
 import ctypes
@@ -28,34 +29,38 @@ KILL_SECONDS = 10.0  # a process that is stuck in the kernel ends only when it r
 class Descendants:
     def __init__(self) -> None:
         self._root = psutil.Process()
-        self._seen: set[psutil.Process] = set()
+        self._tracked: set[psutil.Process] = set()
         if sys.platform == "linux":
             # Orphans become our children, so a process cannot hide by turning into a daemon.
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
     def alive(self) -> list[psutil.Process]:
-        """psutil tells a process from a later one with the same id, so these are always ours."""
-        self._seen.update(self._root.children(recursive=True))
-        self._seen = {process for process in self._seen if any(ask([process], _is_alive))}
-        return list(self._seen)
+        """psutil detects a reused process id, so these always belong to the run."""
+        self._tracked.update(self._root.children(recursive=True))
+        self._tracked = {
+            process for process in self._tracked if any(for_each([process], _is_alive))
+        }
+        return list(self._tracked)
 
     def end(self, grace: float) -> None:
-        """Ask them to stop, and after `grace` seconds make them."""
-        ask(self.alive(), lambda process: process.send_signal(signal.SIGTERM))
-        asked = time.monotonic()
-        while (left := self.alive()) and (waited := time.monotonic() - asked) < KILL_SECONDS:
+        """Send SIGTERM to all of them, and SIGKILL after `grace` seconds."""
+        for_each(self.alive(), lambda process: process.send_signal(signal.SIGTERM))
+        signalled = time.monotonic()
+        while (left := self.alive()) and (waited := time.monotonic() - signalled) < KILL_SECONDS:
             if waited >= grace:
-                ask(left, psutil.Process.kill)
+                for_each(left, psutil.Process.kill)
             time.sleep(0.01)
 
 
-def ask[T](processes: Iterable[psutil.Process], question: Callable[[psutil.Process], T]) -> list[T]:
-    """The answers of those that are still there and may be asked."""
-    answers = []
+def for_each[T](
+    processes: Iterable[psutil.Process], function: Callable[[psutil.Process], T]
+) -> list[T]:
+    """Apply a function to each process, skipping those that have ended or deny access."""
+    results = []
     for process in processes:
         with suppress(psutil.Error, OSError):
-            answers.append(question(process))
-    return answers
+            results.append(function(process))
+    return results
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -69,19 +74,19 @@ THREAD_STATES = sys.platform == "linux"
 
 @dataclass
 class Occupancy:
-    """Sums over looks at the job, each of which stands for the seconds since the one before."""
+    """The job's sampled states. Each sample is weighted by the seconds since the one before."""
 
-    seen: float = 0.0
+    sampled: float = 0.0
     processor: float = 0.0
     io: float = 0.0
-    _used: dict[int, float] = field(default_factory=dict)
+    _cpu_seconds: dict[int, float] = field(default_factory=dict)
 
-    def look(self, processes: Sequence[psutil.Process], seconds: float) -> None:
-        self.seen += seconds
+    def sample(self, processes: Sequence[psutil.Process], seconds: float) -> None:
+        self.sampled += seconds
         if not THREAD_STATES:
-            self.processor += min(seconds, sum(ask(processes, self._newly_used)))
+            self.processor += min(seconds, sum(for_each(processes, self._new_cpu_seconds)))
             return
-        states = set().union(*ask(processes, _states))
+        states = set().union(*for_each(processes, _states))
         if psutil.STATUS_RUNNING in states:
             self.processor += seconds
         elif psutil.STATUS_DISK_SLEEP in states:
@@ -92,23 +97,23 @@ class Occupancy:
 
         The rest of `wall` is waiting.
         """
-        if not self.seen:
+        if not self.sampled:
             return min(used, wall), 0.0
-        # Bursts may fall between the looks, but the work cannot have taken less than this.
-        processor = min(wall, max(wall * self.processor / self.seen, used / cores))
-        return processor, min(wall * self.io / self.seen, wall - processor)
+        # Bursts may fall between samples, but the work cannot have taken less than this.
+        processor = min(wall, max(wall * self.processor / self.sampled, used / cores))
+        return processor, min(wall * self.io / self.sampled, wall - processor)
 
-    def _newly_used(self, process: psutil.Process) -> float:
-        times, before = process.cpu_times(), self._used.get(process.pid, 0.0)
-        self._used[process.pid] = times.user + times.system
-        return max(self._used[process.pid] - before, 0.0)
+    def _new_cpu_seconds(self, process: psutil.Process) -> float:
+        times, before = process.cpu_times(), self._cpu_seconds.get(process.pid, 0.0)
+        self._cpu_seconds[process.pid] = times.user + times.system
+        return max(self._cpu_seconds[process.pid] - before, 0.0)
 
 
 def resident_bytes(processes: Sequence[psutil.Process], limit: float) -> float:
-    total = sum(ask(processes, lambda process: process.memory_info().rss))
+    total = sum(for_each(processes, lambda process: process.memory_info().rss))
     if total > limit and len(processes) > 1 and sys.platform == "linux":
-        # Pages that they share were counted in each. Sharing them out is too slow to do always.
-        total = sum(ask(processes, lambda process: process.memory_full_info().pss))
+        # RSS counts a shared page in every process. PSS does not, but is too slow to read always.
+        total = sum(for_each(processes, lambda process: process.memory_full_info().pss))
     return float(total)
 
 
@@ -123,13 +128,13 @@ def _states(process: psutil.Process) -> set[str]:
 
 
 GRACE_SECONDS = 2.0
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.1
-LOOKING_SHARE = 0.05  # of one core, at most
+MIN_INTERVAL, MAX_INTERVAL = 0.005, 0.1
+MAX_SAMPLING_SHARE = 0.05  # of one core
 CANNOT_START = 126  # as in a shell
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
-class Order(NamedTuple):
+class RunRequest(NamedTuple):
     arguments: list[str]
     stdout: str
     stderr: str
@@ -153,53 +158,53 @@ class Measurement(NamedTuple):
 
 
 class _Run:
-    def __init__(self, order: Order):
-        self.order, self.descendants, self.occupancy = order, Descendants(), Occupancy()
-        self.ended, self.called_off = threading.Event(), False
+    def __init__(self, request: RunRequest):
+        self.request, self.descendants, self.occupancy = request, Descendants(), Occupancy()
+        self.ended, self.cancelled = threading.Event(), False
         self.end, self.used, self.peak, self.status = math.inf, 0.0, 0.0, -int(signal.SIGKILL)
-        self.own_bytes = psutil.Process().memory_info().rss
+        self.supervisor_bytes = psutil.Process().memory_info().rss
 
-    def call_off(self, *_: object) -> None:
-        self.called_off = True
+    def cancel(self, *_: object) -> None:
+        self.cancelled = True
 
     def measure(self) -> Measurement:
         self.start = time.perf_counter()
         try:
-            job = _start(self.order)
+            job = _start(self.request)
         except OSError as error:
-            Path(self.order.stderr).write_text(f"The command could not be started: {error}\n")
+            Path(self.request.stderr).write_text(f"The command could not be started: {error}\n")
             return Measurement(time.perf_counter() - self.start, 0, 0, 0, CANNOT_START)
         try:
             threading.Thread(target=self._reap, args=[job], daemon=True).start()
             self._watch()
-            timed_out = not self.ended.is_set() and self.peak <= self.order.memory
+            timed_out = not self.ended.is_set() and self.peak <= self.request.memory
             seconds = min(self.end, time.perf_counter()) - self.start
         finally:
-            self.descendants.end(GRACE_SECONDS if self.peak <= self.order.memory else 0)
+            self.descendants.end(GRACE_SECONDS if self.peak <= self.request.memory else 0)
             if sys.platform != "linux":  # where orphans are not adopted
                 with suppress(OSError):
                     os.killpg(job.pid, signal.SIGKILL)
         self.ended.wait(GRACE_SECONDS)
-        split = self.occupancy.split(seconds, self.used, self.order.cores or os.cpu_count() or 1)
-        over_memory = not timed_out and self.peak > self.order.memory
+        split = self.occupancy.split(seconds, self.used, self.request.cores or os.cpu_count() or 1)
+        over_memory = not timed_out and self.peak > self.request.memory
         return Measurement(seconds, *split, self.peak, self.status, timed_out, over_memory)
 
     def _watch(self) -> None:
-        """Until the job ends, passes a limit or is called off."""
-        last, pause, limit = self.start, SHORTEST_PAUSE, self.start + self.order.timeout
-        while not self.ended.wait(min(pause, limit - time.perf_counter())):
-            now, effort = time.perf_counter(), time.thread_time()
+        """Until the job ends, passes a limit or is cancelled."""
+        last, interval, limit = self.start, MIN_INTERVAL, self.start + self.request.timeout
+        while not self.ended.wait(min(interval, limit - time.perf_counter())):
+            now, cpu_before = time.perf_counter(), time.thread_time()
             if processes := self.descendants.alive():
-                self.occupancy.look(processes, now - last)
-            held = resident_bytes(processes, self.order.memory)
-            self.peak, last = max(self.peak, held), now
-            if self.called_off or now >= limit or self.peak > self.order.memory:
+                self.occupancy.sample(processes, now - last)
+            resident = resident_bytes(processes, self.request.memory)
+            self.peak, last = max(self.peak, resident), now
+            if self.cancelled or now >= limit or self.peak > self.request.memory:
                 return
-            wanted = min(max(SHORTEST_PAUSE, (now - self.start) / 100), LONGEST_PAUSE)
-            pause = max(wanted, (time.thread_time() - effort) / LOOKING_SHARE)
+            wanted = min(max(MIN_INTERVAL, (now - self.start) / 100), MAX_INTERVAL)
+            interval = max(wanted, (time.thread_time() - cpu_before) / MAX_SAMPLING_SHARE)
 
     def _reap(self, job: subprocess.Popen[bytes]) -> None:
-        """In a thread of its own, so that the end is timed exactly. It also clears orphans."""
+        """Runs in a separate thread, so that the end is timed exactly. It also reaps orphans."""
         pid = None
         while pid != job.pid:
             pid, status, usage = os.wait4(-1, 0)
@@ -207,19 +212,23 @@ class _Run:
         self.end = time.perf_counter()
         self.status = job.returncode = os.waitstatus_to_exitcode(status)
         # A child starts with its parent's peak, so a figure near ours says nothing about the job.
-        if (peak := usage.ru_maxrss * MAXRSS_BYTES) > 1.5 * self.own_bytes:
+        if (peak := usage.ru_maxrss * MAXRSS_BYTES) > 1.5 * self.supervisor_bytes:
             self.peak = max(self.peak, peak)
         self.ended.set()
 
 
-def _start(order: Order) -> subprocess.Popen[bytes]:
+def _start(request: RunRequest) -> subprocess.Popen[bytes]:
     me = psutil.Process()
-    allowed = me.cpu_affinity() if order.cores else []
-    with Path(order.stdout).open("wb") as stdout, Path(order.stderr).open("wb") as stderr:
+    allowed = me.cpu_affinity() if request.cores else []
+    with Path(request.stdout).open("wb") as stdout, Path(request.stderr).open("wb") as stderr:
         if allowed:
-            me.cpu_affinity(allowed[: order.cores])  # for the job to inherit
+            me.cpu_affinity(allowed[: request.cores])  # for the job to inherit
         job = subprocess.Popen(
-            order.arguments, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, process_group=0
+            request.arguments,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            process_group=0,
         )
     if allowed:
         me.cpu_affinity(allowed)
@@ -227,17 +236,17 @@ def _start(order: Order) -> subprocess.Popen[bytes]:
 
 
 def main() -> None:
-    run = _Run(Order(*json.loads(sys.stdin.readline())))
+    run = _Run(RunRequest(*json.loads(sys.stdin.readline())))
 
     def listen() -> None:
         os.read(sys.stdin.fileno(), 1)
-        run.call_off()
+        run.cancel()
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, run.call_off)
+        signal.signal(number, run.cancel)
     threading.Thread(target=listen, daemon=True).start()
     measurement = run.measure()
-    if not run.called_off:
+    if not run.cancelled:
         print(json.dumps(measurement))
 
 

@@ -1,4 +1,4 @@
-"""One sitting at a cluster: from starting its engine to the trace, or to the times of jobs.
+"""One benchmark session: connect to a cluster, then record a trace or time whole jobs.
 
 Of this package, only this module needs Dask.
 """
@@ -16,11 +16,12 @@ from forerun.data.collect.matmul.engine import (
     open_engine,
     warm_up,
 )
-from forerun.data.collect.matmul.runs import JobTimes, TraceLog, as_jobs, open_log
+from forerun.data.collect.matmul.runs import JobTimes, as_jobs
+from forerun.data.collect.matmul.trace_log import TraceLog, open_log
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location, write_atomically
 from forerun.data.tables import to_csv
-from forerun.inference.benchmarking.budget import InterimFit, measure_all, spend
+from forerun.inference.benchmarking.budget import InterimFit, measure_all, spend_budget
 from forerun.inference.benchmarking.run_plan import cluster_sizes
 from forerun.inference.parallel import progress_bar
 from forerun.inference.seeds import stream
@@ -58,7 +59,7 @@ def make_trace(
 
 
 def time_jobs(
-    sheet: JobTimes,
+    job_times: JobTimes,
     output: Location | None,
     *,
     scheduler: str | None,
@@ -66,38 +67,38 @@ def time_jobs(
     seed: int,
     progress: bool,
 ) -> pd.DataFrame:
-    jobs, rng = sheet.jobs, stream(seed, "tiles")
+    jobs, rng = job_times.jobs, stream(seed, "tiles")
     with open_engine(scheduler, jobs, sum_stage) as engine, progress_bar(progress) as bar:
         warm_up(engine, jobs, rng)
         for row in bar.track(range(len(jobs)), description="Timing jobs"):
             if timing := attempt(engine, jobs[row], rng, "job", sum_stage=sum_stage):
-                sheet.seconds[row] = round(timing.seconds, 6)
+                job_times.seconds[row] = round(timing.seconds, 6)
                 if output is not None:
-                    write_atomically(output, to_csv(sheet.timed()).encode())
-    if (timed := sheet.timed()).empty:
+                    write_atomically(output, to_csv(job_times.timed()).encode())
+    if (timed := job_times.timed()).empty:
         raise InputError("No job finished, because the cluster lost workers.")
     return timed
 
 
 def _measure(
-    bench: TraceRecorder,
+    recorder: TraceRecorder,
     runs: pd.DataFrame,
     candidates: pd.DataFrame,
     limit: float,
     refit: Callable[[pd.DataFrame], InterimFit],
     progress: bool,
 ) -> None:
-    before = bench.log.last_run
+    before = recorder.log.last_run
     with progress_bar(progress) as bar:
         task = bar.add_task("", total=limit if len(candidates) else len(runs))
 
         def show(text: str) -> None:
-            done = bench.elapsed if len(candidates) else bench.log.last_run - before
+            done = recorder.elapsed if len(candidates) else recorder.log.last_run - before
             bar.update(task, description=text, completed=done)
 
-        measure_all(bench, runs, limit, show)
+        measure_all(recorder, runs, limit, show)
         if len(candidates):
-            spend(bench, candidates, limit, refit, show)
+            spend_budget(recorder, candidates, limit, refit, show)
 
 
 def _finished(log: TraceLog, runs: pd.DataFrame, limit: float) -> pd.DataFrame:

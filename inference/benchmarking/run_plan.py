@@ -1,4 +1,4 @@
-"""What a benchmark is to do, settled from the user's settings before any run starts."""
+"""The run plan: which runs a benchmark makes, decided from the user's settings at the start."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,13 +20,13 @@ from forerun.inference.tasks.forecast import usual_settings
 type Space = dict[str, list[Any]]
 
 SIDE_TILES = (1, 2, 3, 4, 6)
-FEWEST, MOST = 16, 24
+MIN_DESIGN_RUNS, MAX_DESIGN_RUNS = 16, 24
 REPEATED_SHARE = 1 / 6
-MOST_VALUES = 200
-TRIES = 200
+MAX_VALUES = 200
+RANDOM_DESIGNS = 200
 
 
-def listed(settings: Mapping[str, Any]) -> Space:
+def as_lists(settings: Mapping[str, Any]) -> Space:
     return {
         column_key(name): list(values)
         if np.iterable(values) and not np.isscalar(values)
@@ -39,13 +39,13 @@ def read_space(settings: Mapping[str, Any]) -> Space:
     """The checked values of each setting. Block sides that are left out stay out."""
     check_names(settings, SETTINGS)
     space = {name: [value] for name, value in (DEFAULTS | DENSE).items()}
-    for name, values in listed(settings).items():
+    for name, values in as_lists(settings).items():
         # Skew is read as 0 for a dense operand, so it is checked beside a sparse one.
         grid = settings_grid({"density": [0.5], name: values})
         space[name] = sorted(set(read_runs(grid_table(grid))[name].tolist()))
-        if len(space[name]) > MOST_VALUES:
+        if len(space[name]) > MAX_VALUES:
             raise InputError(
-                f"{name}: found {len(values):,} values, expected at most {MOST_VALUES}."
+                f"{name}: found {len(values):,} values, expected at most {MAX_VALUES}."
             )
     if max(space["skew"]) > 0 and min(space["density"]) == 1:
         raise InputError("skew: only a sparse operand can be uneven. Give a density below 1 too.")
@@ -68,26 +68,31 @@ def replications(machines: int) -> list[int]:
 
 
 def design(space: Space, share: float = 1.0) -> pd.DataFrame:
-    """Distinct runs, and a few of them again. It is the same for the same settings, to resume."""
-    kinds = np.prod([float(len(space[name])) for name in space if name not in BLOCK])
-    count = int(share * max(np.clip(2 * kinds, FEWEST, MOST), *map(len, space.values())))
-    runs = spread(space, count).sort_values(["machines", "slots"], kind="stable")
+    """Distinct runs and a few repeats. It depends only on the settings, so that it can resume."""
+    combinations = np.prod([float(len(space[name])) for name in space if name not in BLOCK])
+    count = int(
+        share
+        * max(
+            np.clip(2 * combinations, MIN_DESIGN_RUNS, MAX_DESIGN_RUNS), *map(len, space.values())
+        )
+    )
+    runs = latin_hypercube(space, count).sort_values(["machines", "slots"], kind="stable")
     repeats = max(2, round(count * REPEATED_SHARE))
     again = ((np.arange(repeats) + 0.5) * len(runs) / repeats).astype(int)
     return pd.concat([runs, runs.iloc[again]], ignore_index=True)
 
 
-def spread(space: Space, count: int) -> pd.DataFrame:
-    """Up to `count` runs, in which the values of each setting come equally often.
+def latin_hypercube(space: Space, count: int) -> pd.DataFrame:
+    """A Latin hypercube of up to `count` runs: each setting's values come equally often.
 
-    Of many such hypercubes, this is the one whose runs crowd each other least.
+    Of many random hypercubes, it is the one that fills the space best.
     """
     values = {name: np.array(space.get(name, SIDE_TILES)) for name in SETTINGS}
-    sizes = np.array([len(own) for own in values.values()])
+    sizes = np.array([len(levels) for levels in values.values()])
     rng = stream(0, "design")
     even = np.linspace(0, sizes - 1e-9, count).astype(int)
-    tries = (rng.permuted(even, axis=0) for _ in range(TRIES))
-    best = min(tries, key=lambda levels: _crowding(levels / np.maximum(sizes - 1, 1)))
+    designs = (rng.permuted(even, axis=0) for _ in range(RANDOM_DESIGNS))
+    best = min(designs, key=lambda levels: _crowding(levels / np.maximum(sizes - 1, 1)))
     runs = pd.DataFrame({name: values[name][best[:, i]] for i, name in enumerate(SETTINGS)})
     for name in set(BLOCK) - space.keys():
         runs[name] *= runs["tile"]
@@ -97,9 +102,8 @@ def spread(space: Space, count: int) -> pd.DataFrame:
 
 def _crowding(points: Any) -> float:
     """Large if two runs are close, overall or in their machines and slots alone."""
-    return float(
-        sum((1 / (0.05 + pdist(own, "sqeuclidean"))).sum() for own in (points, points[:, :2]))
-    )
+    distances = (pdist(columns, "sqeuclidean") for columns in (points, points[:, :2]))
+    return float(sum((1 / (0.05 + squared)).sum() for squared in distances))
 
 
 FIRST_SHARE = 0.6  # of the design, which is run before a budget's first fit
@@ -112,7 +116,7 @@ def runs_to_make(
     choosing: bool,
     seed: int,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The runs that are settled from the start, in order, and those that may be chosen later.
+    """The runs that are fixed from the start, in order, and those that may be chosen later.
 
     `default_machines` gives the numbers of machines, and is called only if the settings have none.
     """
@@ -121,14 +125,14 @@ def runs_to_make(
         table.require("machines")
         runs = read_runs(table)
         return runs, runs.iloc[:0]
-    space, given = read_space(settings), listed(settings)
+    space, given = read_space(settings), as_lists(settings)
     if "machines" not in given:
         space["machines"] = default_machines()
     if "replication" not in given:
         space["replication"] = replications(max(space["machines"]))
     runs = design(space, FIRST_SHARE if choosing else 1)
     runs = runs.iloc[stream(seed, "order").permutation(len(runs))]
-    return runs, spread(space, CANDIDATES) if choosing else runs.iloc[:0]
+    return runs, latin_hypercube(space, CANDIDATES) if choosing else runs.iloc[:0]
 
 
 def job_to_plan(job: Mapping[str, Any], runs: pd.DataFrame) -> Space:
@@ -137,9 +141,10 @@ def job_to_plan(job: Mapping[str, Any], runs: pd.DataFrame) -> Space:
         raise InputError(f"job: found {type(job).__name__}, expected a dict of settings.")
     check_names(job, JOB_SETTINGS)
     wanted = {name: sorted(set(runs[name].tolist())) for name in ("machines", "slots")}
-    wanted |= listed(usual_settings(runs)) | listed(job)
-    for side in (side for side in SIDES if side not in wanted):
-        raise InputError(f"job: {side!r} is missing. Give the sides m, l and n.")
+    wanted |= as_lists(usual_settings(runs)) | as_lists(job)
+    for side in SIDES:
+        if side not in wanted:
+            raise InputError(f"job: {side!r} is missing. Give the sides m, l and n.")
     unsplit = settings_grid({name: [1] for name in SPLITS} | wanted)
     job_settings(grid_table(unsplit))
     return wanted

@@ -37,14 +37,14 @@ class Bayesian:
 
     def next(self, history: History) -> NextRun:
         # A setting that failed or timed out would only do so again.
-        spent = history.candidate[history.failed | history.timed_out | (self.goal != "accuracy")]
-        allowed = np.setdiff1d(np.arange(len(self.candidates)), spent)
+        excluded = history.candidate[history.failed | history.timed_out | (self.goal != "accuracy")]
+        allowed = np.setdiff1d(np.arange(len(self.candidates)), excluded)
         fitted = self._fit(history)
         if fitted is None:
-            return NextRun(self._spanning(history, allowed), None, "spanning the settings")
-        belief = suggest.CandidateTimes(fitted, self.candidates)
-        error = belief.expected_error(history.candidate[history.failed])
-        order = suggest.suggest(belief, self.goal, price=self.price, deadline=self.deadline).order
+            return NextRun(self._space_filling(history, allowed), None, "spanning the settings")
+        times = suggest.CandidateTimes(fitted, self.candidates)
+        error = times.expected_error(history.candidate[history.failed])
+        order = suggest.suggest(times, self.goal, price=self.price, deadline=self.deadline).order
         best = order[np.isin(order, allowed)]
         return NextRun(int(best[0]) if len(best) else None, error, self.goal)
 
@@ -79,7 +79,7 @@ class Bayesian:
         roles = Roles("seconds", names, volume=self.volume, resources=resources)
         return Runs(history.settings, pd.DataFrame(results), history.resources, roles, "s")
 
-    def _spanning(self, history: History, allowed: Ints) -> int | None:
+    def _space_filling(self, history: History, allowed: Ints) -> int | None:
         """The middle, then the highest numbers and the lowest, then whatever is farthest from all.
 
         A cliff, such as running out of memory, then has runs on both its sides.
@@ -90,7 +90,7 @@ class Bayesian:
         x, tried = space.encode(self.candidates)[allowed], space.encode(history.settings)
         numbers = x[:, ~space.is_category]
         nearest = squared_gaps(x, tried, space.is_category).sum(axis=-1).min(axis=1, initial=1e3)
-        pulls = [-(numbers**2).sum(axis=1), numbers.sum(axis=1), -numbers.sum(axis=1)]
-        merit = 1e3 * pulls[len(history)] if len(history) < len(pulls) else 0
-        chance = stream(self.seed, "start", len(history)).random(len(x)) / 1e3
-        return int(allowed[np.argmax(merit + nearest - 1e9 * (nearest == 0) + chance)])
+        starting_scores = [-(numbers**2).sum(axis=1), numbers.sum(axis=1), -numbers.sum(axis=1)]
+        score = 1e3 * starting_scores[len(history)] if len(history) < len(starting_scores) else 0
+        tie_break = stream(self.seed, "start", len(history)).random(len(x)) / 1e3
+        return int(allowed[np.argmax(score + nearest - 1e9 * (nearest == 0) + tie_break)])

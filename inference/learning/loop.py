@@ -21,14 +21,14 @@ from forerun.data.tables import read_table
 from forerun.inference.learning.strategy import History, NextRun, Strategy
 from forerun.inference.seeds import check_whole
 
-USUAL_ACCURACY, USUAL_RUNS = 0.05, 20
-MOST_UNASKED_RUNS = 100  # since noise may put a target accuracy out of reach
-PATIENCE = 6  # runs, if none of them finishes
-MIN_FINISHED = 5  # finished runs, before a model's word on its own accuracy is taken
+DEFAULT_ACCURACY, DEFAULT_RUNS = 0.05, 20
+DEFAULT_MAX_RUNS = 100  # since noise may put a target accuracy out of reach
+MAX_UNFINISHED = 6  # runs before giving up, if none has finished
+MIN_FINISHED = 5  # finished runs, before a model's estimate of its error is trusted
 
 
 class Limits(NamedTuple):
-    """`runs` and `seconds` count all the study's own runs, those of earlier sittings too."""
+    """`runs` and `seconds` count every run that the study made, in earlier sessions too."""
 
     accuracy: float | None
     runs: int
@@ -46,12 +46,12 @@ class Limits(NamedTuple):
     ) -> "Limits":
         """From the user's arguments."""
         if accuracy is None and runs is None and time_budget is None:
-            accuracy, runs = USUAL_ACCURACY if goal == "accuracy" else None, USUAL_RUNS
+            accuracy, runs = DEFAULT_ACCURACY if goal == "accuracy" else None, DEFAULT_RUNS
         if accuracy is not None and as_amount("accuracy", accuracy) >= 1:
             raise InputError(
                 f"accuracy: found {accuracy!r}, expected a share, such as 0.05 for 5%."
             )
-        runs = MOST_UNASKED_RUNS if runs is None else runs
+        runs = DEFAULT_MAX_RUNS if runs is None else runs
         return cls(
             accuracy,
             check_whole("runs", runs, MIN_RUNS, MAX_DISTINCT),
@@ -62,31 +62,31 @@ class Limits(NamedTuple):
 
 class Stop(NamedTuple):
     reason: str  # accuracy, runs, time_budget, exhausted or failures
-    words: str
+    explanation: str
 
 
 @dataclass(frozen=True)
 class Loop:
-    """All its state is in the log, so it goes on from wherever that ends."""
+    """All its state is in the log, so it resumes from wherever the log ends."""
 
-    bench: CommandRunner
+    runner: CommandRunner
     log: StudyLog
     strategy: Strategy
     limits: Limits
     outputs: Path
     with_resources: bool
-    tell: Callable[[str], None]
+    report: Callable[[str], None]
 
     def run(self) -> Stop:
-        while not (stop := self._spent()):
-            history = history_of(self.log.runs, self.bench.candidates, self.with_resources)
+        while not (stop := self._limit_reached()):
+            history = history_of(self.log.runs, self.runner.candidates, self.with_resources)
             step = self.strategy.next(history)
-            if stop := self._accurate(step):
+            if stop := self._accuracy_reached(step):
                 break
             if step.candidate is None:
                 stop = Stop("exhausted", "there is nothing left to try")
                 break
-            self._make(step.candidate, step)
+            self._make_run(step.candidate, step)
         if len(self.log.local_runs) and not self._finished():
             return Stop("failures", "no run finished")
         return stop
@@ -95,18 +95,18 @@ class Loop:
         """For a row of the log, counted from 1."""
         return self.outputs / f"{row:04d}"
 
-    def _make(self, candidate: int, step: NextRun) -> None:
+    def _make_run(self, candidate: int, step: NextRun) -> None:
         timeout = min(self.limits.timeout, self.limits.seconds - seconds_spent(self.log))
         output = self.output(len(self.log.runs) + 1)
-        row = self.bench.run(candidate, output, timeout)
+        row = self.runner.run(candidate, output, timeout)
         self.log.add([row | {"chosen_by": step.reason}])
-        settings = format_settings(self.bench.candidates.written.iloc[candidate].to_dict())
+        settings = format_settings(self.runner.candidates.written.iloc[candidate].to_dict())
         error = "" if step.error is None else f" (expected error before it: {step.error:.0%})"
-        self.tell(f"Run {len(self.log.local_runs)}: {settings} {_outcome(row, output)}{error}")
+        self.report(f"Run {len(self.log.local_runs)}: {settings} {_outcome(row, output)}{error}")
 
-    def _spent(self) -> Stop | None:
+    def _limit_reached(self) -> Stop | None:
         made = len(self.log.local_runs)
-        if made >= PATIENCE and not self._finished():
+        if made >= MAX_UNFINISHED and not self._finished():
             return Stop("failures", "no run finished")
         if made >= self.limits.runs:
             return Stop("runs", f"it has made {counted(made, 'run')}")
@@ -115,15 +115,15 @@ class Loop:
             return Stop("time_budget", f"the runs have used the {self.limits.seconds:g} s allowed")
         return None
 
-    def _accurate(self, step: NextRun) -> Stop | None:
+    def _accuracy_reached(self, step: NextRun) -> Stop | None:
         target, enough = self.limits.accuracy, max(MIN_FINISHED, len(self.log.names) + 2)
         if target is None or step.error is None or step.error > target:
             return None
         # A run that the model missed is followed by at least one more, which may show why.
         if self._finished() < enough or self.log.runs["chosen_by"].iloc[-1] == PRODUCTION:
             return None
-        words = f"the expected error of {step.error:.1%} is within the target of {target:.1%}"
-        return Stop("accuracy", words)
+        explanation = f"the expected error of {step.error:.1%} is within the target of {target:.1%}"
+        return Stop("accuracy", explanation)
 
     def _finished(self) -> int:
         return int((~self.log.local_runs[FAILED] & ~self.log.local_runs[TIMED_OUT]).sum())
@@ -193,7 +193,7 @@ def runs_of(
     ).take(~history.failed)
 
 
-def shares(runs: pd.DataFrame) -> "pd.Series[float]":
+def resource_shares(runs: pd.DataFrame) -> "pd.Series[float]":
     """Each resource's mean share of the runs that were measured and did not fail."""
     good = runs[~runs[FAILED]]
     return good[list(RESOURCES)].div(good["seconds"], axis="index").mean()
@@ -202,7 +202,7 @@ def shares(runs: pd.DataFrame) -> "pd.Series[float]":
 def _resources(runs: pd.DataFrame) -> pd.DataFrame:
     """A run from elsewhere may have only its time, which is then shared out as in those before.
 
-    Later runs do not count, so that what a strategy has seen stays as it was.
+    Later runs do not count, so that the history that a strategy has already used does not change.
     """
     measured, seconds = runs[list(RESOURCES)].astype(float), runs["seconds"].astype(float)
     share = measured.div(seconds.mask(runs[FAILED].astype(bool)), axis="index")

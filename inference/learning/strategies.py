@@ -43,9 +43,9 @@ def make_strategy(
         return Nimo(candidates, seed, volume, read_options(options, list(map(str, candidates))))
     if name == "random":
         return RandomChoice(len(candidates), seed, _model(candidates, seed, volume, options))
-    for option in options:
+    if options:
         raise InputError(
-            f"found the option {quoted(option)}, but the strategy bayesian has none; "
+            f"found the option {quoted(next(iter(options)))}, but the strategy bayesian has none; "
             "nimo and random have options"
         )
     from forerun.inference.learning.bayesian import Bayesian  # loads PyMC
@@ -56,7 +56,7 @@ def make_strategy(
 def _model(
     candidates: pd.DataFrame, seed: int, volume: str | None, options: Mapping[str, str]
 ) -> Strategy:
-    """What learns from random runs."""
+    """The model that forecasts from randomly chosen runs."""
     chosen = {one_of("option of random", name, ["model"]): word for name, word in options.items()}
     if one_of("model", chosen.get("model", "bayesian"), ["bayesian", "regression"]) == "regression":
         return Regressions(candidates, volume)

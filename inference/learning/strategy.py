@@ -1,4 +1,4 @@
-"""What the loop asks of a way to choose runs."""
+"""The interface between the learning loop and a strategy that chooses runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class History:
 
 class NextRun(NamedTuple):
     candidate: int | None  # the position to run next, or None if there is nothing left to try
-    error: float | None  # the present model's expected mean relative error, if it can tell
+    error: float | None  # the present model's expected mean relative error, if it has one
     reason: str  # a few words for the log
 
 
@@ -40,7 +40,7 @@ class Strategy(Protocol):
     def next(self, history: History) -> NextRun: ...
 
     def forecast(self, history: History) -> Floats | None:
-        """Each candidate's seconds by the strategy's own model, or None with too few runs."""
+        """Each candidate's seconds by the strategy's model, or None with too few runs."""
 
 
 def one_of(what: str, word: str, accepted: Sequence[str]) -> str:

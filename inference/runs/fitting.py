@@ -104,12 +104,13 @@ def sample_runs(
     sampler: Sampler,
     seed: int,
     *,
+    progress: bool = False,
     target_accept: float = TARGET_ACCEPT,
     groups: bool = True,
 ) -> Record:
     """The three steps above, for the learning loop, which has its runs at hand."""
     sampled = {
-        resource: (model, draw_posterior(model, sampler, seed, target_accept=target_accept))
+        resource: (model, draw_posterior(model, sampler, seed, progress, target_accept))
         for resource, model in run_models(runs, space, priors).items()
     }
     return run_record(runs, space, priors, sampled, asdict(sampler), seed, groups=groups)

@@ -1,4 +1,4 @@
-"""Real, brief processes on the workbench. Bounds on time are only those that load cannot break."""
+"""Running real, brief commands. Bounds on time are only those that load cannot break."""
 
 import json
 import os
@@ -24,8 +24,8 @@ SPIN = "import time\nwhile time.process_time() < 0.3: pass"
 def run(tmp_path):
     def run(command, settings=None, timeout=60, memory=None, **options):
         candidates = CandidateRuns.read(settings or {"x": 1}, memory)
-        bench = CommandRunner(Command.of(command), candidates, **options)
-        row = bench.run(0, tmp_path / "run", timeout)
+        runner = CommandRunner(Command.of(command), candidates, **options)
+        row = runner.run(0, tmp_path / "run", timeout)
         assert sum(row[name] for name in RESOURCES) == pytest.approx(row["seconds"], abs=1e-5)
         return row | {
             "out": (tmp_path / "run.out").read_text(),
@@ -70,21 +70,21 @@ def test_each_moment_goes_to_one_resource(monkeypatch):
     """A disk may be too quick to be caught at work, so these states are given."""
     monkeypatch.setattr(supervisor, "THREAD_STATES", True)
     monkeypatch.setattr(supervisor, "_states", lambda state: {state})
-    seen = supervisor.Occupancy()
-    seen.look([psutil.STATUS_RUNNING, psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP], 1)
-    seen.look([psutil.STATUS_SLEEPING, psutil.STATUS_DISK_SLEEP], 3)
-    seen.look([psutil.STATUS_SLEEPING], 6)
-    assert seen.split(wall=10, used=2, cores=2) == pytest.approx((1, 3))
-    assert seen.split(wall=10, used=16, cores=2) == pytest.approx((8, 2))
+    occupancy = supervisor.Occupancy()
+    occupancy.sample([psutil.STATUS_RUNNING, psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP], 1)
+    occupancy.sample([psutil.STATUS_SLEEPING, psutil.STATUS_DISK_SLEEP], 3)
+    occupancy.sample([psutil.STATUS_SLEEPING], 6)
+    assert occupancy.split(wall=10, used=2, cores=2) == pytest.approx((1, 3))
+    assert occupancy.split(wall=10, used=16, cores=2) == pytest.approx((8, 2))
 
 
 def test_without_thread_states_the_processor_time_is_used(monkeypatch):
     monkeypatch.setattr(supervisor, "THREAD_STATES", False)
-    seen, me = supervisor.Occupancy(), psutil.Process()
-    seen.look([me], 0.01)  # it has used far more than that so far
-    seen.look([me], 100)
-    assert 0.01 <= seen.processor < 10
-    assert seen.io == 0
+    occupancy, me = supervisor.Occupancy(), psutil.Process()
+    occupancy.sample([me], 0.01)  # it has used far more than that so far
+    occupancy.sample([me], 100)
+    assert 0.01 <= occupancy.processor < 10
+    assert occupancy.io == 0
 
 
 def test_a_failure_is_a_result(run, tmp_path):
@@ -142,12 +142,12 @@ def test_a_system_without_pinning_says_so(monkeypatch):
 def test_a_script_that_cannot_run_gets_a_hint(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("job").write_text("#!/bin/sh\n")
-    bench = CommandRunner(Command.of(["job", "{x}"]), CandidateRuns.read({"x": 1}))
+    runner = CommandRunner(Command.of(["job", "{x}"]), CandidateRuns.read({"x": 1}))
     with pytest.raises(InputError, match="not executable"):
-        bench.check()
+        runner.check()
     Path("job").chmod(0o755)
     with pytest.raises(InputError, match=r"Write \./job"):
-        bench.check()
+        runner.check()
 
 
 def test_versions_in_a_file_of_candidates_keep_their_zeros(tmp_path):

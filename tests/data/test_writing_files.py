@@ -14,7 +14,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from forerun.data.collect.matmul.runs import COLUMNS, open_log
+from forerun.data.collect.matmul.trace_log import COLUMNS, open_log
 from forerun.data.collect.study_folder import StudyLog
 from forerun.data.errors import InputError
 from forerun.data.files import check_writable, write_atomically
@@ -84,8 +84,6 @@ def test_a_full_disk_leaves_the_runs_of_a_study(tmp_path):
     before = path.read_bytes()
     with disk_full_at(len(before) + 5):
         log.add([run])
-    with pytest.warns(UserWarning, match="cut short"):
-        StudyLog(path, ["x"], priced=False)
     assert path.read_bytes() == before
 
 

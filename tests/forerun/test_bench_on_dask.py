@@ -23,17 +23,17 @@ pytest.importorskip("distributed")
 
 from forerun.data.collect import dask_cluster
 from forerun.data.collect.dask_cluster import _worker, local_cluster
-from forerun.data.collect.matmul.engine import Engine, TraceRecorder, Turn, collect_events
-from forerun.data.collect.matmul.pool import Crew
+from forerun.data.collect.matmul.engine import Engine, TaskSpan, TraceRecorder, collect_events
+from forerun.data.collect.matmul.pool import WorkerPool
 from forerun.data.collect.matmul.worker import AXES, LEFT, PARTIAL, RIGHT, TOTAL
 
-PATIENCE = 300
+TIMEOUT = 300
 JOB = Job(m=40, l=37, n=20, fm=2, fl=2, fn=3, machines=3, slots=2, replication=2, tile=16)
 SMALL = {"tile": 16, "rows": [16, 32], "inner": [16, 32], "cols": [16, 32]}
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -45,7 +45,7 @@ def on_workers(client, expression):
 
 
 def blas_threads(client):
-    counts = "[own['num_threads'] for own in __import__('threadpoolctl').threadpool_info()]"
+    counts = "[lib['num_threads'] for lib in __import__('threadpoolctl').threadpool_info()]"
     return on_workers(client, counts)
 
 
@@ -83,20 +83,20 @@ def runs_on(*machines):
 
 def tiles_held(engine):
     return list(
-        on_workers(engine.client, f"worker.extensions['{engine.crew.name}'].tiles").values()
+        on_workers(engine.client, f"worker.extensions['{engine.pool.name}'].tiles").values()
     )
 
 
 def whole(engine, matrix):
     """Put a matrix together from the workers' tiles, adding up its layers."""
     (edges, *_) = on_workers(
-        engine.client, f"worker.extensions['{engine.crew.name}'].layout.edges"
+        engine.client, f"worker.extensions['{engine.pool.name}'].layout.edges"
     ).values()
     down, across = (edges[axis] for axis in AXES[matrix])
     result = np.zeros((down[-1], across[-1]))
     tiles = {key: tile for held in tiles_held(engine) for key, tile in held.items()}
-    for (own, _, i, j), tile in tiles.items():
-        if own == matrix:
+    for (tile_matrix, _, i, j), tile in tiles.items():
+        if tile_matrix == matrix:
             block = tile.toarray() if sparse.issparse(tile) else tile
             result[down[i] : down[i + 1], across[j] : across[j + 1]] += block
     return result
@@ -123,9 +123,9 @@ def test_the_product_is_numpys(engine, changes):
     np.testing.assert_allclose(whole(engine, PARTIAL), left @ right)
 
     held = tiles_held(engine)
-    copies = pd.Series([key for own in held for key in own]).value_counts()
+    copies = pd.Series([key for tiles in held for key in tiles]).value_counts()
     assert set(copies) == {min(job.replication, 3)}
-    outputs = [tile for own in held for key, tile in own.items() if key[0] >= PARTIAL]
+    outputs = [tile for tiles in held for key, tile in tiles.items() if key[0] >= PARTIAL]
     if max(job.density, job.right_density) < 1:
         assert {(tile.format, tile.indices.dtype.name) for tile in outputs} == {("csr", "int32")}
         sizes = [12 * tile.nnz + 4 * (tile.shape[0] + 1) for tile in outputs]
@@ -143,14 +143,14 @@ def test_sparse_volumes_are_those_of_the_model(engine):
 
 def test_slots_are_kept_to_and_events_lie_within_their_tasks(engine):
     timing = engine.run(JOB, np.random.default_rng(1))
-    events = timing.events.assign(end=lambda own: own["start"] + own["seconds"])
+    events = timing.events.assign(end=lambda rows: rows["start"] + rows["seconds"])
     tasks = events.query("phase == 'task'").set_index("task")
     assert len(tasks) == 12 + 6
     assert tasks["end"].max() == pytest.approx(timing.seconds)
     assert tasks["start"].iloc[12:].min() >= tasks["end"].iloc[:12].max() - 1e-9
-    for _, own in tasks.groupby("host"):
-        moments = own["start"] + 1e-7
-        assert max(((own["start"] < t) & (t < own["end"])).sum() for t in moments) == 2
+    for _, on_host in tasks.groupby("host"):
+        timestamps = on_host["start"] + 1e-7
+        assert max(((on_host["start"] < t) & (t < on_host["end"])).sum() for t in timestamps) == 2
     moved = events.dropna(subset="bytes")
     assert (moved["start"] >= moved["task"].map(tasks["start"])).all()
     assert (moved["end"] <= moved["task"].map(tasks["end"])).all()
@@ -158,29 +158,29 @@ def test_slots_are_kept_to_and_events_lie_within_their_tasks(engine):
 
 
 def test_hosts_clocks_may_differ():
-    turns = [Turn(0, 10, 12), Turn(1, 10, 13)]
+    spans = [TaskSpan(0, 10, 12), TaskSpan(1, 10, 13)]
     reports = [
         {0: (500.1, 501.9, [("read", 8, 0.1, 0, 1, 501.0)])},
         {1: (-6.9, -4.1, [("read", 8, 0.1, 0, 1, -5.0)])},
     ]
-    starts = collect_events(turns, reports)["start"]
+    starts = collect_events(spans, reports)["start"]
     assert starts.tolist() == pytest.approx([1, 0, 2, 0])
 
 
-def test_the_clocks_can_be_off_and_workers_need_no_forerun(engine):
-    events = engine.run(JOB, np.random.default_rng(1), sum_stage=False, clocks=False).events
+def test_event_timing_can_be_off_and_workers_need_no_forerun(engine):
+    events = engine.run(JOB, np.random.default_rng(1), sum_stage=False, time_events=False).events
     assert events["phase"].tolist() == ["task"] * 12
     assert not any(on_workers(engine.client, "'forerun' in sys.modules").values())
-    assert {count for own in blas_threads(engine.client).values() for count in own} == {1}
+    assert {count for counts in blas_threads(engine.client).values() for count in counts} == {1}
 
 
 def test_a_wrong_product_is_refused(engine, monkeypatch):
     stages = engine._stages
 
     def spoiled(*arguments):
-        turns = stages(*arguments)
-        on_workers(engine.client, f"bool(worker.extensions['{engine.crew.name}'].tiles.popitem())")
-        return turns
+        spans = stages(*arguments)
+        on_workers(engine.client, f"bool(worker.extensions['{engine.pool.name}'].tiles.popitem())")
+        return spans
 
     monkeypatch.setattr(engine, "_stages", spoiled)
     with pytest.raises(forerun.InputError, match="differs from NumPy's"):
@@ -226,15 +226,15 @@ def test_a_torn_trace_resumes(address, tmp_path):
 
 
 def during_second_run(monkeypatch, path, action):
-    send, done = Crew.send, []
+    submit, done = WorkerPool.submit, []
 
-    def sending(crew, host, tag, method, *arguments):
-        send(crew, host, tag, method, *arguments)
+    def submitting(pool, host, tag, method, *arguments):
+        submit(pool, host, tag, method, *arguments)
         if method == "run" and tag[0] == 4 and path.stat().st_size and not done:
             done.append(True)
             action()
 
-    monkeypatch.setattr(Crew, "send", sending)
+    monkeypatch.setattr(WorkerPool, "submit", submitting)
 
 
 def test_a_dead_worker_costs_only_its_run(client, address, tmp_path, monkeypatch):
@@ -245,9 +245,9 @@ def test_a_dead_worker_costs_only_its_run(client, address, tmp_path, monkeypatch
         with pytest.warns(forerun.ForerunWarning) as caught:
             trace = forerun.bench_matmul(runs_on(1, 4, 3, 4), path, scheduler=address)
     assert trace.drop_duplicates("run")["machines"].tolist() == [1, 3]
-    said = " ".join(str(warning.message) for warning in caught)
-    assert "died, so a run with machines=4" in said
-    assert "2 of the 4 planned runs" in said
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert "died, so a run with machines=4" in messages
+    assert "2 of the 4 planned runs" in messages
 
 
 def test_ctrl_c_leaves_a_users_cluster_as_it_was(address, cli, tmp_path, monkeypatch):
@@ -282,10 +282,10 @@ def test_ctrl_c_ends_local_workers_and_leaves_a_trace(tmp_path):
             until(lambda: process.poll() is not None or (path.exists() and path.stat().st_size))
             workers = psutil.Process(process.pid).children(recursive=True)
             process.send_signal(signal.SIGINT)
-            said = process.communicate(timeout=PATIENCE)[1]
+            messages = process.communicate(timeout=TIMEOUT)[1]
         finally:
             process.kill()
-    assert (process.returncode, said.count("\n")) == (130, 1), said
+    assert (process.returncode, messages.count("\n")) == (130, 1), messages
     assert workers
     assert not any(worker.is_running() for worker in workers)
     assert not list(scratch.iterdir())
@@ -308,9 +308,9 @@ def test_more_than_the_cluster_has_is_refused(address, tmp_path, settings, messa
 
 def test_an_unreachable_scheduler(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(dask_cluster, "CONNECT_SECONDS", 1)
-    with socket.socket() as own:
-        own.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{own.getsockname()[1]}"
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
     outcome = cli("bench", "matmul", "--scheduler", address, "machines=1", "-o", tmp_path / "t.csv")
     assert outcome.status == 2
     assert f"No Dask scheduler could be reached at {address}" in outcome.stderr

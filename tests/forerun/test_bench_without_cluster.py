@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import forerun
-from forerun.data.collect.matmul.runs import HEADER, open_log
+from forerun.data.collect.matmul.trace_log import HEADER, open_log
 from forerun.data.tasks.reader import BLOCK, SETTINGS
 from forerun.inference.benchmarking import budget, run_plan
 
@@ -13,6 +13,15 @@ RUN = dict(zip(SETTINGS, (2, 1, 2, 8, 8, 8, 8, 0.1, 1.0, 0.0), strict=True))
 EVENTS = pd.DataFrame(
     {"task": [0, 0, 1, 1], "phase": ["read", "task"] * 2, "bytes": [512, None] * 2}
 ).assign(host=0, seconds=0.5, streamed=0, local=1, start=0.0)
+# RUN and EVENTS as the first release wrote them. Every later one must resume this.
+VERSION_1 = """\
+run,machines,slots,replication,tile,rows,inner,cols,density,right_density,skew,\
+task,host,phase,bytes,seconds,streamed,local,start,tasks,elapsed
+1,2,1,2,8,8,8,8,0.1,1.0,0.0,0,0,read,512,0.5,0,1,0.0,2,1.5
+1,2,1,2,8,8,8,8,0.1,1.0,0.0,0,0,task,,0.5,0,1,0.0,2,1.5
+1,2,1,2,8,8,8,8,0.1,1.0,0.0,1,0,read,512,0.5,0,1,0.0,2,1.5
+1,2,1,2,8,8,8,8,0.1,1.0,0.0,1,0,task,,0.5,0,1,0.0,2,1.5
+"""
 
 
 def test_the_design_covers_every_value_and_repeats_a_few_runs():
@@ -35,8 +44,8 @@ def test_two_machines_still_read_from_each_other():
 def test_the_next_runs_are_uncertain_unlike_each_other_and_affordable():
     first, second, third = np.random.default_rng(1).normal(size=(3, 500))
     logs = np.array([0.01 * third, 0.5 * first, 0.5 * first, 0.2 * second, 5 + third])
-    assert budget.most_telling(np.exp(logs[:4]), 2.5, 9) == [1, 3]
-    assert 4 not in budget.most_telling(np.exp(logs), 50, 9)
+    assert budget.most_informative(np.exp(logs[:4]), 2.5, 9) == [1, 3]
+    assert 4 not in budget.most_informative(np.exp(logs), 50, 9)
 
 
 def test_contenders_are_cut_down_to_the_cluster_and_the_time():
@@ -44,7 +53,7 @@ def test_contenders_are_cut_down_to_the_cluster_and_the_time():
     fixed = {name: value for name, value in RUN.items() if name not in ("machines", *BLOCK)}
     plans = plans.assign(m=64, l=64, n=64, fl=2, fn=2, **fixed)
     largest = pd.DataFrame({"machines": [3], "slots": [1]})
-    runs = budget.contenders(plans, largest, lambda own: own[["rows"]].to_numpy(float), 32)
+    runs = budget.contenders(plans, largest, lambda runs: runs[["rows"]].to_numpy(float), 32)
     assert runs[["machines", *BLOCK]].to_numpy().tolist() == [[3, 32, 16, 16], [2, 16, 32, 32]]
 
 
@@ -65,7 +74,17 @@ def test_a_trace_cut_anywhere_keeps_exactly_its_whole_runs(tmp_path):
             assert len(log.missing(pd.DataFrame([RUN] * 2))) == 2 - kept
 
 
-@pytest.mark.parametrize("content", [b"notes", b"run,task\n1,2\n", HEADER + b"my,own\nwords\n"])
+def test_a_trace_of_the_first_release_resumes(tmp_path):
+    (path := tmp_path / "trace.csv").write_text(VERSION_1)
+    with open_log(path) as log:
+        assert len(log.missing(pd.DataFrame([RUN] * 2))) == 1
+        log.add(RUN, EVENTS, log.elapsed + 1)
+    assert path.read_text().startswith(VERSION_1)
+    runs = pd.read_csv(path).drop_duplicates("run")
+    assert runs[["run", "elapsed"]].to_numpy().tolist() == [[1, 1.5], [2, 2.5]]
+
+
+@pytest.mark.parametrize("content", [b"notes", b"run,task\n1,2\n", HEADER + b"my,runs\nwords\n"])
 def test_another_file_is_left_alone(tmp_path, content):
     path = tmp_path / "trace.csv"
     path.write_bytes(content)

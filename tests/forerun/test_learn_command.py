@@ -60,8 +60,8 @@ def test_learn_then_go_on_from_a_torn_log_with_wider_settings(cli, tmp_path):
         tmp_path / "runs.csv", "seconds", seed=1, chains=2, draws=200, tune=200
     )
     assert plain.trace["posterior"]["setting"].to_numpy().tolist() == ["pause", "tag"]
-    own = forerun.load(tmp_path / "fit.nc").predict(at)
-    assert plain.predict(at)["median"].between(own["lower"], own["upper"]).all()
+    learned = forerun.load(tmp_path / "fit.nc").predict(at)
+    assert plain.predict(at)["median"].between(learned["lower"], learned["upper"]).all()
 
 
 def test_a_priced_table_a_fraction_and_production_runs(tmp_path):
@@ -92,7 +92,7 @@ def test_a_priced_table_a_fraction_and_production_runs(tmp_path):
     assert len(fit.suggest(among, "cost")) == 4
 
 
-def test_it_gives_up_with_the_commands_own_words_and_can_start_afresh(cli, tmp_path):
+def test_it_gives_up_with_the_commands_error_output_and_can_start_afresh(cli, tmp_path):
     start = ["learn", "x=1..20", "-o", tmp_path, *RANDOM]
     first = cli(*start, "--", "sh", "-c", "echo licence expired >&2; exit 3", "{x}")
     assert (first.status, first.stdout) == (2, "")
@@ -122,12 +122,14 @@ def test_a_signal_leaves_no_process_and_loses_no_run(cli, tmp_path, number):
             while not (tmp_path / "pids").exists():
                 assert learner.poll() is None, learner.stderr.read()
                 time.sleep(0.02)
-            own = [psutil.Process(int(pid)) for pid in (tmp_path / "pids").read_text().split()]
+            processes = [
+                psutil.Process(int(pid)) for pid in (tmp_path / "pids").read_text().split()
+            ]
             assert "Another forerun learn" in cli(*words).stderr
         finally:
             learner.send_signal(number)
         errors = learner.communicate(timeout=60)[1].decode()
-    assert not psutil.wait_procs(own, timeout=30)[1]
+    assert not psutil.wait_procs(processes, timeout=30)[1]
     assert len(logged(tmp_path)) == 1
     assert "Traceback" not in errors
     assert learner.returncode == (-number if number == signal.SIGKILL else 128 + number)

@@ -24,8 +24,8 @@ class InOrder:
 
 def loop(folder, script, limits, strategy=None):
     log = StudyLog(folder / "runs.csv", ["x"], priced=False)
-    bench = CommandRunner(Command.of(["sh", "-c", script, "{x}", log.path]), CANDIDATES)
-    return Loop(bench, log, strategy or InOrder(), limits, folder / "output", True, print)
+    runner = CommandRunner(Command.of(["sh", "-c", script, "{x}", log.path]), CANDIDATES)
+    return Loop(runner, log, strategy or InOrder(), limits, folder / "output", True, print)
 
 
 def test_it_goes_on_past_failures_and_timeouts_and_logs_each_run_at_once(tmp_path):
@@ -34,8 +34,8 @@ def test_it_goes_on_past_failures_and_timeouts_and_logs_each_run_at_once(tmp_pat
     assert study.run().reason == "exhausted"
     assert list(study.log.runs["x"][study.log.runs["failed"]]) == ["2"]
     assert list(study.log.runs["x"][study.log.runs["timed_out"]]) == ["3"]
-    lines_seen = [int(path.read_text()) for path in sorted(study.outputs.glob("*.out"))]
-    assert lines_seen == list(range(1, 9))
+    line_counts = [int(path.read_text()) for path in sorted(study.outputs.glob("*.out"))]
+    assert line_counts == list(range(1, 9))
 
 
 def test_accuracy_needs_enough_runs_and_a_production_run_reopens_the_question(tmp_path):
@@ -49,7 +49,7 @@ def test_accuracy_needs_enough_runs_and_a_production_run_reopens_the_question(tm
     assert history.resources.sum(axis=1).to_numpy() == pytest.approx(history.seconds, rel=0.01)
 
 
-def test_the_time_budget_ends_a_run_and_spans_sittings(tmp_path):
+def test_the_time_budget_ends_a_run_and_spans_sessions(tmp_path):
     for _ in range(2):
         study = loop(tmp_path, "[ $0 = 1 ] || sleep 99", Limits(None, 20, seconds=1.5))
         assert study.run().reason == "time_budget"
@@ -57,8 +57,8 @@ def test_the_time_budget_ends_a_run_and_spans_sittings(tmp_path):
 
 
 def test_a_resumed_study_chooses_as_an_unbroken_one(tmp_path):
-    def chosen(name, sittings):
-        for runs in sittings:
+    def chosen(name, sessions):
+        for runs in sessions:
             settings = CANDIDATES.align(CANDIDATES.logged)[0]
             aims = {"goal": "accuracy", "price": None, "deadline": None, "volume": None}
             random = make_strategy("random", settings, 3, **aims, options={"model": "regression"})

@@ -14,14 +14,16 @@ from forerun.inference.baselines.nimo.options import CHOICES
 from forerun.inference.learning.strategies import make_strategy
 from forerun.inference.learning.strategy import History
 
-BENCH = nimo_workbench.assignments()
-TRUE = nimo_workbench.true_seconds(BENCH)
-NOISY = nimo_workbench.measure(BENCH, np.random.default_rng(0))
+CANDIDATES = nimo_workbench.assignments()
+TRUE = nimo_workbench.true_seconds(CANDIDATES)
+NOISY = nimo_workbench.measure(CANDIDATES, np.random.default_rng(0))
 GRID = settings_grid(dict.fromkeys("abc", range(5))).astype(float)
 LINEAR = pd.DataFrame({"disk": 5 + GRID.a + 3 * GRID.b, "cpu": 20 + 9 * GRID.c + 4 * GRID.a})
 
 
-def make(candidates=BENCH, name="nimo", *, goal="accuracy", deadline=None, volume=None, **options):
+def make(
+    candidates=CANDIDATES, name="nimo", *, goal="accuracy", deadline=None, volume=None, **options
+):
     rest = {"goal": goal, "price": None, "deadline": deadline, "volume": volume}
     return make_strategy(name, candidates, 1, **rest, options=options)
 
@@ -29,15 +31,15 @@ def make(candidates=BENCH, name="nimo", *, goal="accuracy", deadline=None, volum
 def history(candidates, seconds, chosen, failed=False, timed_out=False):
     """The chosen runs, from each candidate's seconds by resource or, as a Series, in all."""
     chosen = np.array(chosen, int)
-    settings, own = candidates.take(chosen), seconds.to_numpy(float)[chosen]
+    settings, times = candidates.take(chosen), seconds.to_numpy(float)[chosen]
     late, broken = (np.broadcast_to(flag, len(candidates))[chosen] for flag in (timed_out, failed))
-    total = own.sum(axis=1) if own.ndim == 2 else own
+    total = times.sum(axis=1) if times.ndim == 2 else times
     total = np.where(broken, np.nan, total) * np.where(late, 0.1, 1)
-    resources = pd.DataFrame(own, columns=seconds.columns) if own.ndim == 2 else settings[[]]
+    resources = pd.DataFrame(times, columns=seconds.columns) if times.ndim == 2 else settings[[]]
     return History(settings, chosen, total, late, broken, resources)
 
 
-def study(strategy, candidates=BENCH, seconds=NOISY, **flags):
+def study(strategy, candidates=CANDIDATES, seconds=NOISY, **flags):
     """The history at the end, and each step."""
     steps = []
     while True:
@@ -52,8 +54,8 @@ def refined(steps):
     return [step.reason.split()[0] for step in steps if " from " in step.reason]
 
 
-def test_the_workbench_follows_its_formulas():
-    assert len(BENCH.drop_duplicates()) == 200
+def test_the_simulator_follows_its_formulas():
+    assert len(CANDIDATES.drop_duplicates()) == 200
     one = pd.DataFrame({"speed": [900], "memory": [1200], "latency": [10]})
     assert nimo_workbench.true_seconds(one).iloc[0].tolist() == pytest.approx([1000, 330, 210])
     assert np.log(NOISY / TRUE).to_numpy().std() == pytest.approx(0.03, rel=0.15)
@@ -63,7 +65,7 @@ SWITCHES = [name for name in CHOICES if name != "terms"]
 
 
 @pytest.mark.parametrize("words", list(product(*map(CHOICES.get, SWITCHES))), ids=" ".join)
-def test_every_combination_ends_and_learns_the_workbench(words):
+def test_every_combination_ends_and_learns_the_simulator(words):
     strategy = make(**dict(zip(SWITCHES, words, strict=True)), test_runs="3")
     past, _ = study(strategy)
     truth = TRUE.sum(axis=1)
@@ -97,19 +99,19 @@ def test_the_screen_finds_planted_effects_among_nine_settings():
     past, steps = study(strategy, grid, seconds)
     assert 11 <= sum("screen" in step.reason for step in steps) <= 12  # one may be the reference
     predictors = strategy.replay(past)[0].predictors
-    assert [(own.resource, own.order[:2]) for own in predictors] == [(1, (7, 2)), (0, (1, 8))]
+    assert [(p.resource, p.order[:2]) for p in predictors] == [(1, (7, 2)), (0, (1, 8))]
 
 
 def test_the_three_ways_to_pick_a_predictor():
-    own = {"attributes.compute": "speed", "attributes.network": "latency"}
-    own |= {"attributes.storage": "memory", "predictors": "storage,network"}
+    orders = {"attributes.compute": "speed", "attributes.network": "latency"}
+    orders |= {"attributes.storage": "memory", "predictors": "storage,network"}
 
-    def turns(way, **more):
-        return refined(study(make(next_predictor=way, **own, **more))[1])
+    def refinements(way, **more):
+        return refined(study(make(next_predictor=way, **orders, **more))[1])
 
-    rotation = [name for name, _ in groupby(turns("round-robin"))]
+    rotation = [name for name, _ in groupby(refinements("round-robin"))]
     assert rotation[:6] == ["storage", "network", "compute"] * 2
-    assert turns("improvement")[:3] == ["storage"] * 3
+    assert refinements("improvement")[:3] == ["storage"] * 3
     # Nearly all of the variation between these runs is in the second resource.
     seconds = pd.DataFrame({"disk": 50 + GRID.a / 100, "cpu": 5 + GRID.sum(axis=1) ** 2})
     _, steps = study(make(GRID, next_predictor="largest-error"), GRID, seconds)
@@ -119,7 +121,7 @@ def test_the_three_ways_to_pick_a_predictor():
 def test_a_lower_threshold_adds_attributes_later():
     def first_with_two(threshold):
         strategy = make(attributes="latency", accuracy="test-set", attribute_threshold=threshold)
-        _, steps = study(strategy, BENCH, TRUE.sum(axis=1))
+        _, steps = study(strategy, CANDIDATES, TRUE.sum(axis=1))
         return next(run for run, step in enumerate(steps) if "," in step.reason)
 
     assert first_with_two("0") > first_with_two("90%")
@@ -144,8 +146,8 @@ def test_the_test_set_judges_and_is_never_trained_on():
     assert strategy.next(past).error == pytest.approx(misses[tested].mean())
 
     # Nor may a test's settings get in as a run from elsewhere.
-    spoiled = NOISY.mul(np.where(BENCH.index.isin(past.candidate[tested]), 50, 1), axis=0)
-    again = history(BENCH, spoiled, [*past.candidate, past.candidate[0]])
+    spoiled = NOISY.mul(np.where(CANDIDATES.index.isin(past.candidate[tested]), 50, 1), axis=0)
+    again = history(CANDIDATES, spoiled, [*past.candidate, past.candidate[0]])
     again.candidate[-1] = -1
     assert strategy.forecast(again) == pytest.approx(forecast)
 
@@ -159,7 +161,7 @@ def test_the_test_set_judges_and_is_never_trained_on():
     ],
 )
 def test_a_resumed_study_makes_the_same_choices(options):
-    few, failed = BENCH[::5], np.arange(40) % 7 == 0
+    few, failed = CANDIDATES[::5], np.arange(40) % 7 == 0
     past, steps = study(make(few, **options), few, NOISY[::5], failed=failed)
     for done in range(0, len(past), 2):
         earlier = history(few, NOISY[::5], past.candidate[:done], failed)
@@ -169,11 +171,11 @@ def test_a_resumed_study_makes_the_same_choices(options):
 def test_an_earlier_history_leaves_no_trace():
     past, _ = study(strategy := make(next_predictor="largest-error"))
     for runs in (len(past), 6):
-        other = history(BENCH, TRUE[::-1], past.candidate[:runs])
+        other = history(CANDIDATES, TRUE[::-1], past.candidate[:runs])
         assert strategy.next(other) == make(next_predictor="largest-error").next(other)
 
 
-def test_it_stops_at_the_target_but_not_before_the_fewest_runs():
+def test_it_stops_at_the_target_but_not_before_min_runs():
     past, steps = study(make(GRID, target="1%", min_runs="9"), GRID, LINEAR)
     assert 9 <= len(past) < 13
     assert all(step.error is None for step in steps[:9])
@@ -211,7 +213,7 @@ def test_a_single_candidate_is_run_once(words):
 def test_a_run_from_elsewhere_is_trained_on_even_without_occupancies():
     strategy = make()
     past, _ = study(strategy)
-    more = history(BENCH, NOISY, [*past.candidate, 9])
+    more = history(CANDIDATES, NOISY, [*past.candidate, 9])
     more.candidate[-1], more.resources.iloc[-1] = -1, np.nan
     more = replace(more, seconds=np.append(past.seconds, 9_000))
     x = np.c_[np.ones(len(more)), more.settings]
@@ -246,7 +248,7 @@ def test_random_choice_runs_each_candidate_once():
 )
 def test_a_bad_choice_says_what_is_accepted(given, message):
     with pytest.raises(InputError, match=message):
-        make(**given).next(history(BENCH, NOISY, []))
+        make(**given).next(history(CANDIDATES, NOISY, []))
 
 
 def test_a_deadline_is_not_ignored_in_silence():

@@ -1,4 +1,4 @@
-"""The workbench: runs go to the engine and into the trace, and a lost worker costs only its run."""
+"""Running and timing tiled matrix products on a Dask cluster, and recording them in a trace."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,14 +13,15 @@ import pandas as pd
 from forerun.data.arrays import Ints
 from forerun.data.collect.dask_cluster import connect, local_cluster
 from forerun.data.collect.matmul.pool import (
-    Crew,
     WorkerLost,
-    alive,
+    WorkerPool,
     choose_workers,
-    local_rooms,
-    survey,
+    live_workers,
+    local_capacities,
+    query_capacities,
 )
-from forerun.data.collect.matmul.runs import TraceLog, as_job
+from forerun.data.collect.matmul.runs import as_job
+from forerun.data.collect.matmul.trace_log import TraceLog
 from forerun.data.collect.matmul.worker import LEFT, PARTIAL, RIGHT, TOTAL, Layout
 from forerun.data.errors import InputError, warn
 from forerun.data.tasks import sparsity
@@ -28,15 +29,16 @@ from forerun.data.tasks.jobs import Job
 
 
 def lay_out(job: Job, rng: np.random.Generator, *, bands: bool = False) -> Layout:
-    """With `bands`, the tasks are equal bands of rows, each with a right operand of its own.
+    """Cut a job's matrices into tiles, and place each tile's copies on random hosts.
 
-    One small operand for all would crowd their reads on to a few hosts, as no whole job does.
+    With `bands`, the tasks are equal bands of rows, each with a separate right operand. One small
+    operand for all would concentrate their reads on a few hosts, which no whole job does.
     """
     lengths = _lengths(job)
     if bands:
         lengths[0] = np.full(job.fm, job.m // job.fm)
-    edges, pieces = zip(*(_tiled(own, job.tile) for own in lengths), strict=True)
-    rows, inner, cols = (len(own) - 1 for own in edges)
+    edges, pieces = zip(*(_tiled(side, job.tile) for side in lengths), strict=True)
+    rows, inner, cols = (len(side) - 1 for side in edges)
     grids = [(1, rows, inner), (job.fm if bands else 1, inner, cols)]
     places = [_hosts(grid, job, rng) for grid in (*grids, (job.fl, rows, cols), (1, rows, cols))]
     for output in places[2:]:
@@ -72,15 +74,15 @@ def _tiled(lengths: Ints, tile: int) -> tuple[Ints, Ints]:
 
 
 def _hosts(grid: tuple[int, ...], job: Job, rng: np.random.Generator) -> Any:
-    everyone = np.broadcast_to(np.arange(job.machines, dtype=np.int16), (*grid, job.machines))
-    return rng.permuted(everyone, axis=-1)[..., : job.replication].copy()
+    all_hosts = np.broadcast_to(np.arange(job.machines, dtype=np.int16), (*grid, job.machines))
+    return rng.permuted(all_hosts, axis=-1)[..., : job.replication].copy()
 
 
-EVENT = ["phase", "bytes", "seconds", "streamed", "local", "start"]
+EVENT_COLUMNS = ["phase", "bytes", "seconds", "streamed", "local", "start"]
 
 
-class Turn(NamedTuple):
-    """A task's time in a slot, on the client's clock."""
+class TaskSpan(NamedTuple):
+    """The interval in which a task held a slot, on the client's clock."""
 
     host: int
     start: float
@@ -88,44 +90,56 @@ class Turn(NamedTuple):
 
 
 def run_stage(
-    crew: Crew, tasks: Iterable[tuple[Any, ...]], slots: int, clocks: bool, before: list[Turn]
-) -> list[Turn]:
-    """Each free slot takes the next task. A turn starts as its slot falls free, so none is idle."""
+    pool: WorkerPool,
+    tasks: Iterable[tuple[Any, ...]],
+    slots: int,
+    time_events: bool,
+    before: list[TaskSpan],
+) -> list[TaskSpan]:
+    """Give each free slot the next task. A span starts when its slot is freed, leaving no gaps."""
     waiting = enumerate(tasks, start=len(before))
-    turns: dict[int, Turn] = {}
+    spans: dict[int, TaskSpan] = {}
 
-    def offer(host: int, moment: float) -> int:
-        for label, task in waiting:
-            crew.send(host, (label, host, moment), "run", label, clocks, *task)
-            return 1
-        return 0
+    def start_next(host: int, timestamp: float) -> int:
+        """The number of tasks that were started: 1, or 0 if none is waiting."""
+        if (entry := next(waiting, None)) is None:
+            return 0
+        label, task = entry
+        pool.submit(host, (label, host, timestamp), "run", label, time_events, *task)
+        return 1
 
-    start = max(turn.end for turn in before) if before else perf_counter()
-    running = sum(offer(host, start) for _ in range(slots) for host in range(len(crew.addresses)))
+    start = max(span.end for span in before) if before else perf_counter()
+    running = sum(
+        start_next(host, start) for _ in range(slots) for host in range(len(pool.addresses))
+    )
     while running:
-        (label, host, began), ended, _ = crew.receive()
-        turns[label] = Turn(host, began, ended)
-        running += offer(host, ended) - 1
-    return [turns[label] for label in sorted(turns)]
+        (label, host, began), ended, _ = pool.receive()
+        spans[label] = TaskSpan(host, began, ended)
+        running += start_next(host, ended) - 1
+    return [spans[label] for label in sorted(spans)]
 
 
-def collect_events(turns: list[Turn], reports: list[dict[int, Any]]) -> pd.DataFrame:
-    """Each task's events and then its `task` row, with `start` counted from the run's."""
-    origin = min(turn.start for turn in turns)
-    shifts = {host: _shift(turns, own) - origin for host, own in enumerate(reports) if own}
+def collect_events(spans: list[TaskSpan], reports: list[dict[int, Any]]) -> pd.DataFrame:
+    """Each task's events and then its `task` row, with `start` counted from the run's start."""
+    origin = min(span.start for span in spans)
+    offsets = {
+        host: _clock_offset(spans, report) - origin for host, report in enumerate(reports) if report
+    }
     rows: list[tuple[Any, ...]] = []
-    for label, (host, start, end) in enumerate(turns):
-        for *event, moment in reports[host][label][2]:
-            rows.append((label, host, *event, np.nan if moment is None else moment + shifts[host]))
+    for label, (host, start, end) in enumerate(spans):
+        for *event, timestamp in reports[host][label][2]:
+            rows.append(
+                (label, host, *event, np.nan if timestamp is None else timestamp + offsets[host])
+            )
         rows.append((label, host, "task", None, end - start, None, None, start - origin))
-    return pd.DataFrame(rows, columns=["task", "host", *EVENT])
+    return pd.DataFrame(rows, columns=["task", "host", *EVENT_COLUMNS])
 
 
-def _shift(turns: list[Turn], report: dict[int, Any]) -> float:
-    """From a host's clock to the client's. Each task lies within its turn, which bounds it."""
-    least = max(turns[label].start - start for label, (start, _, _) in report.items())
-    most = min(turns[label].end - end for label, (_, end, _) in report.items())
-    return float(least + most) / 2
+def _clock_offset(spans: list[TaskSpan], report: dict[int, Any]) -> float:
+    """The client's clock minus a host's. Each task lies within its span, which bounds this."""
+    lower = max(spans[label].start - start for label, (start, _, _) in report.items())
+    upper = min(spans[label].end - end for label, (_, end, _) in report.items())
+    return float(lower + upper) / 2
 
 
 TOLERANCE = 1e-9
@@ -140,18 +154,18 @@ class Engine:
     """Runs one job at a time through a client. `close` takes everything of ours off the workers."""
 
     def __init__(self, client: Any):
-        self.client, self.crew = client, Crew(client)
-        self.rooms = survey(client)
+        self.client, self.pool = client, WorkerPool(client)
+        self.capacities = query_capacities(client)
 
     def refresh(self) -> None:
         """Take note of workers that have come or gone."""
-        if set(alive(self.client)) != self.rooms.keys():
-            self.close()  # so that our own tiles do not count against the free memory
-            self.rooms = survey(self.client)
+        if set(live_workers(self.client)) != self.capacities.keys():
+            self.close()  # so that our tiles do not count against the free memory
+            self.capacities = query_capacities(self.client)
 
     def workers_for(self, job: Job, sum_stage: bool = True) -> list[str]:
         """Raises `InputError` if the cluster is too small."""
-        return choose_workers(job, self.rooms, sum_stage)
+        return choose_workers(job, self.capacities, sum_stage)
 
     def run(
         self,
@@ -160,27 +174,27 @@ class Engine:
         *,
         sum_stage: bool = True,
         bands: bool = False,
-        clocks: bool = True,
+        time_events: bool = True,
     ) -> Timing:
         """Time a job, and check its product. Raises `WorkerLost` if one of its workers dies.
 
         `bands` makes it a benchmark run, whose tasks share no tiles and make no one product.
-        Without `clocks` the same tasks run, and the only events are the `task` rows.
+        Without `time_events` the same tasks run, and the only events are the `task` rows.
         """
         addresses = self.workers_for(job, sum_stage)
         summed = sum_stage and job.fl > 1
         try:
-            self.crew.enlist(addresses)
+            self.pool.use_workers(addresses)
             layout = lay_out(job, rng, bands=bands)
-            self.crew.ask("prepare", vars(layout), addresses, numbered=True)
-            turns = self._stages(job, summed, clocks)
-            events = collect_events(turns, self.crew.ask("report"))
+            self.pool.broadcast("prepare", vars(layout), addresses, numbered=True)
+            spans = self._stages(job, summed, time_events)
+            events = collect_events(spans, self.pool.broadcast("report"))
             if not bands:
                 self._check(job, TOTAL if summed else PARTIAL, rng)
         except BaseException:
             self.close()
             raise
-        return Timing(max(turn.end for turn in turns) - turns[0].start, events)
+        return Timing(max(span.end for span in spans) - spans[0].start, events)
 
     def warm_up(self, jobs: Sequence[Job], rng: np.random.Generator) -> None:
         """Open the connections and start the threads, which the first run would pay for."""
@@ -190,31 +204,32 @@ class Engine:
         )
         tasks = min(2 * job.machines * job.slots, job.fm * job.fl * job.fn)
         small = replace(job, m=rows * tasks, l=inner, n=cols, fm=tasks, fl=1, fn=1)
-        self.run(small, rng, bands=True, clocks=False)
+        self.run(small, rng, bands=True, time_events=False)
 
     def close(self) -> None:
-        self.crew.dismiss()
-        self.crew = Crew(self.client)
+        self.pool.close()
+        self.pool = WorkerPool(self.client)
 
-    def _stages(self, job: Job, summed: bool, clocks: bool) -> list[Turn]:
+    def _stages(self, job: Job, summed: bool, time_events: bool) -> list[TaskSpan]:
         products = (("multiply", number) for number in range(job.fm * job.fl * job.fn))
-        turns = run_stage(self.crew, products, job.slots, clocks, [])
+        spans = run_stage(self.pool, products, job.slots, time_events, [])
         if not summed:
-            return turns
-        hosts = np.reshape([turn.host for turn in turns], (job.fm, job.fl, job.fn))
-        writers = hosts.transpose(0, 2, 1).reshape(-1, job.fl).tolist()
-        sums = (("add_up", number, own) for number, own in enumerate(writers))
-        return turns + run_stage(self.crew, sums, job.slots, clocks, turns)
+            return spans
+        grid = np.reshape([span.host for span in spans], (job.fm, job.fl, job.fn))
+        writers = grid.transpose(0, 2, 1).reshape(-1, job.fl).tolist()
+        sums = (("sum_partials", number, hosts) for number, hosts in enumerate(writers))
+        return spans + run_stage(self.pool, sums, job.slots, time_events, spans)
 
     def _check(self, job: Job, output: int, rng: np.random.Generator) -> None:
-        """C·v against A·(B·v). Every copy of a tile counts, so a missing one shows too."""
+        """Freivalds' check of C·v against A·(B·v). It also detects a missing copy of a tile."""
 
-        def times(matrix: int, vector: Any) -> Any:
-            return sum(self.crew.ask("times", matrix, vector)) / min(job.replication, job.machines)
+        def matvec(matrix: int, vector: Any) -> Any:
+            copies = min(job.replication, job.machines)
+            return sum(self.pool.broadcast("matvec", matrix, vector)) / copies
 
         vector = rng.uniform(1, 2, job.n)
-        expected = times(LEFT, times(RIGHT, vector))
-        if not np.allclose(times(output, vector), expected, rtol=TOLERANCE, atol=0):
+        expected = matvec(LEFT, matvec(RIGHT, vector))
+        if not np.allclose(matvec(output, vector), expected, rtol=TOLERANCE, atol=0):
             raise InputError(
                 "The cluster's product differs from NumPy's, so its time does not count. "
                 "Check that all workers have the same versions of NumPy and SciPy."
@@ -229,14 +244,14 @@ def open_engine(
     if scheduler is None:
         workers = max((job.machines for job in jobs), default=1)
         threads = max((job.slots for job in jobs), default=1)
-        rooms = local_rooms(workers, threads)
+        capacities = local_capacities(workers, threads)
         for job in jobs:
-            choose_workers(job, rooms, sum_stage)
+            choose_workers(job, capacities, sum_stage)
     with local_cluster(workers, threads) if scheduler is None else connect(scheduler) as client:
         engine = Engine(client)
         try:
             for job in jobs:
-                choose_workers(job, engine.rooms, sum_stage)
+                choose_workers(job, engine.capacities, sum_stage)
             yield engine
         finally:
             engine.close()
@@ -244,7 +259,7 @@ def open_engine(
 
 def count_workers(scheduler: str) -> int:
     with connect(scheduler) as client:
-        return len(list(alive(client)))
+        return len(list(live_workers(client)))
 
 
 class TraceRecorder:
@@ -254,7 +269,7 @@ class TraceRecorder:
 
     @property
     def elapsed(self) -> float:
-        """The seconds spent on this trace, earlier sittings included."""
+        """The seconds spent on this trace, earlier sessions included."""
         return time.monotonic() - self._origin
 
     def trace(self) -> pd.DataFrame:
@@ -281,17 +296,17 @@ def warm_up(engine: Engine, jobs: list[Job], rng: np.random.Generator) -> None:
 
 
 def attempt(
-    engine: Engine, job: Job, rng: np.random.Generator, noun: str, **how: bool
+    engine: Engine, job: Job, rng: np.random.Generator, noun: str, **options: bool
 ) -> Timing | None:
     """The timing, or None with a warning if the cluster has lost a worker that it needs."""
     engine.refresh()
     try:
-        engine.workers_for(job, how.get("sum_stage", True))
+        engine.workers_for(job, options.get("sum_stage", True))
     except InputError as error:
         warn(f"A {noun} was skipped, since the cluster has shrunk. {error}")
         return None
     try:
-        return engine.run(job, rng, **how)
+        return engine.run(job, rng, **options)
     except WorkerLost as lost:
         warn(
             f"The worker at {lost} died, so a {noun} with machines={job.machines} "

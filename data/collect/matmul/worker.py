@@ -1,4 +1,7 @@
-"""All that a benchmark keeps on one worker: its tiles, and the handler that serves them."""
+"""The code that runs on a Dask worker: its store of tiles, and the tasks that read and write it.
+
+cloudpickle sends this module by value, so it must import nothing from forerun.
+"""
 
 from __future__ import annotations
 
@@ -36,15 +39,15 @@ def generate(seed: tuple[int, ...], shape: tuple[int, int], density: float | Non
     return sparse.csr_array(arrays, shape=shape)
 
 
-def size(tile: Any) -> int:
+def tile_nbytes(tile: Any) -> int:
     return sum(array.nbytes for array in _arrays(tile))
 
 
-def beside(tiles: list[Any]) -> Any:
+def hstack(tiles: list[Any]) -> Any:
     return sparse.hstack(tiles, format="csr") if sparse.issparse(tiles[0]) else np.hstack(tiles)
 
 
-def stacked(tiles: list[Any]) -> Any:
+def vstack(tiles: list[Any]) -> Any:
     return sparse.vstack(tiles, format="csr") if sparse.issparse(tiles[0]) else np.vstack(tiles)
 
 
@@ -69,7 +72,7 @@ def _arrays(tile: Any) -> list[Any]:
 LEFT, RIGHT, PARTIAL, TOTAL = range(4)
 ROWS, INNER, COLS = range(3)
 AXES = {LEFT: (ROWS, INNER), RIGHT: (INNER, COLS), PARTIAL: (ROWS, COLS), TOTAL: (ROWS, COLS)}
-POOL = 3  # distinct values for tiles that are otherwise alike
+DISTINCT_TILES = 3  # values generated for tiles that are otherwise alike
 
 
 @dataclass
@@ -121,17 +124,17 @@ class Layout:
             density, inner = None if self.row_density is None else self.row_density[row], col
         # A pattern that came again along the inner side would leave a sparse product too empty.
         both_sparse = self.row_density is not None and self.right_density is not None
-        variant = hash((layer, row, col)) % POOL
+        variant = hash((layer, row, col)) % DISTINCT_TILES
         return (self.seed, matrix, variant, inner if both_sparse else 0), shape, density
 
 
 class Task:
     """`events` are (phase, bytes, seconds, streamed, local, start), on this host's clock."""
 
-    def __init__(self, station: Station, clocks: bool):
-        self.station, self.layout, self.clocks = station, station.layout, clocks
+    def __init__(self, store: TileStore, time_events: bool):
+        self.store, self.layout, self.time_events = store, store.layout, time_events
         self.events: list[tuple[Any, ...]] = []
-        self.computing = 0.0
+        self.compute_seconds = 0.0
 
     def multiply(self, number: int) -> None:
         layout = self.layout
@@ -141,17 +144,17 @@ class Task:
 
         def column(col: int) -> Any:
             tiles = [self._read((RIGHT, right, k, col), streamed=layout.stream) for k in inner]
-            return self._compute(stacked, tiles)
+            return self._compute(vstack, tiles)
 
-        left = [self._compute(beside, [self._read((LEFT, 0, i, k)) for k in inner]) for i in rows]
+        left = [self._compute(hstack, [self._read((LEFT, 0, i, k)) for k in inner]) for i in rows]
         columns = map(column, cols) if layout.stream else [column(col) for col in cols]
         output = {}
         for col, tiles in zip(cols, columns, strict=True):
-            for row, own in zip(rows, left, strict=True):
-                output[PARTIAL, layer, row, col] = self._compute(matmul, own, tiles)
+            for row, left_row in zip(rows, left, strict=True):
+                output[PARTIAL, layer, row, col] = self._compute(matmul, left_row, tiles)
         self._finish(output)
 
-    def add_up(self, number: int, writers: list[int]) -> None:
+    def sum_partials(self, number: int, writers: list[int]) -> None:
         """`writers` are the hosts that made each of the partial blocks."""
         band, strip = divmod(number, self.layout.splits[COLS])
         output = {}
@@ -161,36 +164,42 @@ class Task:
         self._finish(output)
 
     def _read(self, key: tuple[int, ...], writer: int = 0, *, streamed: bool = False) -> Any:
-        start = perf_counter() if self.clocks else 0
-        tile, local = self.station.read(key, writer)
-        if self.clocks:
+        start = perf_counter() if self.time_events else 0
+        tile, local = self.store.read(key, writer)
+        if self.time_events:
             seconds = perf_counter() - start
-            self.events.append(("read", size(tile), seconds, int(streamed), int(local), start))
+            self.events.append(
+                ("read", tile_nbytes(tile), seconds, int(streamed), int(local), start)
+            )
         return tile
 
     def _compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        start = perf_counter() if self.clocks else 0
+        start = perf_counter() if self.time_events else 0
         result = function(*arguments)
-        if self.clocks:
-            self.computing += perf_counter() - start
+        if self.time_events:
+            self.compute_seconds += perf_counter() - start
         return result
 
     def _finish(self, output: dict[Any, Any]) -> None:
-        if self.clocks:
-            self.events.append(("compute", None, self.computing, None, None, None))
+        if self.time_events:
+            self.events.append(("compute", None, self.compute_seconds, None, None, None))
         for key in list(output):
             tile = output.pop(key)
-            start = perf_counter() if self.clocks else 0
-            self.station.write(key, tile)
-            if self.clocks:
-                self.events.append(("write", size(tile), perf_counter() - start, None, None, start))
+            start = perf_counter() if self.time_events else 0
+            self.store.write(key, tile)
+            if self.time_events:
+                self.events.append(
+                    ("write", tile_nbytes(tile), perf_counter() - start, None, None, start)
+                )
 
 
 PAUSE_SHARE = 0.8  # of its memory limit, at which Dask stops giving a worker tasks
 LAST_TASK_SECONDS = 20
 
 
-class Station:
+class TileStore:
+    """One worker's tiles. It serves them to other workers, and runs this worker's tasks."""
+
     layout: Layout
 
     def __init__(self, worker: Any, name: str, blas: list[tuple[Any, int]]):
@@ -210,10 +219,10 @@ class Station:
     def clear(self) -> None:
         self.tiles, self.timings = {}, {}
 
-    def run(self, label: int, clocks: bool, kind: str, *arguments: Any) -> None:
+    def run(self, label: int, time_events: bool, kind: str, *arguments: Any) -> None:
         """The events stay here until the run is over, so that they never hold up a slot."""
         start = perf_counter()
-        task = Task(self, clocks)
+        task = Task(self, time_events)
         self.running.add(task)
         try:
             with suppress(CancelledError):
@@ -227,15 +236,15 @@ class Station:
 
     def read(self, key: tuple[int, ...], writer: int) -> tuple[Any, bool]:
         """The tile, and whether it was local."""
-        self._go_on()
+        self._raise_if_stopped()
         if key in self.tiles:
             return self.tiles[key].copy(), True
         holders = self.layout.holders(key, writer)
         return unpack(self._wait(holders[(self.host + sum(key)) % len(holders)], key=key)), False
 
     def write(self, key: tuple[int, ...], tile: Any) -> None:
-        """Keep a copy, and send the tile down the line of its other holders."""
-        self._go_on()
+        """Keep a copy, and pass the tile along a replication pipeline to its other holders."""
+        self._raise_if_stopped()
         self.tiles[key] = tile = tile.copy()
         if others := self.layout.holders(key, self.host)[1:]:
             self._wait(others[0], key=key, tile=pack(tile), onward=others[1:])
@@ -244,17 +253,17 @@ class Station:
         """Another worker's read or, with a `tile`, its write."""
         if tile is None:
             return pack(self.tiles[tuple(key)])
-        self.tiles[tuple(key)] = own = unpack(tile)
+        self.tiles[tuple(key)] = received = unpack(tile)
         if onward:
-            await self._call(onward[0], key=key, tile=pack(own), onward=onward[1:])
+            await self._call(onward[0], key=key, tile=pack(received), onward=onward[1:])
         return None
 
-    def times(self, matrix: int, vector: Any) -> Any:
+    def matvec(self, matrix: int, vector: Any) -> Any:
         """This host's copies of a matrix's tiles, times a vector."""
         down, across = AXES[matrix]
         result = np.zeros(self.layout.edges[down][-1])
-        for (own, _, row, col), tile in self.tiles.items():
-            if own == matrix:
+        for (tile_matrix, _, row, col), tile in self.tiles.items():
+            if tile_matrix == matrix:
                 result[self.layout.span(down, row)] += tile @ vector[self.layout.span(across, col)]
         return result
 
@@ -269,49 +278,52 @@ class Station:
         finally:
             self.calls.discard(call)
 
-    def _go_on(self) -> None:
+    def _raise_if_stopped(self) -> None:
         if self.stopped:
             raise CancelledError
 
 
-def room(dask_worker: Any) -> tuple[str, int, float, float]:
+def capacity(dask_worker: Any) -> tuple[str, int, float, float]:
     """The worker's machine and threads, and the bytes free to it and to that whole machine."""
     shared = min(psutil.virtual_memory().available, MEMORY_LIMIT)
     limit = dask_worker.memory_manager.memory_limit
-    own = PAUSE_SHARE * limit - psutil.Process().memory_info().rss if limit else shared
-    return socket.gethostname(), dask_worker.state.nthreads, max(own, 0), shared
+    private = PAUSE_SHARE * limit - psutil.Process().memory_info().rss if limit else shared
+    return socket.gethostname(), dask_worker.state.nthreads, max(private, 0), shared
 
 
 def install(name: str, threadpoolctl_source: str, dask_worker: Any) -> None:
-    """threadpoolctl comes as text, since the worker may not have it."""
+    """Put a tile store on the worker, and limit BLAS to one thread."""
+    # The worker may lack threadpoolctl, and no library route brings it. cloudpickle cannot pickle
+    # its ctypes structures by value. Dask's UploadFile plugin would replace the worker's copy, and
+    # leave ours on the user's cluster for good. So its source is run as a private module.
     sys.modules[name] = threadpoolctl = ModuleType(name)  # its classes look their module up
     try:
         exec(threadpoolctl_source, vars(threadpoolctl))
     finally:
         del sys.modules[name]
-    # Workers may share a process, and then only the first sees the count to put back.
+    # Workers may share a process, and then only the first sees the thread count to restore.
     libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
     blas = [(library, library.num_threads) for library in libraries if library.num_threads > 1]
     for library, _ in blas:
         library.set_num_threads(1)
-    dask_worker.extensions[name] = station = Station(dask_worker, name, blas)
-    dask_worker.handlers[name] = station.serve
+    dask_worker.extensions[name] = store = TileStore(dask_worker, name, blas)
+    dask_worker.handlers[name] = store.serve
 
 
 async def stop(name: str, dask_worker: Any) -> None:
     """End the running tasks at their next read or write."""
-    if station := dask_worker.extensions.get(name):
-        station.stopped = True
+    if store := dask_worker.extensions.get(name):
+        store.stopped = True
         deadline = perf_counter() + LAST_TASK_SECONDS
-        while station.running and perf_counter() < deadline:
-            for call in station.calls.copy():
+        while store.running and perf_counter() < deadline:
+            for call in store.calls.copy():
                 call.cancel()
             await asyncio.sleep(0.02)
 
 
 def remove(name: str, dask_worker: Any) -> None:
-    if station := dask_worker.extensions.pop(name, None):
+    if store := dask_worker.extensions.pop(name, None):
         del dask_worker.handlers[name]
-        station.clear()
-        for library, threads in station.blas:
+        store.clear()
+        for library, threads in store.blas:
             library.set_num_threads(threads)

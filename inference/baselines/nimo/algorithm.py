@@ -16,7 +16,7 @@ from forerun.inference.baselines.nimo.regression import Attributes, Samples
 from forerun.inference.learning.strategy import History, NextRun, one_of
 from forerun.inference.seeds import stream
 
-MOST_TESTED = 0.25  # the share of the candidates that a test set may take
+MAX_TEST_SHARE = 0.25  # the share of the candidates that a test set may take
 
 
 class Nimo:
@@ -26,7 +26,7 @@ class Nimo:
         self.volume, self.options = volume, options
         tests: list[int] = []
         if options.accuracy == "test-set":
-            size = min(options.test_runs, int(MOST_TESTED * len(candidates.drop_duplicates())))
+            size = min(options.test_runs, int(MAX_TEST_SHARE * len(candidates.drop_duplicates())))
             tests = stream(seed, "test set").permutation(len(candidates))[:size].tolist()
         self.assignments = Assignments(candidates, tests)
         # By default, as many as the reference and both ends of every attribute.
@@ -74,8 +74,8 @@ class _Replay:
         while True:
             if self.request is not None and self.request[0] in samples.tried:
                 self.request = next(self._requests, None)
-            elif samples.known < len(samples.history):
-                samples.reveal(samples.known + 1)
+            elif samples.revealed < len(samples.history):
+                samples.reveal(samples.revealed + 1)
             else:
                 return
 
@@ -110,7 +110,7 @@ class Algorithm:
 
     def attributes(self) -> list[Attributes]:
         """What each resource is predicted from at present."""
-        return [own.used() for own in sorted(self.predictors, key=lambda own: own.resource)]
+        return [p.used() for p in sorted(self.predictors, key=lambda p: p.resource)]
 
     def _constants(self, order: RefinementOrder) -> list[OccupancyPredictor]:
         kind = Competing if self.options.add_attribute == "competing" else Growing
@@ -120,16 +120,16 @@ class Algorithm:
     def _find_reference(self) -> Generator[Request, None, bool]:
         """The middle candidate or, until one finishes, the farthest from all that did not."""
         left = ~np.isin(np.arange(len(self.assignments)), self.assignments.tests)
-        merit = -self.assignments.distance(self.assignments.top // 2)
-        gap = np.full(len(merit), np.inf)
+        score = -self.assignments.distance(self.assignments.top // 2)
+        gap = np.full(len(score), np.inf)
         while left.any():
-            self.reference = int(np.where(left, merit, -np.inf).argmax())
+            self.reference = int(np.where(left, score, -np.inf).argmax())
             yield self.reference, "reference"
             if self.reference in self.samples.finished:
                 return True
             left[self.reference] = False
             distance = self.assignments.distance(self.assignments.levels[self.reference])
-            merit = gap = np.minimum(gap, distance)
+            score = gap = np.minimum(gap, distance)
         return False
 
     def _screen(self) -> Iterator[Request]:
@@ -140,7 +140,7 @@ class Algorithm:
         self.predictors = self._constants(screened_order(self.samples, [*screen, *substitutes]))
 
     def _refine(self, predictor: OccupancyPredictor) -> Iterator[Request]:
-        """One turn: perhaps another attribute, and then the next runs of the design."""
+        """One iteration: perhaps another attribute, and then the next runs of the design."""
         error, runs, before = predictor.error(), len(self.samples.training), predictor.explored()
         if predictor.wants_attribute() or not self._untried(before):
             predictor.extend()
@@ -173,14 +173,14 @@ class Algorithm:
     def _untried(self, attributes: Attributes, first: int | None = None) -> list[int]:
         if attributes not in self._plans:
             self._plans[attributes] = self._plan(attributes)
-        return [one for one in self._plans[attributes][:first] if one not in self.samples.tried]
+        return [run for run in self._plans[attributes][:first] if run not in self.samples.tried]
 
     def _plan(self, attributes: Attributes) -> list[int]:
         """Step 2.3: all the runs that the design has for these attributes."""
         if attributes and self.options.assignments == "L2-I2":
             design = with_foldover(plackett_burman(len(attributes)))
             return self.assignments.corners(design, sorted(attributes), self.reference)
-        sweeps = (self.assignments.sweep(own, self.reference) for own in reversed(attributes))
+        sweeps = (self.assignments.sweep(a, self.reference) for a in reversed(attributes))
         return [candidate for sweep in sweeps for candidate in sweep]
 
 
@@ -190,7 +190,7 @@ class OccupancyPredictor(ABC):
     def __init__(self, resource: int, order: Attributes, samples: Samples, threshold: float):
         self.resource, self.order = resource, order
         self.samples, self.threshold = samples, threshold
-        self.gain = np.inf  # the fall in error for each run of its last turn
+        self.gain = np.inf  # the fall in error for each run of its last iteration
 
     @abstractmethod
     def explored(self) -> Attributes:
@@ -246,7 +246,7 @@ class Competing(OccupancyPredictor):
     def extend(self) -> None:
         winner, loser = sorted(self.sizes, key=self._error)
         # Equal sets could not compete, so the loser passes over the winner.
-        grown = loser + 1 + (loser + 1 == winner)
+        grown = loser + 2 if loser + 1 == winner else loser + 1
         if grown <= len(self.order):
             self.sizes = (min(winner, grown), max(winner, grown))
 
@@ -262,17 +262,17 @@ class RefinementOrder(NamedTuple):
 def given_order(samples: Samples, options: Options) -> RefinementOrder:
     """What the user named comes first, and the rest follows in the order of the columns."""
     resources, names = samples.resources, samples.assignments.names
-    predictors, own = [], {}
+    predictors, by_resource = [], {}
     # The resources may not be known before the first run, whose choice needs none of this.
     if len(samples.history) or len(samples.history.resources.columns):
         predictors = [one_of("predictors", name, resources) for name in options.predictors]
         for name, attributes in options.resource_attributes.items():
-            own[one_of("attributes.RESOURCE", name, resources)] = attributes
+            by_resource[one_of("attributes.RESOURCE", name, resources)] = attributes
     # An occupancy is already for a unit of volume, so that is the least likely to matter.
     rest = [*options.attributes, *sorted(names, key=lambda name: name == samples.volume)]
     return RefinementOrder(
         _positions([*predictors, *resources], resources),
-        [_positions([*own.get(resource, ()), *rest], names) for resource in resources],
+        [_positions([*by_resource.get(resource, ()), *rest], names) for resource in resources],
     )
 
 
@@ -287,7 +287,7 @@ def screened_order(samples: Samples, screen: Sequence[int]) -> RefinementOrder:
     effects = abs(np.linalg.lstsq(centred, samples.occupancy[rows])[0]).T
     return RefinementOrder(
         tuple(np.argsort(-effects.sum(axis=1), kind="stable").tolist()),
-        [tuple(np.argsort(-own, kind="stable").tolist()) for own in effects],
+        [tuple(np.argsort(-row, kind="stable").tolist()) for row in effects],
     )
 
 

@@ -11,13 +11,13 @@ import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 
-FEWEST_ROWS = 8  # with four, a main effect cannot be told from the interaction of two others
+MIN_ROWS = 8  # with four, a main effect is aliased with the interaction of two others
 
 
 def plackett_burman(factors: int) -> Ints:
     """Run × factor, of −1 and +1. The columns are balanced and orthogonal."""
-    fewest = max(FEWEST_ROWS, 4 * (factors // 4 + 1))
-    matrix = next(found for size in count(fewest, 4) if (found := _hadamard(size)) is not None)
+    min_rows = max(MIN_ROWS, 4 * (factors // 4 + 1))
+    matrix = next(found for size in count(min_rows, 4) if (found := _hadamard(size)) is not None)
     design: Ints = (matrix * matrix[:, :1])[:, 1 : factors + 1]
     return design
 
@@ -112,7 +112,7 @@ class Assignments:
 
     def halfway(self, candidate: int, reference: int) -> int:
         start, end = self.levels[candidate], self.levels[reference]
-        # Rounding towards the reference leaves even a level that is next to its own.
+        # Rounding towards the reference leaves even a level that is adjacent to it.
         between = end + np.trunc((start - end) / 2).astype(np.int64)
         return self.nearest(np.where(self.is_category, end, between))
 

@@ -74,7 +74,7 @@ class Prices:
         )
 
     def tariff(self, plans: Table, machines: Callable[[], Floats], fit_name: str) -> Tariff:
-        """`machines` counts each plan's. Some fits cannot, so it is called only when needed."""
+        """`machines` gives each plan's number of them. Not all fits can, so it is called lazily."""
         count = len(plans.frame)
         terms = {name: np.full(count, float(getattr(self, name))) for name in _TERMS}
         if self.price is None and self.table is None:
@@ -129,7 +129,7 @@ def _price_rows(prices: Table, plans: Table, fit_name: str) -> Ints:
 
 def _type_positions(listed: pd.Index, source: str, plans: Table, key: str, fit_name: str) -> Ints:
     """Where each plan's machine type stands among those that `source` lists."""
-    # The plans may call the machine type something else, or have none: then it is the fit's name.
+    # Without the `key` column, the type is whichever text column matches most, or the fit's name.
     columns = (
         [key] if plans.find(key) else list(map(str, plans.frame.select_dtypes(exclude="number")))
     )

@@ -8,7 +8,7 @@ import re
 import tomllib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
+from msgspec import Meta, Struct
 
 from forerun.data.errors import InputError, quoted
 from forerun.data.files import ACCEPTED, Location, decode, load
@@ -24,7 +25,6 @@ from forerun.data.settings import MAX_VALUES, Value, parse_settings
 from forerun.data.tables import column_key, nearest_name
 
 type Values = Mapping[str, list[Value]]
-type KeyReaders = Mapping[str, Callable[[Any], Any]]
 
 MAX_CHARACTERS = 1_000_000
 MAX_STEPS = 50
@@ -34,8 +34,8 @@ BACKSLASH_ADVICE = (
     "In double quotes a backslash starts an escape. Write a path with forward slashes, "
     "or in single quotes."
 )
-# The time and memory that tomllib takes grow with the square of the number of parts in a key, and
-# it sets no limit.
+# The time and memory that tomllib takes grow with the square of the number of parts in a key. It
+# sets no limit, and nor does msgspec.toml, which calls it.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){50}""")
 # The Unicode categories of what word processors put in place of quotes, hyphens and spaces.
 _LOOKALIKE_CATEGORIES = {"Pi", "Pf", "Ps", "Pd", "Sm", "Zs", "Cf"}
@@ -77,6 +77,44 @@ class Workflow:
     switch: Switch | None  # without one, all steps run on one cluster
 
 
+# The file's tables, as msgspec checks them. A description completes "found ..., expected ...".
+
+PathText = Annotated[str, Meta(pattern=r"\S")]
+StepName = Annotated[str, Meta(min_length=1)]
+RepeatCount = Annotated[int, Meta(ge=1, le=MAX_REPEATS)]
+NAMES = Meta(description="a name or a list of names, in quotes")
+SETTINGS = Meta(description='a table such as { machines = "2..8", slots = [1, 2] }')
+
+
+class FileKeys(Struct):
+    steps: Annotated[
+        dict[StepName, Any], Meta(description="a named table for each step, such as [steps.first]")
+    ] = {}
+    settings: Annotated[dict[str, Any], SETTINGS] = {}
+    cluster: Annotated[str | list[str] | None, NAMES] = None
+    switch: Any = None
+
+
+class StepKeys(Struct):
+    fit: Annotated[PathText, Meta(description='a path in quotes, as in fit = "fit.nc"')]
+    after: Annotated[str | list[str], NAMES] = []
+    settings: Annotated[dict[str, Any], SETTINGS] = {}
+    among: Annotated[PathText | None, Meta(description="a path in quotes")] = None
+    repeat: Any = 1
+    memory: Any = None
+    sum_stage: Annotated[bool | None, Meta(description="true or false, without quotes")] = None
+
+
+class RepeatKeys(Struct):
+    counts: Any = []
+    weights: Any = None
+
+
+class SwitchKeys(Struct):
+    time: Any = 0
+    cost: Annotated[int | float, Meta(description="a plain number, without quotes")] = 0
+
+
 @contextmanager
 def within(file: str, step: str | None = None, key: str | None = None) -> Iterator[None]:
     """Put this place in the file before the message of any `InputError`."""
@@ -84,23 +122,27 @@ def within(file: str, step: str | None = None, key: str | None = None) -> Iterat
         yield
     except InputError as error:
         named = [f"{kind} {quoted(name)}" for kind, name in [("step", step), ("key", key)] if name]
-        raise InputError(f"{', '.join([file, *named])}: {error}") from None
+        place = ", ".join([file, *named] if file else named)
+        raise InputError(f"{place}: {error}" if place else str(error)) from None
 
 
 def read_workflow(file: Location) -> Workflow:
     if not isinstance(file, str | os.PathLike):
         raise InputError(f"file: found {type(file).__name__}, expected the path of a TOML file.")
     name = os.fspath(file)
-    readers: KeyReaders = {
-        "steps": _step_tables,
-        "settings": _settings,
-        "cluster": _names,
-        "switch": _switch,
-    }
-    keys = _read_keys(_read_toml(name), readers, name)
-    if not (tables := keys.get("steps")):
+    keys = _convert(_read_toml(name), FileKeys, name)
+    if not keys.steps:
         raise InputError(f"{name}: found no steps. Start each with a line such as [steps.first].")
-    steps = {step: _read_step(name, step, table, tables) for step, table in tables.items()}
+    if len(keys.steps) > MAX_STEPS:
+        raise InputError(
+            f"{name}, key 'steps': {len(keys.steps):,} steps is over the limit of {MAX_STEPS}. "
+            "Write steps that are alike as one, with 'repeat'."
+        )
+    with within(name, key="settings"):
+        settings = _settings(keys.settings)
+    with within(name, key="switch"):
+        switch = None if keys.switch is None else _switch(keys.switch)
+    steps = {step: _read_step(name, step, table, keys.steps) for step, table in keys.steps.items()}
     with within(name):
         predecessors = _in_order({step.name: step.after for step in steps.values()})
     order = list(predecessors)
@@ -108,9 +150,9 @@ def read_workflow(file: Location) -> Workflow:
         name,
         steps=tuple(steps[step] for step in order),
         waits=tuple(tuple(map(order.index, predecessors[step])) for step in order),
-        settings=keys.get("settings", {}),
-        cluster=tuple(map(column_key, keys["cluster"])) if "cluster" in keys else None,
-        switch=keys.get("switch"),
+        settings=settings,
+        cluster=None if keys.cluster is None else tuple(map(column_key, _names(keys.cluster))),
+        switch=switch,
     )
 
 
@@ -118,33 +160,23 @@ def _read_step(file: str, name: str, table: Any, steps: Collection[str]) -> Work
     with within(file, name):
         if isinstance(table, dict) and (stray := sorted(table.keys() & {"cluster", "switch"})):
             raise InputError(f"{stray[0]!r} is for the whole workflow. Move it to the first line.")
-    readers: KeyReaders = {
-        "fit": _path,
-        "after": _names,
-        "settings": _settings,
-        "among": _path,
-        "repeat": _repeats,
-        "memory": lambda given: as_bytes("memory", given),
-        "sum_stage": lambda given: _typed(given, bool, "true or false, without quotes"),
-    }
-    keys, folder = _read_keys(table, readers, file, name), Path(file).parent
+    keys, folder = _convert(table, StepKeys, file, name), Path(file).parent
     with within(file, name, "fit"):
-        if "fit" not in keys:
-            raise InputError('it is missing. Name a fit file, as in fit = "fit.nc".')
+        fit = folder / _path(keys.fit)
     with within(file, name, "after"):
-        for before in keys.get("after", ()):
-            if before not in steps:
-                raise InputError(_unknown("step", before, steps))
-    return WorkflowStep(
-        name,
-        fit=folder / keys["fit"],
-        after=keys.get("after", ()),
-        settings=keys.get("settings", {}),
-        among=folder / keys["among"] if "among" in keys else None,
-        memory=keys.get("memory"),
-        options={"sum_stage": keys["sum_stage"]} if "sum_stage" in keys else {},
-        repeats=keys.get("repeat", Repeats()),
-    )
+        after = _names(keys.after)
+        if unknown := [before for before in after if before not in steps]:
+            raise InputError(_unknown("step", unknown[0], steps))
+    with within(file, name, "settings"):
+        settings = _settings(keys.settings)
+    with within(file, name, "among"):
+        among = None if keys.among is None else folder / _path(keys.among)
+    with within(file, name, "memory"):
+        memory = None if keys.memory is None else as_bytes("memory", keys.memory)
+    with within(file, name, "repeat"):
+        repeats = _repeats(keys.repeat)
+    options = {} if keys.sum_stage is None else {"sum_stage": keys.sum_stage}
+    return WorkflowStep(name, fit, after, settings, among, memory, options, repeats)
 
 
 def _in_order(after: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
@@ -217,35 +249,38 @@ def _remedy(text: str, message: str) -> str:
     )
 
 
-# Keys and their values. msgspec checks the types one value at a time: given the whole file as one
-# struct, its errors would not name the step, show the value, or suggest a key for a misspelt one.
+# From TOML's tables to values
 
 
-def _read_keys(
-    table: Any, readers: KeyReaders, file: str, step: str | None = None
-) -> dict[str, Any]:
+def _convert[Keys: Struct](
+    table: Any, schema: type[Keys], file: str = "", step: str | None = None
+) -> Keys:
+    """Check a table against its schema. For a table inside a key, the caller names the place.
+
+    msgspec is given one key at a time, since its own errors neither show the value that was found
+    nor suggest a key for a misspelt one.
+    """
+    fields = {field.name: field for field in msgspec.structs.fields(schema)}
     with within(file, step):
-        given = _table_with(table, readers)
-    values = {}
-    for key, value in given.items():
-        with within(file, step, key):
-            values[key] = readers[key](value)
-    return values
-
-
-def _table_with(given: Any, keys: Collection[str]) -> dict[str, Any]:
-    """A table that has no other keys than these."""
-    table: dict[str, Any] = _typed(given, dict, f"a table with keys among {', '.join(keys)}")
-    for key in table:
-        if key not in keys:
-            message = _unknown("key", key, keys)
-            if "settings" in keys and not nearest_name(key, keys):
-                message += f". If it is a setting, write settings.{key}"
+        _checked(table, dict, f"a table with keys among {', '.join(fields)}")
+        if unknown := [key for key in table if key not in fields]:
+            message = _unknown("key", unknown[0], fields)
+            if "settings" in fields and not nearest_name(unknown[0], fields):
+                message += f". If it is a setting, write settings.{unknown[0]}"
             raise InputError(message)
-    return table
+    for key, field in fields.items():
+        if field.type is Any:  # its parser checks it
+            continue
+        expected = field.type.__metadata__[-1].description
+        with within(file, step, key):
+            if key in table:
+                _checked(table[key], field.type, expected)
+            elif field.required:
+                raise InputError(f"it is missing. Give {expected}.")
+    return schema(**table)
 
 
-def _typed(given: Any, kind: Any, expected: str) -> Any:
+def _checked(given: Any, kind: Any, expected: str) -> Any:
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError:
@@ -267,32 +302,18 @@ def _listed(given: Any) -> list[Any]:
     return given if isinstance(given, list) else [given]
 
 
-def _step_tables(given: Any) -> dict[str, Any]:
-    kind = dict[Annotated[str, msgspec.Meta(min_length=1)], Any]
-    tables = _typed(given, kind, "a named table for each step, such as [steps.first]")
-    if len(tables) > MAX_STEPS:
-        raise InputError(
-            f"{len(tables):,} steps is over the limit of {MAX_STEPS}. "
-            "Write steps that are alike as one, with 'repeat'."
-        )
-    return dict(tables)
+def _names(given: str | list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_listed(given)))
 
 
-def _names(given: Any) -> tuple[str, ...]:
-    names = _typed(given, str | list[str], "a name or a list of names, in quotes")
-    return tuple(dict.fromkeys(_listed(names)))
-
-
-def _path(given: Any) -> Path:
-    text = _typed(given, Annotated[str, msgspec.Meta(pattern=r"\S")], "a path in quotes")
+def _path(text: str) -> Path:
     # TOML reads "fits\new.nc" without complaint, with a line break in it.
     if re.search(r"[\x00-\x1f]", text):
         raise InputError(f"found a control character in {quoted(text)}. {BACKSLASH_ADVICE}")
     return Path(text.replace("\\", "/"))
 
 
-def _settings(given: Any) -> Values:
-    table = _typed(given, dict, 'a table such as { machines = "2..8", slots = [1, 2] }')
+def _settings(table: Mapping[str, Any]) -> Values:
     if len(table) > MAX_SETTINGS:
         raise InputError(f"{len(table):,} settings is over the limit of {MAX_SETTINGS}.")
     for name, times in Counter(map(column_key, table)).items():
@@ -313,20 +334,17 @@ def _values(name: str, given: Any) -> list[Value]:
 
 
 def _repeats(given: Any) -> Repeats:
-    table = {"counts": given}
-    if isinstance(given, dict):
-        table = _table_with(given, ("counts", "weights"))
-    kind = Annotated[int, msgspec.Meta(ge=1, le=MAX_REPEATS)]
+    keys = _convert(given, RepeatKeys) if isinstance(given, dict) else RepeatKeys(given)
     expected = f"a whole number from 1 to the limit of {MAX_REPEATS:,}"
     counts: list[int] = []
-    for item in _listed(table.get("counts", [])):
-        counts += [_typed(count, kind, expected) for count in _values("repeat", item)]
+    for item in _listed(keys.counts):
+        counts += [_checked(count, RepeatCount, expected) for count in _values("repeat", item)]
         if len(counts) > MAX_VALUES:
             raise InputError(f"found more than the limit of {MAX_VALUES:,} counts. List fewer.")
     if not counts:
         raise _unexpected(given, 'a count, a range such as "5..20", or counts with weights')
 
-    listed = _listed(table.get("weights", [1] * len(counts)))
+    listed = [1] * len(counts) if keys.weights is None else _listed(keys.weights)
     weights = [as_amount("weights", weight, zero=True) for weight in listed]
     if len(weights) != len(counts) or not any(weights):
         raise _unexpected(listed, f"{len(counts):,} weights, one for each count and not all 0")
@@ -339,10 +357,5 @@ def _repeats(given: Any) -> Repeats:
 
 
 def _switch(given: Any) -> Switch:
-    table = _table_with(given, ("time", "cost"))
-    if isinstance(table.get("cost"), str):
-        raise _unexpected(table["cost"], "the cost as a plain number, without quotes")
-    return Switch(
-        as_seconds("time", table.get("time", 0), zero=True),
-        as_amount("cost", table.get("cost", 0), zero=True),
-    )
+    keys = _convert(given, SwitchKeys)
+    return Switch(as_seconds("time", keys.time, zero=True), as_amount("cost", keys.cost, zero=True))

@@ -1,4 +1,7 @@
-"""The plans that a search chooses among: those of one fit, or of several pooled."""
+"""The plans that a search chooses among: those of one fit, or of several pooled.
+
+A plan is one combination of settings, such as a cluster and a way to split the work.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,7 +47,7 @@ class Candidates(Protocol):
 
 
 @runtime_checkable
-class Detailed(Protocol):
+class HasDetails(Protocol):
     """A `Forecaster` that adds columns to a plan, such as the chunks to pass to Dask."""
 
     def details(self, settings: pd.DataFrame) -> pd.DataFrame: ...
@@ -89,11 +92,15 @@ class FitCandidates:
 
     def describe(self, rows: Ints) -> pd.DataFrame:
         frame = self.table.frame.iloc[rows]
-        if not isinstance(self.forecaster, Detailed):
+        if not isinstance(self.forecaster, HasDetails):
             return frame
         details = self.forecaster.details(self.settings.iloc[rows])
         # The settings that the user gave stay as they were written.
-        added = [n for n in map(str, details) if n not in self.settings or not self.table.find(n)]
+        added = [
+            name
+            for name in map(str, details)
+            if name not in self.settings or not self.table.find(name)
+        ]
         return frame.assign(**{name: details[name].to_numpy() for name in added})
 
     def outside(self, rows: Ints) -> list[str]:

@@ -13,11 +13,11 @@ from forerun.inference.forecasts import check_level
 # Scores are logarithms, so this penalty puts a plan that does not qualify behind all that do.
 PENALTY = 1e4
 TIE_BREAK = 1e-6  # the weight of log time beside log cost, so that ties go to the faster plan
-TINY = 1e-300
+TINY = 1e-300  # keeps the logarithm of a zero cost finite
 
 
 class Outcomes(NamedTuple):
-    """Draws of one run, as plan × draw. A plan that is very costly to simulate may end in NaN."""
+    """Draws of one run, as plan × draw. A very large job gets fewer draws, and NaN for the rest."""
 
     seconds: Floats
     cost: Floats | None  # without prices
@@ -58,20 +58,20 @@ class Goal:
     def meets(self, outcomes: Outcomes) -> Bools:
         return self.score(outcomes) < PENALTY / 2
 
-    def score(self, outcomes: Outcomes, errors: float = 0) -> Floats:
+    def score(self, outcomes: Outcomes, margin: float = 0) -> Floats:
         """Lower is better. Plans that do not qualify come last, ordered by how far they miss.
 
-        `errors` shifts each estimate by that many Monte Carlo standard errors. A positive number
+        `margin` shifts each estimate by that many Monte Carlo standard errors. A positive number
         gives a pessimistic bound on the score, and a negative one an optimistic bound.
         """
         shortfall = np.full(len(outcomes.seconds), -np.inf)
         if self.deadline is not None:
-            shortfall = _log_quantile(outcomes.seconds, self.confidence, errors)
+            shortfall = _log_quantile(outcomes.seconds, self.confidence, margin)
             shortfall -= np.log(self.deadline)
         if self.budget is not None and outcomes.cost is not None:
-            over = _log_mean(outcomes.cost, errors) - np.log(self.budget)
+            over = _log_mean(outcomes.cost, margin) - np.log(self.budget)
             shortfall = np.maximum(shortfall, over)
-        log_objective = _log_mean(self.objective(outcomes), errors)
+        log_objective = _log_mean(self.objective(outcomes), margin)
         return np.where(shortfall > 0, PENALTY + shortfall, log_objective)
 
 
@@ -81,21 +81,21 @@ def share_within(draws: Floats, limit: float) -> Floats:
     return share
 
 
-def _log_mean(draws: Floats, errors: float) -> Floats:
+def _log_mean(draws: Floats, margin: float) -> Floats:
     mean = np.maximum(np.nanmean(draws, axis=1), TINY)
     error = np.nanstd(draws, axis=1) / mean / np.sqrt(np.isfinite(draws).sum(axis=1))
-    result: Floats = np.log(mean) + errors * error
+    result: Floats = np.log(mean) + margin * error
     return result
 
 
-def _log_quantile(seconds: Floats, level: float, errors: float) -> Floats:
+def _log_quantile(seconds: Floats, level: float, margin: float) -> Floats:
     logs = np.log(seconds)
-    if not errors:
+    if not margin:
         exact: Floats = np.nanquantile(logs, level, axis=1, method="inverted_cdf")
         return exact
     # A few draws say little about the tail, so the times are taken as log-normal. The variance of
     # that estimate, (1 + z²/2) σ² / n, is doubled in case they are not.
     z, count = NormalDist().inv_cdf(level), np.isfinite(logs).sum(axis=1)
-    z_bound = z + errors * np.sqrt((2 + z * z) / count)
+    z_bound = z + margin * np.sqrt((2 + z * z) / count)
     bound: Floats = np.nanmean(logs, axis=1) + z_bound * np.nanstd(logs, axis=1, ddof=1)
     return bound

@@ -1,7 +1,8 @@
 """A fit's plans on interruptible machines, which are cheaper and can be lost while they work.
 
-What a loss costs depends on what the fit models. With tasks, it costs those that were running. In
-Spark it also costs the shuffle output that is still needed. Otherwise the whole run starts again.
+How much work is lost with a machine depends on what the fit models. A task fit loses the tasks that
+were running. A Spark fit also loses the shuffle output that is still needed. A fit of whole runs
+starts again from the beginning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ from forerun.inference.tasks.forecast import TimedStage
 
 
 @runtime_checkable
-class Staged(Protocol):
+class HasStages(Protocol):
     """A `Forecaster` that can also give its tasks, so that a loss costs only those running."""
 
     @property
@@ -36,7 +37,7 @@ class Staged(Protocol):
 
 
 @runtime_checkable
-class WithDriver(Protocol):
+class HasDriver(Protocol):
     """A `Forecaster` whose driver stays on demand, and reruns what its workers lose."""
 
     def workers(self, settings: pd.DataFrame) -> Floats:
@@ -49,8 +50,8 @@ class WithDriver(Protocol):
 
 
 @dataclass(frozen=True)
-class Interruptible:
-    """Implements `Candidates`. The draws pair up with those of the same plans on demand."""
+class InterruptibleCandidates:
+    """Implements `Candidates`. Each draw has the task times of the same draw on demand."""
 
     on_demand: FitCandidates
     offers: Sequence[Offer]
@@ -59,14 +60,16 @@ class Interruptible:
     noise: InterruptionNoise
 
     @classmethod
-    def of(cls, plans: FitCandidates, market: Market, seed: int, name: str) -> "Interruptible":
+    def of(
+        cls, plans: FitCandidates, market: Market, seed: int, name: str
+    ) -> "InterruptibleCandidates":
         if not plans.priced:
             raise InputError(
                 "Interruptible machines are compared with on-demand ones, which need a price. "
                 "Give a price for a machine, or a table of them."
             )
         machines = workers = plans.forecaster.machines(plans.settings)
-        if isinstance(plans.forecaster, WithDriver):
+        if isinstance(plans.forecaster, HasDriver):
             workers = plans.forecaster.workers(plans.settings)
         offers = market.offers(plans.table, name)
         return cls(plans, offers, machines, workers, InterruptionNoise.draw(seed, plans.size))
@@ -130,10 +133,10 @@ class Interruptible:
 def _run_seconds(
     forecaster: Forecaster, settings: pd.DataFrame, leases: Sequence[Leases], count: int
 ) -> Floats:
-    """As `WithDriver.interrupted_draws`, for any fit."""
-    if isinstance(forecaster, WithDriver):
+    """As `HasDriver.interrupted_draws`, for any fit."""
+    if isinstance(forecaster, HasDriver):
         return forecaster.interrupted_draws(settings, leases, count)
-    if isinstance(forecaster, Staged):
+    if isinstance(forecaster, HasStages):
         return _by_task(forecaster, settings, leases, count)
     return _whole_runs(forecaster, settings, leases, count)
 
@@ -151,7 +154,7 @@ def _whole_runs(
 
 
 def _by_task(
-    forecaster: Staged, settings: pd.DataFrame, leases: Sequence[Leases], count: int
+    forecaster: HasStages, settings: pd.DataFrame, leases: Sequence[Leases], count: int
 ) -> Floats:
     seconds = np.zeros((len(settings), count))
     for timed in forecaster.stages(settings, count):
@@ -168,7 +171,7 @@ def _stage_seconds(timed: TimedStage, begin: Floats, leases: Leases, seed: int) 
     The speed-up from idle slots is computed for each stage, so stages are simulated one at a time,
     each from the end of the one before. Their output outlives the machines.
     """
-    from forerun.inference.simulate.events import disturbed_draws  # which loads Numba
+    from forerun.inference.simulate.leases import disturbed_draws  # which loads Numba
 
     graph = JobGraph.single_stage(len(timed.stage.shape_of_task))
     cores, given_up = np.full(timed.job.machines, timed.job.slots), False

@@ -25,7 +25,7 @@ from forerun.inference.simulate import Leases
 class InterruptionNoise(NamedTuple):
     """The random numbers behind each draw's interruptions. All plans share them."""
 
-    keys: NDArray[np.uint64]  # which seed the machines' lifetimes
+    keys: NDArray[np.uint64]  # the seeds of the machines' lifetimes
     positions: Floats  # where in a price history the run starts, from 0 to 1
 
     @classmethod
@@ -53,7 +53,7 @@ class Market(Protocol):
 
     @property
     def terms(self) -> str:
-        """In words, to follow "Interruptible machines"."""
+        """The rest of a sentence that starts with "Interruptible machines"."""
 
     def offers(self, plans: Table, fit_name: str) -> Sequence[Offer]:
         """One for each plan."""

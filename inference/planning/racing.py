@@ -13,18 +13,20 @@ from forerun.inference.planning.candidates import Candidates
 from forerun.inference.planning.goal import Goal, Outcomes
 
 ROUNDS = (12, 48, 192)  # draws for each plan that is still in the race
-ERRORS = 2.5  # the half-width of the bounds on a score, in Monte Carlo standard errors
-MIN_KEPT = 10
+MARGIN = 2.5  # the half-width of the bounds on a score, in Monte Carlo standard errors
+MIN_KEPT = 10  # a plan drops out only if at least this many others are clearly better
 # Up to this many finalists get all of the fit's draws. Any more divide the same total among them.
 MAX_FULLY_SIMULATED = 200
 MIN_FINAL_DRAWS = 200
-LATE_DRAWS = 15  # expected among the draws of a leader that only just meets the deadline
+# An interruptible leader gets enough draws that, if it only just meets the deadline, about this
+# many of them are late.
+LATE_DRAWS = 15
 
 
 class Race(NamedTuple):
     rows: Ints  # the finalists
     outcomes: Outcomes  # of the finalists
-    # Rough expected values of every plan, from the last round that it ran in.
+    # Rough means for every plan, from the last round in which it was simulated.
     seconds: Floats
     cost: Floats
 
@@ -53,8 +55,8 @@ def race(candidates: Candidates, goal: Goal, top: int, *, interruptible: bool = 
     def bounds(outcomes: Outcomes) -> list[Floats]:
         """Each plan's optimistic and pessimistic score."""
         if interruptible:
-            return [_empirical_score(goal, outcomes, errors) for errors in (-ERRORS, ERRORS)]
-        return [goal.score(outcomes, errors) for errors in (-ERRORS, ERRORS)]
+            return [_empirical_score(goal, outcomes, margin) for margin in (-MARGIN, MARGIN)]
+        return [goal.score(outcomes, margin) for margin in (-MARGIN, MARGIN)]
 
     for count in ROUNDS:
         if len(rows) <= 2 * kept or count >= candidates.size:
@@ -71,16 +73,16 @@ def race(candidates: Candidates, goal: Goal, top: int, *, interruptible: bool = 
     return Race(rows, simulate(rows, final_draws), seconds, cost)
 
 
-def _empirical_score(goal: Goal, outcomes: Outcomes, errors: float) -> Floats:
+def _empirical_score(goal: Goal, outcomes: Outcomes, margin: float) -> Floats:
     """As `Goal.score`, for times that are far from log-normal.
 
     The quantile that must meet the deadline is bounded by an order statistic of the draws.
     """
     if goal.deadline is None:
-        return goal.score(outcomes, errors)
+        return goal.score(outcomes, margin)
     seconds = outcomes.seconds
     error = np.sqrt(goal.confidence * (1 - goal.confidence) / seconds.shape[1])
-    level = np.clip(goal.confidence + errors * error, 0, 1)
+    level = np.clip(goal.confidence + margin * error, 0, 1)
     bound = np.nanquantile(seconds, level, axis=1, method="inverted_cdf", keepdims=True)
     # With every draw set to the bound, `Goal.score` adds no further error to the time.
-    return goal.score(Outcomes(np.broadcast_to(bound, seconds.shape), outcomes.cost), errors)
+    return goal.score(Outcomes(np.broadcast_to(bound, seconds.shape), outcomes.cost), margin)

@@ -34,7 +34,7 @@ class Ranking:
     plans: pd.DataFrame
     outcomes: Outcomes
     met: bool  # whether any plan qualifies
-    rivals: int  # how many plans are indistinguishable from the first
+    ties: int  # how many plans are indistinguishable from the first
 
     @property
     def cautions(self) -> list[str]:
@@ -45,8 +45,8 @@ class Ranking:
             cautions.append(
                 "Plans are in order of time. With a price, the cheapest would come first."
             )
-        if self.rivals:
-            others = "1 other" if self.rivals == 1 else f"{self.rivals} others"
+        if self.ties:
+            others = "1 other" if self.ties == 1 else f"{self.ties} others"
             cautions.append(
                 f"The leaders cannot be told apart: the first plan beats {others} "
                 f"in less than {CLEAR_LEAD:.0%} of runs."
@@ -89,7 +89,8 @@ def _rank_finalists(candidates: Candidates, goal: Goal, raced: Race, level: floa
         objective = seconds if goal.deadline is not None or cost is None else cost
     eligible = meets if meets.any() else ~meets
 
-    results = _summary(outcomes, goal, level).assign(p_best=_chance_best(objective, eligible))
+    results = _with_probabilities(outcomes, goal, level)
+    results["p_best"] = _probability_best(objective, eligible)
     if goal.constrained:
         results["meets"] = meets
     results["outside"] = candidates.outside(raced.rows)
@@ -102,7 +103,7 @@ def _rank_finalists(candidates: Candidates, goal: Goal, raced: Race, level: floa
         plans=beside(candidates.describe(raced.rows), results).iloc[order].reset_index(drop=True),
         outcomes=Outcomes(seconds[order], None if cost is None else cost[order]),
         met=bool(meets.any()),
-        rivals=int((share_within(objective[order[0]] - objective[meets], 0) < CLEAR_LEAD).sum()),
+        ties=int((share_within(objective[order[0]] - objective[meets], 0) < CLEAR_LEAD).sum()),
     )
 
 
@@ -115,7 +116,8 @@ def _time_and_cost(outcomes: Outcomes, level: float) -> pd.DataFrame:
     return table
 
 
-def _summary(outcomes: Outcomes, goal: Goal, level: float) -> pd.DataFrame:
+def _with_probabilities(outcomes: Outcomes, goal: Goal, level: float) -> pd.DataFrame:
+    """As `_time_and_cost`, with the probability of keeping to each limit."""
     table = _time_and_cost(outcomes, level)
     if goal.deadline is not None:
         table["p_on_time"] = share_within(outcomes.seconds, goal.deadline)
@@ -124,7 +126,7 @@ def _summary(outcomes: Outcomes, goal: Goal, level: float) -> pd.DataFrame:
     return table
 
 
-def _chance_best(objective: Floats, eligible: Bools) -> Floats:
+def _probability_best(objective: Floats, eligible: Bools) -> Floats:
     """The share of runs in which each plan is the best of those eligible. Ties are split."""
     values = np.where(eligible[:, None], objective, np.inf)
     values = values[:, ~np.isnan(values).any(axis=0)]
@@ -163,18 +165,18 @@ class MarketComparison:
     def findings(self) -> list[str]:
         if len(self.leaders) < 2:
             return []
-        spot, on_demand = (
+        interruptible, on_demand = (
             self.leaders[self.leaders[MARKET] == name].iloc[0]
             for name in (INTERRUPTIBLE, ON_DEMAND)
         )
-        words = f"The best interruptible plan {_in_words(spot)}. "
+        words = f"The best interruptible plan {_in_words(interruptible)}. "
         words += f"The best on-demand plan {_in_words(on_demand)}."
         if not self.ranking.goal.constrained:
             words += " Plans are in order of time. With a deadline, the cheapest would come first."
         return [words]
 
 
-def compare(
+def compare_markets(
     on_demand: Candidates, interruptible: Candidates, goal: Goal, top: int, level: float, terms: str
 ) -> MarketComparison:
     """Each market has a separate race, so that the best of each is found whichever wins."""

@@ -1,19 +1,30 @@
 """The discrete-event simulation behind `simulate`, for any needs, machines and progress.
 
 Every slot, machine and stage has one timer: for when the slot falls idle, the machine is lost, or
-the stage is ready. The loop handles the timers that are due, starts the tasks that can start, and
-moves the clock to the next timer. The state is kept in NumPy records, which Numba reads as structs.
+the stage is ready. `_run_to_end` is the event loop. It handles the timers that are due, starts the
+tasks that can start, and moves the clock to the next timer.
 """
 
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
-from forerun.data.arrays import Bools, Floats, Ints
-from forerun.data.errors import InputError
+from forerun.data.arrays import Floats, Ints
 from forerun.data.job_graph import JobGraph
+from forerun.inference.simulate.leases import first_lease, lease
+from forerun.inference.simulate.state import (
+    ENDED,
+    NONE,
+    OUTPUT_LOST,
+    RUNNING,
+    TASK,
+    UNLIMITED,
+    WAITING,
+    Records,
+    State,
+    initial_state,
+)
 from forerun.inference.simulate.types import (
     Durations,
     Leases,
@@ -24,58 +35,14 @@ from forerun.inference.simulate.types import (
 )
 from forerun.models.compiled import compiled, inner
 
-type Records = NDArray[Any]
-
 MAX_LOSSES, MAX_LOSSES_PER_TASK = 1_000, 20
-UNLIMITED = 2**62
-NONE = -1
-WAITING, RUNNING, ENDED, OUTPUT_LOST = range(4)
+FINISHED, NO_MACHINE_LEFT, TOO_MANY_LOSSES = range(3)  # how a draw ends
 
 
 def _inlined[F](function: F) -> F:
-    """As `inner`, for the steps of every task. Passing the state in calls doubles their time."""
+    """As `inner`, but inlined: passing the state to a call for every task doubles the run time."""
     options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(F, numba.njit(forceinline=True, error_model="numpy", **options)(function))
-
-
-def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
-    fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()]
-    return np.dtype(fields, align=True)
-
-
-TASK = _record("stage state slot machine", "start end")
-# `stage` is that of the slot's latest task.
-SLOT = _record("machine task stage", "idle_from")
-# `cores`, `memory` and `gpus` are what is not in use. `outputs` counts those that it holds.
-MACHINE = _record("cores memory gpus lease outputs", "speed first_arrives leaves arrives")
-# `waiting`, `unended` and `lost_outputs` count tasks, and none before `next_task` is waiting.
-# `waits_for` counts the stages that it follows and that have yet to finish, and `lacks` those that
-# it reads and whose output is incomplete.
-STAGE = _record(
-    "first_task stop_task first_edge stop_edge cores memory gpus gang queue is_read "
-    "next_task waiting unended lost_outputs waits_for lacks ready",
-    "factor warm_up_factor delay lag ready_at start finish",
-)
-# Stages with equal needs share a queue, so a need that does not fit is tried once and not for each
-# stage. The queue's stages that can start are all numbered from `low` to `high`.
-QUEUE = _record("low high")
-STATUS = _record("unfinished_stages lost_tasks lost_machines idle_head idle_tail", "now")
-
-
-class State(NamedTuple):
-    tasks: Records
-    slots: Records
-    machines: Records
-    stages: Records
-    queues: Records
-    status: Records  # just one
-    followers: Ints  # for each edge, as is the next
-    reads: Bools
-    idle: Ints  # a ring buffer of the idle slots, the longest idle first
-    # A tournament tree of the timers, with the earliest in node 1. The leaves are the slots, then
-    # the machines, then the stages, which is also the order of timers that are due together.
-    due: Floats
-    owner: Ints
 
 
 def loss_limit(tasks: int) -> int:
@@ -88,10 +55,9 @@ def run(
 ) -> Schedule:
     """`simulate`, without a fast path."""
     (draws, tasks), stages = durations.seconds.shape, len(graph.task_counts)
-    initial = _initial_state(graph, machines, progress)
+    initial = initial_state(graph, machines, progress)
     leases = machines.leases or Leases.independent(0.0, np.inf, np.zeros(draws, np.uint64))
-    if len(leases.keys) < draws:
-        raise ValueError(f"There are leases for {len(leases.keys)} draws of {draws}.")
+    leases.check_draws(draws)
     start, finish = np.full((2, draws, stages), np.inf)
     attempts = np.zeros((draws if by_task else 0, tasks), TASK)
     if by_task:
@@ -113,108 +79,6 @@ def run(
     return Schedule(start, finish, tasks=last_attempts)
 
 
-def _records(dtype: np.dtype[np.void], count: int, **columns: Any) -> Records:
-    records = np.zeros(count, dtype)
-    for name, values in columns.items():
-        if values is not None:
-            records[name] = values
-    return records
-
-
-def _initial_state(graph: JobGraph, cluster: Machines, progress: Progress) -> State:
-    machines = _records(
-        MACHINE,
-        len(cluster.cores),
-        cores=cluster.cores,
-        memory=UNLIMITED if cluster.memory is None else cluster.memory,
-        gpus=cluster.gpus,
-        speed=1 if cluster.speed is None else cluster.speed,
-        first_arrives=cluster.arrives,
-        leaves=np.inf if cluster.leaves is None else cluster.leaves,
-    )
-    _, machine_of_slot = np.nonzero(np.arange(cluster.cores.max())[:, None] < cluster.cores)
-    slots = _records(SLOT, len(machine_of_slot), machine=machine_of_slot, task=NONE, stage=NONE)
-
-    counts, task_offsets = graph.task_counts, graph.task_offsets
-    edge_offsets, followers, reads = graph.followers()
-    stages = _records(
-        STAGE,
-        len(counts),
-        first_task=task_offsets[:-1],
-        stop_task=task_offsets[1:],
-        first_edge=edge_offsets[:-1],
-        stop_edge=edge_offsets[1:],
-        cores=1 if graph.cores is None else graph.cores,
-        memory=graph.memory,
-        gpus=graph.gpus,
-        gang=graph.gang,
-        next_task=task_offsets[:-1],
-        waiting=counts,
-        unended=counts,
-        waits_for=np.bincount(followers, minlength=len(counts)),
-        lacks=np.bincount(followers[reads], minlength=len(counts)),
-        start=np.inf,
-        finish=np.inf,
-    )
-    if graph.reads is not None:
-        stages["is_read"][graph.edges[graph.reads, 0]] = True
-    if not graph.needs_only_slots:
-        stages["queue"] = _queue_numbers(stages, machines)
-
-    stage_of_task = np.arange(len(counts)).repeat(counts)
-    tasks = _records(TASK, len(stage_of_task), stage=stage_of_task, slot=NONE)
-    _enter_progress(tasks, machine_of_slot, progress)
-    leaves = 1 << (len(slots) + len(machines) + len(stages)).bit_length()
-    return State(
-        tasks,
-        slots,
-        machines,
-        stages,
-        _records(QUEUE, stages["queue"].max() + 1, low=UNLIMITED, high=NONE),
-        _records(STATUS, 1, unfinished_stages=len(stages)),
-        followers,
-        reads,
-        idle=np.zeros(1 << len(slots).bit_length(), np.int64),
-        due=np.full(2 * leaves, np.inf),
-        owner=np.arange(-leaves, leaves),
-    )
-
-
-def _queue_numbers(stages: Records, machines: Records) -> Ints:
-    """Each stage's queue. Raises `InputError` for a need that the cluster can never meet."""
-    resources = ("cores", "memory", "gpus")
-    # A gang's need changes with its waiting tasks, so each has a queue to itself.
-    gang_number = stages["gang"] * np.arange(1, len(stages) + 1)
-    needs = np.column_stack([*(stages[name] for name in resources), gang_number])
-    _, examples, queue = np.unique(needs, axis=0, return_index=True, return_inverse=True)
-    for stage in stages[examples]:
-        room = np.min([machines[name] // stage[name] for name in resources if stage[name]], axis=0)
-        at_once = stage["waiting"] if stage["gang"] else 1
-        if room.sum() < at_once:
-            raise InputError(
-                f"A stage needs room for {at_once:,} of its tasks at once, each with cores="
-                f"{stage['cores']}, memory={stage['memory']} bytes and gpus={stage['gpus']} on one "
-                f"machine. The cluster has room for {room.sum():,}."
-            )
-    return queue
-
-
-def _enter_progress(tasks: Records, machine_of_slot: Ints, progress: Progress) -> None:
-    _, start, end, machine = progress
-    if start is None or end is None or machine is None:
-        return
-    tasks["start"], tasks["end"], tasks["machine"] = start, end, machine
-    tasks["state"] = np.select([~np.isnan(end), ~np.isnan(start)], [ENDED, RUNNING], WAITING)
-    running = tasks["state"] == RUNNING
-    for number in np.unique(machine[running]):
-        here, slots = running & (machine == number), np.flatnonzero(machine_of_slot == number)
-        if here.sum() > len(slots):
-            raise InputError(
-                f"Machine {number} has {here.sum():,} running tasks, and {len(slots):,} cores."
-            )
-        tasks["slot"][here] = slots[: here.sum()]
-
-
 # The loop
 
 
@@ -232,12 +96,15 @@ def _run_draws(
     finish: Floats,
     attempts: Records,
 ) -> None:
-    """Fill in the last three, up to the first draw that is given up."""
+    """Fill in `start`, `finish` and `attempts` for the draws that finish."""
     for draw in range(len(seconds)):
         _reset(state, initial, by_stage[draw], now[draw])
         _begin(state, seconds[draw], leases, draw)
-        if not _run_to_end(state, seconds[draw], warm_up[draw], leases, draw, limit):
-            return
+        outcome = _run_to_end(state, seconds[draw], warm_up[draw], leases, draw, limit)
+        if outcome == TOO_MANY_LOSSES:
+            return  # since the other draws would probably take as long to give up
+        if outcome == NO_MACHINE_LEFT:
+            continue
         for number in range(len(state.stages)):
             start[draw, number] = state.stages[number].start
             finish[draw, number] = state.stages[number].finish
@@ -248,7 +115,7 @@ def _run_draws(
 @inner
 def _run_to_end(
     state: State, seconds: Floats, warm_up: Floats, leases: Leases, draw: int, limit: int
-) -> bool:
+) -> int:
     status, slots, machines = state.status[0], len(state.slots), len(state.machines)
     while status.unfinished_stages:
         time, owner = state.due[1], state.owner[1]
@@ -256,19 +123,19 @@ def _run_to_end(
             if _start_next(state, seconds, warm_up):
                 continue
             if time == np.inf:
-                return False
+                return NO_MACHINE_LEFT
             status.now = time
         if owner < slots:
             _fall_idle(state, owner)
         elif owner < slots + machines:
             _lose_machine(state, owner - slots, time, leases, draw)
             if status.lost_tasks > limit or status.lost_machines > limit * machines:
-                return False
+                return TOO_MANY_LOSSES
         else:
             _set_timer(state.due, state.owner, owner, np.inf)
             state.stages[owner - slots - machines].ready = True
             _enqueue(state.stages, state.queues, owner - slots - machines)
-    return True
+    return FINISHED
 
 
 @inner
@@ -298,9 +165,9 @@ def _reset(state: State, initial: State, by_stage: Floats, now: float) -> None:
 @inner
 def _begin(state: State, seconds: Floats, leases: Leases, draw: int) -> None:
     """Set the first timers, and take over the tasks that have already started."""
-    window = _first_window(leases, draw)
+    first = first_lease(leases, draw)
     for number in range(len(state.machines)):
-        state.machines[number].lease = window
+        state.machines[number].next_lease = first
         _next_lease(state, number, -np.inf, leases, draw)
     for number in range(len(state.slots)):
         arrives = state.machines[state.slots[number].machine].arrives
@@ -330,6 +197,7 @@ def _begin(state: State, seconds: Floats, leases: Leases, draw: int) -> None:
 
 @_inlined
 def _set_timer(due: Floats, owner: Ints, number: int, time: float) -> None:
+    """Set a leaf of the tournament tree, and replay its matches up to the root."""
     node = len(due) // 2 + number
     due[node] = time
     while node > 1:
@@ -355,7 +223,7 @@ def _first_in_queue(stages: Records, queues: Records, number: int) -> int:
     queue = queues[number]
     while queue.low <= queue.high:
         stage = stages[queue.low]
-        if stage.queue == number and stage.waiting and stage.ready and not stage.lacks:
+        if stage.queue == number and stage.waiting and stage.ready and not stage.missing_inputs:
             return int(queue.low)
         queue.low += 1
     queue.low, queue.high = UNLIMITED, NONE
@@ -457,6 +325,7 @@ def _occupy(state: State, task_number: int, slot_number: int, end: float) -> Non
 
 @inner
 def _end_together(state: State, number: int) -> None:
+    """Make a gang's running tasks hold their slots until the last of them ends."""
     stage, end = state.stages[number], 0.0
     for place in range(stage.first_task, stage.stop_task):
         if state.tasks[place].state == RUNNING:
@@ -505,6 +374,7 @@ def _end_task(state: State, number: int) -> None:
 
 @inner
 def _end_stage(state: State, stage: Any) -> None:
+    """All its tasks have ended: for the first time, or again after its output was lost."""
     first_time = stage.finish == np.inf
     if first_time:
         last_end = 0.0
@@ -516,7 +386,7 @@ def _end_stage(state: State, stage: Any) -> None:
         number = state.followers[edge]
         follower = state.stages[number]
         if state.reads[edge]:
-            follower.lacks -= 1
+            follower.missing_inputs -= 1
             _enqueue(state.stages, state.queues, number)
         if first_time:
             follower.waits_for -= 1
@@ -531,6 +401,7 @@ def _end_stage(state: State, stage: Any) -> None:
 
 @inner
 def _lose_machine(state: State, number: int, time: float, leases: Leases, draw: int) -> None:
+    """Its running tasks wait again, its slots wait for the replacement, and its output is lost."""
     status, machine = state.status[0], state.machines[number]
     if time == status.now:  # and not one of the losses before a run that is part done
         status.lost_machines += 1
@@ -563,7 +434,10 @@ def _lose_machine(state: State, number: int, time: float, leases: Leases, draw: 
 
 @inner
 def _redo_needed_outputs(state: State) -> bool:
-    """Say whether there were any, since the tasks that make them may need lost outputs in turn."""
+    """Redo the lost output that a waiting task reads, and say whether there was any.
+
+    The tasks that make it may in turn read lost output, so the caller repeats this.
+    """
     found = False
     for number in range(len(state.stages) - 1, -1, -1):
         stage = state.stages[number]
@@ -603,73 +477,17 @@ def _redo(state: State, number: int) -> None:
     if was_complete:
         for edge in range(stage.first_edge, stage.stop_edge):
             if state.reads[edge]:
-                state.stages[state.followers[edge]].lacks += 1
-
-
-# Leases
+                state.stages[state.followers[edge]].missing_inputs += 1
 
 
 @inner
 def _next_lease(state: State, number: int, lost: float, leases: Leases, draw: int) -> None:
+    """Set when a machine that was `lost` at this time returns, and the timer of its next loss."""
     machine = state.machines[number]
     arrives = ends = np.inf
     if lost < machine.leaves:
-        arrives, ends = lease(leases, draw, number, machine.lease, lost)
+        arrives, ends = lease(leases, draw, number, machine.next_lease, lost)
         ends = min(ends, machine.leaves)
-        machine.lease += 1
+        machine.next_lease += 1
     machine.arrives = max(arrives, machine.first_arrives)
     _set_timer(state.due, state.owner, len(state.slots) + number, ends)
-
-
-@inner
-def _mix(bits: np.uint64) -> np.uint64:
-    """SplitMix64. Lifetimes are hashed, so that all plans and stages see the same ones."""
-    bits += np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
-
-
-@compiled
-def lease(leases: Leases, draw: int, machine: int, number: int, lost: float) -> tuple[float, float]:
-    """When a machine's lease with this number begins and ends, given when the last was `lost`."""
-    if len(leases.opens):
-        cycle, window = divmod(number, len(leases.opens))
-        shift = cycle * leases.period - leases.starts[draw]
-        closes = leases.closes[window] + shift
-        return max(leases.opens[window] + shift, 0.0), closes - leases.startup
-    bits = _mix(_mix(leases.keys[draw] + np.uint64(machine)) + np.uint64(number))
-    uniform = ((bits >> np.uint64(12)) + 0.5) / 2.0**52
-    arrives = lost + leases.startup if number else 0.0
-    return arrives, arrives - leases.lifetime * np.log(uniform)
-
-
-@inner
-def _first_window(leases: Leases, draw: int) -> int:
-    """The first that closes after the machines are asked for, by bisection."""
-    low, high = 0, len(leases.closes)
-    while low < high:
-        middle = (low + high) // 2
-        if leases.closes[middle] <= leases.starts[draw]:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-def disturbed_draws(leases: Leases, machines: int, until: Floats) -> Ints:
-    """The draws in which some machine is missing at some time from 0 to the draw's `until`."""
-    if len(leases.keys) < len(until):
-        raise ValueError(f"There are leases for {len(leases.keys)} draws of {len(until)}.")
-    return np.flatnonzero(_first_absence(leases, machines, len(until)) < until)
-
-
-@compiled
-def _first_absence(leases: Leases, machines: int, draws: int) -> Floats:
-    first = np.empty(draws)
-    for draw in range(draws):
-        first[draw], window = np.inf, _first_window(leases, draw)
-        for machine in range(machines):
-            arrives, lost = lease(leases, draw, machine, window, 0.0)
-            first[draw] = min(first[draw], -np.inf if arrives > 0 else lost)
-    return first

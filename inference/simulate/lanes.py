@@ -1,7 +1,8 @@
 """Compiled fast paths for slots that are all alike and never lost.
 
-Each idle slot then takes the next task, so a heap of the slots' idle times is all the state. One
-heap keeps the processor waiting on each comparison, so several draws advance together in lanes.
+The slot that falls idle first then takes the next task, so the only state is a binary heap of the
+slots' idle times. With one heap the processor would wait for the result of each comparison. So
+`LANES` draws advance in step, each with a heap, and their comparisons overlap.
 """
 
 from typing import Any
@@ -19,10 +20,10 @@ FACTOR, WARM_UP_FACTOR, DELAY, LAG = range(4)  # in `Durations.arrays`
 
 @inner
 def _replace_earliest(heaps: Floats, depth: int, times: Floats, holes: Any) -> None:
-    """In each lane's heap, put the lane's time in the place of the least.
+    """In each lane's heap, replace the earliest time with the lane's entry in `times`.
 
-    A heap is a column, with its root in row 1 and infinities to fill its last level. The time
-    sinks all the way and carries on with whichever value is larger, so nothing branches.
+    A heap is a column, with its root in row 1 and infinities to fill its last level. The
+    sift-down always goes to the last level, carrying the larger value, so that nothing branches.
     """
     for lane in range(LANES):
         holes[lane] = 1

@@ -19,7 +19,8 @@ class Durations(NamedTuple):
 
     seconds: Floats  # draw × task
     warm_up: Floats | None = None  # draw × task
-    factor: Floats | None = None  # draw × stage, as are the rest
+    # The rest are draw × stage.
+    factor: Floats | None = None
     warm_up_factor: Floats | None = None
     delay: Floats | None = None  # from the finish of the stages that it waits for until it is ready
     lag: Floats | None = None  # from its last task's end to its finish, without holding a slot
@@ -39,15 +40,16 @@ class Durations(NamedTuple):
 class Leases(NamedTuple):
     """When interruptible machines come and go. A lease lasts from an arrival to the next loss.
 
-    The clock reads 0 when on-demand machines would be ready. Without windows, each lease lasts an
-    exponential time with the mean `lifetime`, and the next begins `startup` later. With them, all
-    machines arrive `startup` after a window opens and are lost when it closes.
+    The clock reads 0 when on-demand machines would be ready. Machines that are lost `independent`ly
+    each last an exponential time with the mean `lifetime`, and are replaced `startup` later.
+    Machines that are lost `together` follow windows, such as the periods when the price is within a
+    bid: all arrive `startup` after a window opens, and are lost when it closes.
     """
 
     startup: float
     lifetime: float
     keys: NDArray[np.uint64]  # for each draw, the seed of its lifetimes
-    opens: Floats
+    opens: Floats  # for each window
     closes: Floats
     period: float  # after which the windows repeat
     starts: Floats  # for each draw, where among the windows the machines are asked for
@@ -66,6 +68,11 @@ class Leases(NamedTuple):
 
     def of_draws(self, draws: Rows) -> "Leases":
         return self._replace(keys=self.keys[draws], starts=self.starts[draws])
+
+    def check_draws(self, draws: int) -> None:
+        """Compiled code checks no bounds."""
+        if len(self.keys) < draws:
+            raise ValueError(f"There are leases for {len(self.keys)} draws of {draws}.")
 
     def as_one(self, machines: float) -> "Leases":
         """For a cluster that is lost as soon as any of its machines is."""
@@ -100,7 +107,7 @@ class Machines(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How far a run has come. The last three have an entry for each task, and come together.
+    """How far a run has come. `start`, `end` and `machine` are by task: give all three or none.
 
     A running task ends at `now` at the earliest, and pays no warm-up. Its `Durations` are for the
     whole task, so draw them given that it has lasted this long.
@@ -123,7 +130,7 @@ class TaskSchedule(NamedTuple):
 class Schedule(NamedTuple):
     """When each stage first starts and first finishes, as draw × stage.
 
-    Both are infinite in a draw that is given up, and in every later draw.
+    Both are infinite in a draw that does not finish, as `simulate` explains.
     """
 
     start: Floats

@@ -13,7 +13,7 @@ from forerun.inference.forecasts import Forecaster
 from forerun.inference.planning.goal import Outcomes
 from forerun.inference.seeds import stream
 
-MAX_RUNS = 12  # that are simulated for a step, however often it repeats
+MAX_RUNS = 12  # at most this many runs of a step are simulated, however often it repeats
 
 
 def step_seconds(
@@ -87,13 +87,14 @@ class WorkflowSchedule(NamedTuple):
 
 
 def schedule(workflow: Workflow, steps: Sequence[StepDraws]) -> WorkflowSchedule:
-    """WorkflowSchedule all the workflow's steps, or its first few."""
+    """Schedule all the workflow's steps, or its first few."""
     if workflow.switch is None:
         return _one_after_another(steps)
     return _side_by_side(steps, workflow.waits, workflow.switch)
 
 
 def _one_after_another(steps: Sequence[StepDraws]) -> WorkflowSchedule:
+    """All steps take turns on one cluster, which is rented once."""
     tariff = steps[0].tariff
     ends = tariff.startup[:, None] + np.cumsum([step.seconds for step in steps], axis=0)
     return WorkflowSchedule(ends, Outcomes(ends[-1], tariff.cost(ends[-1])))
@@ -109,11 +110,11 @@ def _side_by_side(
     for position, step in enumerate(steps):
         before, renter = list(waits[position]), rental[position]
         moves = (rental[before] != renter).any(axis=0)
-        delay = np.where(renter == position, step.tariff.startup, 0) + np.where(
-            moves, switch.seconds, 0
-        )
+        startup = np.where(renter == position, step.tariff.startup, 0)
+        delay = startup + np.where(moves, switch.seconds, 0)
         ready = ends[before].max(axis=0, initial=0)
         ends[position] = ready + delay[:, None] + step.seconds
+        # A step that takes over machines extends that rental, and its own stays empty.
         rented[position] = released[position] = ready
         released[renter, plans] = ends[position]
         switches += moves

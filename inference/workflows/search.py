@@ -17,17 +17,18 @@ from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.tables import column_key
 from forerun.data.workflow import Repeats, Workflow
 from forerun.inference.planning.goal import TINY, Goal, Outcomes
-from forerun.inference.planning.racing import ERRORS, ROUNDS
+from forerun.inference.planning.racing import MARGIN, ROUNDS
 from forerun.inference.workflows.choices import StepChoices, cluster_names
 from forerun.inference.workflows.schedule import StepDraws, schedule, step_seconds
 
 SHORTLIST_PLANS = 40  # for a step, divided among its clusters
 MIN_PLANS_PER_CLUSTER = 3
 SLOW_RUN_SDS = 2  # a slow run lies this many standard deviations above the mean
-SCENARIOS = np.array([-1.2, 0, 1.2])  # three equally likely values with a variance near 1
+# Three equally likely values with a mean of 0 and a variance near 1, in place of a standard normal.
+SCENARIOS = np.array([-1.2, 0, 1.2])
 BEAM_WIDTH = 200  # partial plans that go on to the next step
 FINALISTS = 400
-MAX_SCHEDULED_STEPS = 150_000  # partial plans × their steps, at one time
+MAX_SCHEDULED_STEPS = 150_000  # partial plans × their steps, in one call to `schedule`
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,10 @@ class WorkflowCandidates:
         return all(choices.plans.priced for choices in self.steps)
 
     def simulate(self, rows: Ints, count: int) -> Outcomes:
-        placed = [
+        scheduled = [
             self._step_draws(step, picked, count) for step, picked in enumerate(self.picks[rows].T)
         ]
-        return schedule(self.workflow, placed).outcomes
+        return schedule(self.workflow, scheduled).outcomes
 
     def describe(self, rows: Ints) -> pd.DataFrame:
         """Columns are named step.setting. Those of a cluster that all steps use come first."""
@@ -118,16 +119,17 @@ def _shortlist(choices: StepChoices) -> Shortlist:
     for count in ROUNDS[:-1]:
         if np.bincount(choices.cluster).max() > quota:
             mean, sd, drawn = _mean_and_sd(choices, count)
-            error = ERRORS * sd / np.sqrt(drawn)
-            quick = _may_lead(mean, error, choices.cluster, quota)
-            steady = _may_lead(
+            error = MARGIN * sd / np.sqrt(drawn)
+            low_mean = _may_be_best(mean, error, choices.cluster, quota)
+            low_tail = _may_be_best(
                 mean + SLOW_RUN_SDS * sd, error * np.sqrt(1 + SLOW_RUN_SDS**2 / 2), choices.cluster
             )
-            choices = choices.take(np.flatnonzero(quick | steady))
+            choices = choices.take(np.flatnonzero(low_mean | low_tail))
     mean, sd, _ = _mean_and_sd(choices, ROUNDS[-1])
-    measures = np.stack([mean, mean + SLOW_RUN_SDS * sd])
+    objectives = np.stack([mean, mean + SLOW_RUN_SDS * sd])
     members = [np.flatnonzero(choices.cluster == one) for one in np.unique(choices.cluster)]
-    rows = np.sort(np.concatenate([plans[cover(measures[:, plans], quota)] for plans in members]))
+    sampled = [plans[frontier_sample(objectives[:, plans], quota)] for plans in members]
+    rows = np.sort(np.concatenate(sampled))
     return Shortlist(choices.take(rows), _scenarios(mean[rows], sd[rows], choices.step.repeats))
 
 
@@ -138,7 +140,7 @@ def _mean_and_sd(choices: StepChoices, count: int) -> tuple[Floats, Floats, Ints
     return np.nanmean(seconds, axis=1), np.nanstd(seconds, axis=1), np.isfinite(seconds).sum(axis=1)
 
 
-def _may_lead(value: Floats, error: Floats, cluster: Ints, places: int = 1) -> Bools:
+def _may_be_best(value: Floats, error: Floats, cluster: Ints, places: int = 1) -> Bools:
     """Whether a plan ranks in its cluster's first `places`, or is within error of the first."""
     threshold = pd.Series(value + error).groupby(cluster).transform("min").to_numpy()
     place = pd.Series(value).groupby(cluster).rank(method="first").to_numpy()
@@ -164,21 +166,23 @@ def _combine(workflow: Workflow, shortlists: Sequence[Shortlist], goal: Goal) ->
     """Plans for the workflow, as plan × step. Each entry is a row of that step's shortlist."""
     picks = np.arange(len(shortlists[0].seconds))[:, None]
     for _ in shortlists[1:]:
-        picks = _extend(workflow, shortlists, _promising(workflow, shortlists, picks, goal))
-    return picks[cover(_measures(workflow, shortlists, picks, goal), FINALISTS)]
+        picks = _extend(workflow, shortlists, _beam(workflow, shortlists, picks, goal))
+    return picks[frontier_sample(_objectives(workflow, shortlists, picks, goal), FINALISTS)]
 
 
-def _promising(
-    workflow: Workflow, shortlists: Sequence[Shortlist], picks: Ints, goal: Goal
-) -> Ints:
-    """The overall frontier, and then that of each cluster which a later step could take over."""
-    measures = _measures(workflow, shortlists, picks, goal)
+def _beam(workflow: Workflow, shortlists: Sequence[Shortlist], picks: Ints, goal: Goal) -> Ints:
+    """The partial plans that go on to the next step.
+
+    First comes a sample of the overall frontier. Then comes one of the frontier on each cluster
+    that a later step could take over, since keeping a cluster saves a switch.
+    """
+    objectives = _objectives(workflow, shortlists, picks, goal)
     held = _clusters(
         shortlists, picks, sorted(set().union(*_predecessors(workflow, picks.shape[1])))
     )
     groups = np.unique(held, axis=0, return_inverse=True)[1]
-    overall = cover(measures, BEAM_WIDTH)
-    by_cluster = cover(measures, BEAM_WIDTH + len(np.unique(held)), groups)
+    overall = frontier_sample(objectives, BEAM_WIDTH)
+    by_cluster = frontier_sample(objectives, BEAM_WIDTH + len(np.unique(held)), groups)
     return np.asarray(
         picks[np.concatenate([overall, by_cluster[~np.isin(by_cluster, overall)]])], np.int64
     )
@@ -198,38 +202,38 @@ def _extend(workflow: Workflow, shortlists: Sequence[Shortlist], picks: Ints) ->
     return np.column_stack([picks[plans], rows])
 
 
-def _measures(
+def _objectives(
     workflow: Workflow, shortlists: Sequence[Shortlist], picks: Ints, goal: Goal
 ) -> Floats:
-    """What partial plans are compared on, as measure × plan.
+    """What partial plans are compared on, as objective × plan.
 
-    The measures are the mean time, and when each later step could start. A deadline adds the time
+    The objectives are the mean time, and when each later step could start. A deadline adds the time
     in the slow scenario, and a deadline or a budget adds the cost.
     """
-    placed = [
+    scheduled = [
         StepDraws(choices.cluster[rows], choices.plans.tariff.of_rows(rows), seconds[rows])
         for (choices, seconds), rows in zip(shortlists, picks.T, strict=False)
     ]
-    ends, (seconds, cost) = schedule(workflow, placed)
-    measures = [seconds.mean(axis=1)]
+    ends, (seconds, cost) = schedule(workflow, scheduled)
+    objectives = [seconds.mean(axis=1)]
     if workflow.switch:
-        measures += [
+        objectives += [
             ends[list(before)].max(axis=0).mean(axis=1)
             for before in _predecessors(workflow, len(ends))
         ]
     if goal.deadline is not None:
-        measures.append(seconds[:, -1])
+        objectives.append(seconds[:, -1])
     if goal.constrained and cost is not None:
-        measures.append(cost.mean(axis=1))
-    return np.stack(measures)
+        objectives.append(cost.mean(axis=1))
+    return np.stack(objectives)
 
 
-def _predecessors(workflow: Workflow, placed: int) -> set[tuple[int, ...]]:
-    """For each step still to come, its direct predecessors among the first `placed` steps."""
+def _predecessors(workflow: Workflow, scheduled: int) -> set[tuple[int, ...]]:
+    """For each step still to come, its direct predecessors among the first `scheduled` steps."""
     if workflow.switch is None:
-        return {(placed - 1,)}
+        return {(scheduled - 1,)}
     return {
-        tuple(step for step in before if step < placed) for before in workflow.waits[placed:]
+        tuple(step for step in before if step < scheduled) for before in workflow.waits[scheduled:]
     } - {()}
 
 
@@ -239,21 +243,25 @@ def _clusters(shortlists: Sequence[Shortlist], picks: Ints, steps: Sequence[int]
     return np.array(clusters, np.int64).reshape(len(steps), len(picks)).T
 
 
-def cover(measures: Floats, count: int, groups: Ints | None = None) -> Ints:
-    """Up to `count` points that represent the Pareto frontier of `measures` (measure × point).
+def frontier_sample(objectives: Floats, count: int, groups: Ints | None = None) -> Ints:
+    """Up to `count` points that represent the Pareto frontier of `objectives` (objective × point).
 
-    Lower is better in every measure. A point's lead over another is its largest log ratio of
-    advantage in any measure. The next point taken is the one with the greatest lead over all those
-    already taken from its group. So each group comes once, then the frontiers fill in evenly, and
-    then come the dominated points that are nearest to a frontier.
+    This is farthest-point sampling, in the multiplicative epsilon indicator of multi-objective
+    optimisation. Lower is better in every objective.
+
+    A point's lead over another is its largest log ratio of advantage in any objective. The next
+    point taken is the one whose smallest lead over those already taken from its group is greatest.
+    So each group comes once, then the frontiers fill in evenly, and then come the dominated points
+    that are nearest to a frontier.
     """
-    logs = np.log(np.maximum(measures, TINY))
+    logs = np.log(np.maximum(objectives, TINY))
     order = np.argsort(logs.sum(axis=0), kind="stable")  # ties go to the better point
     logs, group = np.ascontiguousarray(logs[:, order]), None if groups is None else groups[order]
     lead, taken = np.full(len(order), np.inf), []
     for _ in range(min(count, len(order))):
         taken.append(best := int(lead.argmax()))
-        rivals = slice(None) if group is None else np.flatnonzero(group == group[best])
-        lead[rivals] = np.minimum(lead[rivals], (logs[:, [best]] - logs[:, rivals]).max(axis=0))
+        same_group = slice(None) if group is None else np.flatnonzero(group == group[best])
+        lead_over_best = (logs[:, [best]] - logs[:, same_group]).max(axis=0)
+        lead[same_group] = np.minimum(lead[same_group], lead_over_best)
         lead[best] = -np.inf
     return order[taken]

@@ -63,7 +63,7 @@ def test_what_pymc_returns_is_accepted(predictive):
         ({"left": ["join"], "join": {"right"}}, 1 + 2 + 4),
     ],
 )
-def test_stages_wait_as_they_are_told(after, expected):
+def test_stages_wait_for_those_named_in_after(after, expected):
     labels = ["left", "right", "left", "join"]
     given = tasks(4, 1, 1, 2, step=("task", labels))
     for stage in (labels, "step", given["step"], pd.Series(labels, dtype="category")):

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from forerun.fit import as_table
-from forerun.planning import forecaster_of
+from forerun.data.settings import as_table
+from forerun.records import forecaster_of
 
 FLOW = """
 [settings]
@@ -69,9 +69,9 @@ def test_a_missing_fit_is_named_with_its_step(cli, tmp_path):
     assert f"flow.toml, step 'first', key 'fit': {tmp_path / 'fit.nc'}" in outcome.stderr
 
 
-def test_another_run_keeps_the_posterior_draw_and_has_its_own_noise(task_fit, job):
+def test_another_run_keeps_the_posterior_draw_and_has_independent_noise(task_fit, job):
     forecaster = forecaster_of("fit", task_fit, 1, {})
-    # Far from what was measured, the posterior's doubt is a large part of the whole.
+    # Far from what was measured, the posterior uncertainty is a large part of the whole.
     settings = forecaster.settings(as_table(job | {"machines": 64}, forecaster.names))
     runs = np.concatenate([forecaster.draws(settings, forecaster.size, run) for run in range(3)])
     correlations = np.corrcoef(np.log(runs))[np.triu_indices(3, 1)]

@@ -1,4 +1,4 @@
-"""Workflows of stand-in fits with known log-normal times, against sums by hand and brute force."""
+"""Workflows of stand-in fits with given log-normal times, against sums by hand and brute force."""
 
 import math
 from itertools import product
@@ -11,23 +11,23 @@ import pytest
 
 import forerun
 from forerun import workflows
-from forerun.inference.workflows.search import cover
+from forerun.inference.workflows.search import frontier_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 
 DRAWS = 4000
 
 
-def usual_seconds(work, executors, overhead=0, tuning=0):
+def mean_seconds(work, executors, overhead=0, tuning=0):
     """The best `tuning` depends on the cluster, and 0 leaves it out."""
     detuned = (tuning > 0) * 0.05 * (tuning - 1.3 - executors % 3) ** 2
     return (work / executors + overhead * executors) * (1 + detuned)
 
 
 class LogNormal:
-    """A `Forecaster` whose log time has the sd `shared` over the posterior and `own` over runs."""
+    """A `Forecaster` whose log time has a `posterior_sd`, and a `run_sd` between runs."""
 
-    names = ("work", "executors", "overhead", "tuning", "shared", "own")
+    names = ("work", "executors", "overhead", "tuning", "posterior_sd", "run_sd")
     size = DRAWS
 
     def __init__(self, seed, asked):
@@ -44,11 +44,13 @@ class LogNormal:
 
     def draws(self, settings, count, run=0):
         self.asked.append(len(settings))
-        work, executors, overhead, tuning, shared, own = settings.to_numpy().T[..., None]
+        work, executors, overhead, tuning, posterior_sd, run_sd = settings.to_numpy().T[..., None]
         posterior = np.random.default_rng([self.seed, 0]).standard_normal(count)
         noise = np.random.default_rng([self.seed, 1, run]).standard_normal(count)
-        luck = np.exp(shared * posterior + own * noise - (shared**2 + own**2) / 2)
-        return usual_seconds(work, executors, overhead, tuning) * luck
+        factor = np.exp(
+            posterior_sd * posterior + run_sd * noise - (posterior_sd**2 + run_sd**2) / 2
+        )
+        return mean_seconds(work, executors, overhead, tuning) * factor
 
     def machines(self, settings):
         return settings["executors"].to_numpy()
@@ -88,13 +90,13 @@ def relative_sd(row):
 
 
 ONE_SD = 0.6827
-NOISY = {"work": 100, "executors": 1, "shared": 0.03, "own": 0.06}
+NOISY = {"work": 100, "executors": 1, "posterior_sd": 0.03, "run_sd": 0.06}
 CLOSE = 0.07  # over four standard errors of that sd
 
 
 @pytest.mark.parametrize(("second", "posteriors"), [("a.nc", 1), ("./a.nc", 1), ("b.nc", 2)])
 def test_steps_share_a_posterior_only_if_they_share_a_fit(plan, second, posteriors):
-    noisy = NOISY | {"shared": 0.06}
+    noisy = NOISY | {"posterior_sd": 0.06}
     steps = step("x", **noisy), step("y", fit=second, **noisy)
     row = plan(*steps, level=ONE_SD).iloc[0]
     assert row["mean"] == pytest.approx(200, rel=0.01)
@@ -110,7 +112,7 @@ def test_repeats_average_out_run_noise_and_keep_the_posterior(plan, asked, times
 
 
 def test_long_steps_of_one_fit_move_together(plan):
-    noisy = NOISY | {"own": 0.1}
+    noisy = NOISY | {"run_sd": 0.1}
     row = plan(*(step(name, repeat=5000, **noisy) for name in "wxyz"), level=ONE_SD).iloc[0]
     assert relative_sd(row) == pytest.approx(0.03, rel=1.5 * CLOSE)
 
@@ -186,10 +188,10 @@ SHAPES = {
 def test_the_choice_is_that_of_brute_force(plan, asked, shape, switching):
     after, sizes, tunings = SHAPES[shape], [1, 2, 3, 5, 8, 13], list(range(1, 10))
     jobs = [(300, 0.2), (40, 3), (900, 0.5), (150, 1), (500, 0.1)]
-    best = [{n: min(usual_seconds(w, n, o, t) for t in tunings) for n in sizes} for w, o in jobs]
+    best = [{n: min(mean_seconds(w, n, o, t) for t in tunings) for n in sizes} for w, o in jobs]
     time, cost = np.transpose(
         [
-            by_hand(after, [own[n] for own, n in zip(best, ns, strict=True)], ns, switching)
+            by_hand(after, [times[n] for times, n in zip(best, ns, strict=True)], ns, switching)
             for ns in product(sizes, repeat=len(jobs))
         ]
     )
@@ -210,7 +212,7 @@ def test_the_choice_is_that_of_brute_force(plan, asked, shape, switching):
 
 def test_a_steady_plan_wins_where_the_quickest_would_miss_the_deadline(plan, tmp_path):
     risky = [f"{work},0.5" for work in range(90, 140)]
-    (tmp_path / "ways.csv").write_text("\n".join(["work,own", *risky, "145,0.01"]))
+    (tmp_path / "ways.csv").write_text("\n".join(["work,run_sd", *risky, "145,0.01"]))
     ways = step("x", executors=1).replace("repeat = 1", "among = 'ways.csv'")
     assert plan(ways, price=1, deadline=150)["x.work"][0] == 145
     assert plan(ways)["x.work"][0] == 90
@@ -264,7 +266,7 @@ def test_bad_settings_are_refused_before_anything_is_simulated(
     assert not asked
 
 
-def test_a_cover_takes_the_whole_frontier_before_any_other_point():
+def test_a_frontier_sample_takes_the_whole_frontier_before_any_other_point():
     points = np.random.default_rng().uniform(1, 2, (3, 300))
-    frontier = {i for i, own in enumerate(points.T) if not (own > points.T).all(axis=1).any()}
-    assert set(cover(points, len(frontier))) == frontier
+    frontier = {i for i, point in enumerate(points.T) if not (point > points.T).all(axis=1).any()}
+    assert set(frontier_sample(points, len(frontier))) == frontier

@@ -1,4 +1,4 @@
-"""The search and the ranking, on plans whose times are log-normal and known."""
+"""The search and the ranking, on plans whose times have given log-normal distributions."""
 
 from dataclasses import dataclass, field
 
@@ -17,7 +17,7 @@ from forerun.inference.planning.ranking import rank
 
 
 @dataclass
-class Known:
+class LogNormalPlans:
     median: np.ndarray
     spread: np.ndarray
     price: np.ndarray | None = None
@@ -50,7 +50,7 @@ def random_plans(seed, count):
     rng = np.random.default_rng(seed)
     machines = rng.integers(1, 30, count)
     median = 1_000 / machines**0.7 * rng.lognormal(0, 0.3, count)
-    return Known(median, rng.uniform(0.02, 0.15, count), machines.tolist())
+    return LogNormalPlans(median, rng.uniform(0.02, 0.15, count), machines.tolist())
 
 
 GOALS = [Goal(), Goal(deadline=150), Goal(budget=1_200), Goal(150, 1_500, 0.8), Goal(deadline=10)]
@@ -67,7 +67,7 @@ def test_the_race_finds_what_simulating_every_plan_in_full_does(goal, seed):
 
 
 def test_chances_and_costs_match_their_closed_forms():
-    plans = Known([100, 105], [0.1, 0.2], [2, 1.7], size=40_000)
+    plans = LogNormalPlans([100, 105], [0.1, 0.2], [2, 1.7], size=40_000)
     table = rank(plans, Goal(130, 500, 0.8), 0, 0.9).plans
     time = stats.lognorm([0.2, 0.1], scale=[105, 100])
     assert table["plan"].tolist() == [1, 0]
@@ -79,33 +79,36 @@ def test_chances_and_costs_match_their_closed_forms():
 
 
 def test_a_cheap_plan_that_is_usually_on_time_loses_to_one_that_nearly_always_is():
-    table = rank(Known([100, 110], [0.2, 0.02], [1, 2]), Goal(120), 0, 0.9).plans
+    table = rank(LogNormalPlans([100, 110], [0.2, 0.02], [1, 2]), Goal(120), 0, 0.9).plans
     assert table[["plan", "meets", "p_best"]].to_numpy().tolist() == [[1, True, 1], [0, False, 0]]
 
 
 def test_the_fastest_plan_within_the_budget_wins():
-    plans = Known([10, 20, 40], [0.01] * 3, [10, 3, 1])
+    plans = LogNormalPlans([10, 20, 40], [0.01] * 3, [10, 3, 1])
     assert rank(plans, Goal(budget=70), 0, 0.9).rows.tolist() == [1, 2, 0]
 
 
 def test_with_no_plan_on_time_the_nearest_comes_first():
-    found = rank(Known([300, 200, 400], [0.05] * 3, [1, 9, 1]), Goal(100), 0, 0.9)
+    found = rank(LogNormalPlans([300, 200, 400], [0.05] * 3, [1, 9, 1]), Goal(100), 0, 0.9)
     assert (found.rows.tolist(), found.met) == ([1, 0, 2], False)
     assert "No plan meets" in found.cautions[0]
 
 
-@pytest.mark.parametrize(("second", "rivals"), [(101, 1), (150, 0)])
-def test_close_leaders_are_reported(second, rivals):
-    assert rank(Known([100, second], [0.05] * 2), Goal(), 1, 0.9).rivals == rivals
+@pytest.mark.parametrize(("second", "ties"), [(101, 1), (150, 0)])
+def test_close_leaders_are_reported(second, ties):
+    assert rank(LogNormalPlans([100, second], [0.05] * 2), Goal(), 1, 0.9).ties == ties
 
 
 def test_a_budget_needs_prices():
     with pytest.raises(InputError, match="budget needs prices"):
-        rank(Known([1], [0.1]), Goal(budget=1), 1, 0.9)
+        rank(LogNormalPlans([1], [0.1]), Goal(budget=1), 1, 0.9)
 
 
 def test_a_pool_keeps_each_plan_with_its_source():
-    pool = Pool("fit", {"a": Known([30, 10], [0.01] * 2), "b": Known([40, 20, 50], [0.01] * 3)})
+    pool = Pool(
+        "fit",
+        {"a": LogNormalPlans([30, 10], [0.01] * 2), "b": LogNormalPlans([40, 20, 50], [0.01] * 3)},
+    )
     table = rank(pool, Goal(), 3, 0.9).plans
     assert table[["fit", "plan"]].to_numpy().tolist() == [["a", 1], ["b", 1], ["a", 0]]
 

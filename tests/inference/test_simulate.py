@@ -13,7 +13,7 @@ from scipy import stats
 from forerun import InputError
 from forerun.data.job_graph import JobGraph
 from forerun.inference.simulate import Durations, Leases, Machines, Progress, simulate
-from forerun.inference.simulate.events import lease
+from forerun.inference.simulate.leases import lease
 
 quick = settings(derandomize=True, max_examples=120, deadline=None, database=None)
 seeds = st.integers(0, 2**32)
@@ -187,8 +187,8 @@ def assert_same_as_twin(graph, machines, durations, progress=None):
     for draw in range(len(durations.seconds)):
         expected = twin(graph, machines, durations, draw, progress)
         if expected is None:
-            assert np.isinf([plain.end[draw:], detailed.end[draw:]]).all()
-            return
+            assert np.isinf([plain.end[draw], detailed.end[draw]]).all()
+            continue
         for found in (plain, detailed):
             np.testing.assert_allclose([found.start[draw], found.finish[draw]], expected[:2], 1e-11)
         spans = np.column_stack([detailed.tasks.start[draw], detailed.tasks.end[draw]])
@@ -261,7 +261,7 @@ def test_the_paths_for_one_stage_match_the_twin_to_the_last_bit(seconds, slots):
     np.testing.assert_array_equal(in_numpy.idle_from, compiled.idle_from)
 
 
-def test_each_draw_has_its_own_idle_times():
+def test_idle_times_match_the_twin_in_every_draw():
     seconds = np.random.default_rng(1).exponential(size=(20, 30))
     job = JobGraph.single_stage(30), Machines.of_slots(7), Durations(seconds)
     last_ends = [sorted(end for _, end in twin(*job, draw)[2])[-7:] for draw in range(20)]
@@ -385,6 +385,26 @@ def test_a_loss_costs_the_running_tasks_and_the_outputs_still_needed(reads, lost
     graph = JobGraph(np.full(3, 2), np.array([[0, 1], [1, 2]]), np.array(reads))
     machines = Machines(np.array([1, 1]), leaves=np.array([np.inf, lost_at]))
     assert finishes(graph, machines, [10] * 6) == [10, 20, expected]
+
+
+def test_a_draw_that_runs_out_of_machines_leaves_the_other_draws_alone():
+    machines = Machines(np.array([1]), leaves=np.array([5.0]))
+    found = simulate(JobGraph.single_stage(1), machines, Durations(np.array([[4.0], [6], [3]])))
+    assert found.end.tolist() == [4, np.inf, 3]
+
+
+@pytest.mark.parametrize(
+    ("warm_up", "progress", "message"),
+    [
+        (np.ones((1, 1)), None, "Expected durations of shape"),
+        (None, Progress(1.0, np.zeros(2)), "needs all of"),
+        (None, Progress(1.0, np.zeros(2), np.ones(2), np.array([0, 1])), "outside the cluster"),
+    ],
+)
+def test_arguments_that_do_not_match_are_refused(warm_up, progress, message):
+    job = JobGraph.single_stage(2), Machines.of_slots(2), Durations(np.ones((1, 2)), warm_up)
+    with pytest.raises(ValueError, match=message):
+        simulate(*job, progress=progress)
 
 
 def assert_mean(draws, expected):

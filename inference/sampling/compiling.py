@@ -28,6 +28,7 @@ from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import get_mode
 from pytensor.graph import Constant, ancestors, graph_replace
+from pytensor.tensor import TensorConstant
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 import forerun.models
@@ -48,7 +49,7 @@ class _Compiled:
 
     def __init__(self, original: pm.Model):
         graph, _ = fgraph_from_model(original)
-        numbers = [v for v in ancestors(graph.outputs) if isinstance(v, Constant) and v.name]
+        numbers = [v for v in ancestors(graph.outputs) if isinstance(v, TensorConstant) and v.name]
         graph.replace_all(
             [(v, pytensor.shared(v.data, v.name, shape=v.type.shape)) for v in numbers],
             import_missing=True,
@@ -161,7 +162,7 @@ def _variables(model: pm.Model) -> list[Tensor]:
 
 
 def _is_argument(variable: Tensor) -> bool:
-    return isinstance(variable, TensorSharedVariable | Constant) and bool(variable.name)
+    return isinstance(variable, TensorSharedVariable | TensorConstant) and bool(variable.name)
 
 
 def _arguments(model: pm.Model) -> dict[str, Tensor]:

@@ -22,9 +22,8 @@ from forerun.inference.credit.posterior import (
     store_basis,
     store_survey,
 )
-from forerun.inference.fits.draws import by_chain
+from forerun.inference.fits.draws import as_nuisance, by_chain
 from forerun.inference.fits.record import Record
-from forerun.inference.sampling.convergence import as_nuisance
 from forerun.inference.sampling.nuts import Sampler, sample, sample_stats
 from forerun.inference.sampling.predictive import (
     constant_data,

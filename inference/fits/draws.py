@@ -39,6 +39,11 @@ def entries(padded: xr.DataArray, dim: str, labels: Any) -> xr.DataArray:
     return kept.rename({old: dim}).assign_coords({dim: np.asarray(labels)})
 
 
+def as_nuisance(draws: xr.DataArray) -> xr.DataArray:
+    """Mark a variable that is stored only so that PyMC finds it. Checks and reports skip it."""
+    return draws.astype(np.float32).assign_attrs(nuisance=1)
+
+
 def thin(sampled: xr.Dataset, max_draws: int) -> tuple[xr.Dataset, Ints]:
     """At most this many evenly spaced draws, and their rows among the flattened draws."""
     chains, draws = sampled.sizes["chain"], sampled.sizes["draw"]

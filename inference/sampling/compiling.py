@@ -128,7 +128,10 @@ def for_nutpie(model: pm.Model) -> Any:
     density, values = _bind(compiled.density, layout), _bind(compiled.values, layout)
 
     def log_density(point: Floats) -> tuple[float, Floats]:
-        value, gradient = density(point)
+        try:
+            value, gradient = density(point)
+        except np.linalg.LinAlgError:  # a step so wild that a matrix overflowed is a divergence
+            return -np.inf, np.zeros_like(point)
         return float(value), gradient
 
     def expand(point: Floats) -> dict[str, Floats]:

@@ -13,11 +13,6 @@ MIN_DRAWS = 4  # ArviZ needs this many in each chain
 BATCH_PARAMETERS = 500  # ArviZ holds about eight copies of the draws that it is given
 
 
-def as_nuisance(draws: xr.DataArray) -> xr.DataArray:
-    """Mark a variable that is stored only so that PyMC finds it. Checks and reports skip it."""
-    return draws.astype(np.float32).assign_attrs(nuisance=1)
-
-
 def scalars(posterior: xr.Dataset) -> xr.DataArray:
     """The posterior as chain × draw × parameter, with labels such as "shape[write]"."""
     labels, variables, discrete, blocks = [], [], [], []

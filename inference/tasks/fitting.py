@@ -19,11 +19,10 @@ from threadpoolctl import threadpool_limits
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part, gaps
 from forerun.data.tasks.reader import SETTINGS, Trace
-from forerun.inference.fits.draws import by_chain, flatten, select, thin
+from forerun.inference.fits.draws import as_nuisance, by_chain, flatten, select, thin
 from forerun.inference.fits.record import Record
 from forerun.inference.parallel import batches
 from forerun.inference.sampling import predictive
-from forerun.inference.sampling.convergence import as_nuisance
 from forerun.inference.sampling.nuts import Sampled, sample_stats
 from forerun.inference.sampling.predictive import evaluate
 from forerun.inference.seeds import stream

@@ -127,7 +127,9 @@ def short_fit(trace, seed, priors=PRIORS, draws=240):
     observed = observe(read, priors)
     model = marginal_model(observed)
     sampled = model, sample(model, sampler, seed)
-    return forerun.Fit(task_record(read, {"": observed}, {"": sampled}, {}, seed))
+    return forerun.Fit(
+        task_record(read, {"": observed}, {"": sampled}, {}, seed, sources=(), notes=())
+    )
 
 
 def forecast_only_fit(trace, seed, draws, priors=PRIORS):
@@ -137,7 +139,7 @@ def forecast_only_fit(trace, seed, draws, priors=PRIORS):
     sampled = sample(model, Sampler(draws, tune=150, chains=1), seed)
     graphs = TaskGraphs(model, explicit_model(observed), model)
     idata = xr.DataTree.from_dict(forecast_groups(observed, graphs, sampled, stream(seed, "")))
-    return forerun.Fit(Record(FAMILY, {"": idata}, {}, seed))
+    return forerun.Fit(Record(FAMILY, {"": idata}, {}, seed, sources=(), notes=()))
 
 
 def random_jobs(count, rng, *, tile=256):

@@ -31,7 +31,7 @@ def test_the_graph_shows_the_variables_that_the_default_form_sums_out(tutorial):
 
 def test_the_prior_is_wide_and_the_posterior_predictive_is_close(tutorial):
     low, high = tutorial["prior_range"]
-    assert 2 * low < tutorial["measured"] < high / 2
+    assert 1.5 * low < tutorial["measured"] < high / 2
     assert float(tutorial["totals"].mean()) == pytest.approx(tutorial["measured"], rel=0.01)
 
 

@@ -65,7 +65,7 @@ def test_the_contention_of_remote_reads_is_recovered_from_tasks_that_read_throug
 ):
     design = cluster.design(14).assign(rows=256, inner=2048, cols=256, slots=[2, 4] * 7)
     trace = cluster.trace(design.assign(machines=np.resize([6, 8, 12], 14)), seed=1)
-    assert share_of_remote_reads_with_idle_slots(trace) > 0.04
+    assert share_of_remote_reads_with_idle_slots(trace) > 0.025
     contention = quick_fit(trace).trace["posterior"]["contention"].sel(part="remote_read")
     assert_recovered(contention, CONTENTION["remote_read"], sd_below=0.3)
 

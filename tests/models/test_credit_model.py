@@ -63,6 +63,11 @@ def draws(model):
     return sample(model, Sampler(100, 100, 2), 1)
 
 
+def without(draws, name):
+    """Draws as a model that fixes this variable would give them."""
+    return draws.map_over_datasets(lambda group: group.drop_vars(name, errors="ignore"))
+
+
 def plain_log_density(basis, band, point, changed):
     """The documented model, with its weights stretched as the graph samples them."""
     amplitude, second_scale = point["amplitude"], point["second_scale"]
@@ -212,7 +217,9 @@ def test_a_copy_gives_the_same_fit(table, model, draws):
 @pytest.mark.parametrize(("name", "value"), [("amplitude", 0.3), ("log_length_scale", 1.2)])
 def test_an_intervention_reaches_the_fit_and_its_report(model, draws, name, value, tmp_path):
     changed = pm.do(model, {name: value})
-    fit = forerun.from_draws(changed, draws, seed=1)
+    with pytest.raises(forerun.InputError, match="Sample the model after changing it"):
+        forerun.from_draws(changed, draws)
+    fit = forerun.from_draws(changed, without(draws, name), seed=1)
     np.testing.assert_allclose(fit.trace["posterior"][name], value, rtol=1e-6)
     assert name not in fit.trace["prior"]
     assert name not in fit.trace["log_prior"]
@@ -225,7 +232,9 @@ def test_an_intervention_reaches_the_fit_and_its_report(model, draws, name, valu
 
 def test_a_length_scale_set_beyond_the_basis_is_refused(model, draws):
     with pytest.raises(forerun.InputError, match=r"holds only from -1 to 1\.6"):
-        forerun.from_draws(pm.do(model, {"log_length_scale": 2.0}), draws)
+        forerun.from_draws(
+            pm.do(model, {"log_length_scale": 2.0}), without(draws, "log_length_scale")
+        )
 
 
 def test_approximate_draws_with_an_extra_variable_make_a_fit(table, model, fit):

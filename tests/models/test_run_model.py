@@ -260,10 +260,12 @@ def test_every_prior_can_be_a_distribution(quick_run_fit, run_table, tmp_path):
 
 
 def test_an_intervention_reaches_the_forecasts(model, run_fit):
-    draws = run_fit.trace.copy()
-    fit = forerun.from_draws(pm.do(model, {"noise": 0.5}), draws, seed=1)
+    def without(name):
+        return run_fit.trace.map_over_datasets(lambda group: group.drop_vars(name, errors="ignore"))
+
+    fit = forerun.from_draws(pm.do(model, {"noise": 0.5}), without("noise"), seed=1)
     assert "noise" not in fit.trace["log_prior"]
     found = fit.predict({"machines": 4, "size": 2, "colour": "red"})
     assert (found["upper"] / found["lower"]).item() > np.exp(2 * 1.6 * 0.5)
-    with pytest.raises(forerun.InputError, match="level"):
-        forerun.from_draws(pm.do(model, {"level": np.array([3.0])}), draws)
+    with pytest.raises(forerun.InputError, match="forecasts work the level out"):
+        forerun.from_draws(pm.do(model, {"level": np.array([3.0])}), without("level"))

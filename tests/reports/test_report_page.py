@@ -17,6 +17,7 @@ import xarray as xr
 
 import forerun
 from forerun.inference.checks.check import Check, Diagnosis, Status
+from forerun.inference.sampling.convergence import convergence
 from forerun.reporting import page as build_page
 from forerun.reports import style
 from forerun.reports.page import Chart, Page, ReportTable, Section, Summary, render, write_page
@@ -87,7 +88,7 @@ def test_thin_traces_and_tiny_fits_report_for_each_machine_type(quick_fit, clust
 
 def test_a_fit_without_chains_says_what_does_not_apply(task_fit):
     bare = xr.DataTree.from_dict({"posterior": task_fit.trace["posterior"].to_dataset()})
-    section = sampler_section(bare, ["miss"])
+    section = sampler_section(bare, ["miss"], None)
     assert not section.charts
     assert "do not apply" in section.text[0]
     assert "R-hat" not in section.tables[0].header
@@ -102,7 +103,7 @@ def test_stuck_and_diverging_chains_can_be_shown(task_fit, draws):
     trace = xr.DataTree.from_dict(
         {k: v.assign_coords(draw=range(draws)) for k, v in groups.items()}
     )
-    section = sampler_section(trace, [])
+    section = sampler_section(trace, [], convergence(trace["posterior"].to_dataset()))
     assert [chart.name for chart in section.charts] == ["trace", "rank"] * (draws > 1)
     assert ("no changing energy" if draws > 1 else "too few") in render(Page("", [], [section]))
 

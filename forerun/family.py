@@ -33,6 +33,7 @@ class Family[Inputs](ABC):
     """
 
     options: tuple[str, ...] = ()  # the keywords that `predictor` takes
+    repeated_checks: tuple[str, ...] = ()  # whose REVIEW bears on every forecast, and is repeated
 
     def recognises(self, source: "Source") -> bool:
         """Whether a file looks like this family's input."""

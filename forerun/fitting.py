@@ -212,5 +212,4 @@ def _check_data(model: "pm.Model", draws: xr.DataTree, data: Mapping[str, Any]) 
             compared.add(name)
     observed = {model.rvs_to_values[rv].name for rv in model.observed_RVs}
     design = {variable.name for variable in model.data_vars} - observed
-    # The Spark model has no observed variables, and all that it observes is among its data.
-    return bool(compared - design if model.observed_RVs else compared)
+    return bool(compared - design)

@@ -86,10 +86,13 @@ def checked(record: Record) -> Record:
 
 
 def repeat_warnings(record: Record) -> None:
-    """Say again, wherever a fit is used, that it failed its checks."""
+    """Say again, wherever a fit is used, that it failed its checks or what limits it."""
     stored = Diagnosis(record.checks)
     if stored.verdict is Status.FAIL:
         warn(f"FAIL: {stored.headline} `forerun diagnose` says what to do.")
+    for check in stored.problems:
+        if check.name in family(record.family).repeated_checks:
+            warn(f"{check.status} on {check.title}. {check.message} {check.remedy}")
 
 
 def seed_for(record: Record, given: int | None) -> int:

@@ -6,7 +6,7 @@ the checks, the provenance and, for several fits, their comparison by LOO.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 from forerun.inference.checks.check import Diagnosis, Status
 from forerun.inference.checks.comparison import compare, obstacle
+from forerun.inference.checks.sampler import sampler_checks
 from forerun.inference.fits.record import Record
 from forerun.inference.forecasts import Accuracy
 from forerun.reports import style
@@ -49,7 +50,8 @@ def fits_page(fits: Sequence[Reviewed]) -> Page:
     """The page of one fit, or of several with their comparison first."""
     if len(fits) == 1:
         (fit,) = fits
-        return Page(_title(fit.record.sources), [_summary(fit, "")], _sections(fit))
+        titles = (contents.title for contents in fit.contents.values() if contents.title)
+        return Page(next(titles, _title(fit.record.sources)), [_summary(fit, "")], _sections(fit))
     compared = comparison(fits)
     return Page(
         f"{len(fits)} fits compared",
@@ -79,7 +81,11 @@ def _sections(fit: Reviewed) -> list[Section]:
         of_model = list(contents.sections)
         if model in fit.record.idatas:  # or else these are about the sum of the models
             idata, convergence = fit.record.idatas[model], fit.record.convergence.get(model)
-            of_model.append(sampler_section(idata, contents.watched, convergence))
+            section = sampler_section(idata, contents.watched, convergence)
+            failed = any(
+                check.status is Status.FAIL for check in sampler_checks(idata, convergence)
+            )
+            of_model.append(replace(section, folded=contents.fold_sampler and not failed))
         subject = model if len(fit.contents) > 1 else ""
         sections += [section.about(subject) for section in of_model]
     return [*sections, _checks(fit.diagnosis), _provenance(fit)]

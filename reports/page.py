@@ -54,6 +54,7 @@ class Section:
     checks: Sequence[Check] = ()
     tables: Sequence[ReportTable] = ()
     subject: str = ""
+    folded: bool = False  # all but its text, until it is clicked or printed
 
     def about(self, subject: str) -> "Section":
         return replace(self, subject=", ".join(filter(None, [subject, self.subject])))
@@ -92,6 +93,8 @@ class Contents:
     fingerprint: the same for two fits exactly when LOO may compare them.
     watched: one or two scalars, such as "shape[write]", for the trace and rank plots.
     facts: what the data held, by name.
+    title: the page's, if the data have a name of their own.
+    fold_sampler: whether its readers want the sampler's plots only when the sampler failed.
     """
 
     findings: Sequence[str]
@@ -99,6 +102,8 @@ class Contents:
     fingerprint: str
     watched: Sequence[str] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
+    title: str = ""
+    fold_sampler: bool = False
 
 
 def about(subject: str, text: str) -> str:

@@ -37,14 +37,19 @@ MAX_FILES = 10_000
 
 HEAD = 2**16  # the bytes by which a file is recognised
 _EVENT = re.compile(r'(?m)^\s*\{.*"Event"\s*:\s*"[\w.$]*(Spark|DBC|spark)')
-_ZIP, _LZF, _TAR, _TAR_AT = b"PK\x03\x04", (b"ZV\x00", b"ZV\x01"), b"ustar", 257
-
+# A line that Spark's logger printed, as text or, since Spark 4, as JSON.
+_LOGGERS = "(SparkContext|SparkEnv|DAGScheduler|TaskSetManager|BlockManager|NativeCodeLoader)"
+_DRIVER_OUTPUT = re.compile(
+    rf'(?m)^(\W?[0-9]{{2}}\S+ .{{,60}}\b(INFO|WARN)\W? .{{,60}}|\{{"ts":.*"logger":"){_LOGGERS}\b'
+)
+_ZIP, _TAR, _TAR_AT = b"PK\x03\x04", b"ustar", 257
 
 CHUNK = 2**20
 MAX_BLOCK = 64 * 2**20
 ZSTD_READ_SIZE = 2**11  # compressed bytes read at once, which unpack to at most one such block
 _DAMAGE = (
     EOFError,
+    IndexError,
     OSError,
     ValueError,
     struct.error,
@@ -68,13 +73,14 @@ class EventStreams:
     """The streams of events under a path. Each must be read before the next is asked for.
 
     Afterwards, `other_files` names the files that held no events, and `damaged` those that could
-    not be read to their end.
+    not be read to their end. `has_driver_output` says whether Spark's text output was among them.
     """
 
     def __init__(self, path: Location):
         self.name = str(path)
         self.other_files: list[str] = []
         self.damaged: list[str] = []
+        self.has_driver_output = False
         try:
             root = Path(path)
             listed = (
@@ -111,15 +117,11 @@ class EventStreams:
             yield from self._zip(name, self._in_memory(chunks), depth + 1)
         elif head.startswith(_TAR, _TAR_AT):
             yield from self._tar(name, chunks, depth + 1)
-        elif head.startswith(_LZF):
-            raise InputError(
-                f"{self.name} is compressed with LZF, which forerun does not read. Download it "
-                "from the history server's API, or set spark.eventLog.compression.codec=zstd."
-            )
-        elif _EVENT.search(_as_text(iter([head])).read()):
+        elif _EVENT.search(text := _as_text(iter([head])).read()):
             yield EventStream(name, _as_text(chunks))
         elif head and not name.startswith("."):
             self.other_files.append(name)
+            self.has_driver_output |= bool(_DRIVER_OUTPUT.search(text))
 
     def _until_damage(self, name: str, chunks: Chunks) -> Chunks:
         try:
@@ -198,9 +200,10 @@ def too_large(name: str, limit: str) -> InputError:
 def holds_events(path: Location) -> bool:
     """Whether a path is meant as an event log. It reads no further than the first events."""
     try:
-        return Path(path).is_dir() or (
-            Path(path).is_file() and any(True for _ in EventStreams(path))
-        )
+        if not Path(path).is_file():
+            return Path(path).is_dir()
+        streams = EventStreams(path)
+        return any(True for _ in streams) or streams.has_driver_output
     except (InputError, OSError):
         return False
 
@@ -264,6 +267,35 @@ def _snappy(file: io.BufferedReader) -> Chunks:
         yield _unpacked(block, size, "snappy")
 
 
+def _lzf(file: io.BufferedReader) -> Chunks:
+    """The blocks of compress-lzf: "ZV", whether it is packed, and its sizes in two bytes each."""
+    while header := file.read(5):
+        magic, is_packed, size = struct.unpack(">2s?H", header)
+        if magic != b"ZV":
+            raise ValueError("not a block")
+        yield _unpacked_lzf(_block(file, size + 2)[2:]) if is_packed else _block(file, size)
+
+
+def _unpacked_lzf(block: bytes) -> bytes:
+    """Runs of literal bytes, and copies of earlier output. No library of ours decodes LZF."""
+    out, at = bytearray(), 0
+    while at < len(block):
+        length, low_bits = divmod(block[at], 32)
+        if length == 0:
+            out += block[at + 1 : at + low_bits + 2]
+            at += low_bits + 2
+            continue
+        if length == 7:
+            at += 1
+            length += block[at]
+        back, length, at = 256 * low_bits + block[at + 1] + 1, length + 2, at + 2
+        if back > len(out):
+            raise ValueError("not a block")
+        earlier = out[len(out) - back : len(out) - back + length]
+        out += (earlier * -(-length // back))[:length]  # a copy may overlap itself
+    return bytes(out)
+
+
 def _block(file: io.BufferedReader, size: int) -> bytes:
     block = file.read(min(size, MAX_BLOCK))
     if len(block) < size:
@@ -283,5 +315,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], Chunks]] = {
     b"\xfd7zXZ": lambda file: _chunks_of(lzma.LZMAFile(file)),  # noqa: SIM115
     b"\x28\xb5\x2f\xfd": _zstd,
     b"LZ4Block": _lz4,
+    b"ZV\x00": _lzf,
+    b"ZV\x01": _lzf,
     _SNAPPY_MAGIC: _snappy,
 }

@@ -1,9 +1,9 @@
 """Spark's events, reduced as they stream past to the few fields that matter.
 
 The structs name those fields as Spark's `JsonProtocol` does. The decoder checks the rest of a line
-and skips it, so that an application's environment and properties, which can hold secrets, never
-become objects. A log may be rolled into several parts: `LogPart` reads one, and `distinct_parts`
-checks that none is missing.
+and skips it, so that the rest of an application's environment, which can hold secrets, never
+becomes an object. A log may be rolled into several parts: `LogPart` reads one, and
+`distinct_parts` checks that none is missing.
 """
 
 import io
@@ -20,6 +20,7 @@ from msgspec import Meta, Struct, field
 
 from forerun.data.errors import InputError, first_few
 from forerun.data.spark.archives import too_large
+from forerun.data.spark.sizing import Properties, ResourceRequest
 
 type WholeNumber = Annotated[int, Meta(ge=-1, le=2**53)]
 
@@ -28,6 +29,10 @@ MAX_BROKEN = 100_000
 MAX_EVENTS = 2_000_000  # of the kinds that are kept
 
 _NUMBERED = re.compile(r"events_([0-9]{1,9})_")  # Spark's own layout, which counts from 1
+
+
+class SeveralApplicationsError(InputError):
+    """A folder or an archive that was taken for one log holds those of several runs."""
 
 
 class EventKind(Struct):
@@ -53,11 +58,31 @@ class ReadMetrics(Struct, gc=False):
     input_records: int = field(name="Records Read", default=0)
     remote_bytes: int = field(name="Remote Bytes Read", default=0)
     local_bytes: int = field(name="Local Bytes Read", default=0)
+    fetch_ms: float = field(name="Fetch Wait Time", default=0)
+
+
+class WriteMetrics(Struct, gc=False):
+    bytes: float = field(name="Shuffle Bytes Written", default=0)
+    nanoseconds: float = field(name="Shuffle Write Time", default=0)
 
 
 class TaskMetrics(Struct, gc=False):
     input: ReadMetrics | None = field(name="Input Metrics", default=None)
     shuffle: ReadMetrics | None = field(name="Shuffle Read Metrics", default=None)
+    written: WriteMetrics | None = field(name="Shuffle Write Metrics", default=None)
+    run_ms: float = field(name="Executor Run Time", default=-1)
+    cpu_ns: float = field(name="Executor CPU Time", default=-1)  # since Spark 2.1
+    gc_ms: float = field(name="JVM GC Time", default=0)
+    spilled_memory: float = field(name="Memory Bytes Spilled", default=0)
+    spilled_disk: float = field(name="Disk Bytes Spilled", default=0)
+    peak_memory: float = field(name="Peak Execution Memory", default=0)  # since Spark 3.0
+
+
+class RddInfo(Struct, gc=False):
+    id: int = field(name="RDD ID", default=-1)
+    parents: list[int] = field(name="Parent IDs", default_factory=list)
+    scope: str = field(name="Scope", default="")  # JSON, with the name of its operator
+    barrier: bool = field(name="Barrier", default=False)
 
 
 class StageInfo(Struct, gc=False):
@@ -68,14 +93,28 @@ class StageInfo(Struct, gc=False):
     parents: list[WholeNumber] | None = field(name="Parent IDs", default=None)  # since Spark 1.4
     submitted: WholeNumber | None = field(name="Submission Time", default=None)
     completed: WholeNumber | None = field(name="Completion Time", default=None)
+    failure: msgspec.Raw = field(name="Failure Reason", default=msgspec.Raw())  # left undecoded
+    profile_id: WholeNumber = field(name="Resource Profile Id", default=0)
+    rdds: list[RddInfo] = field(name="RDD Info", default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return bytes(self.failure) not in (b"", b"null")
+
+
+class Devices(Struct, gc=False):
+    addresses: list[str] = []
 
 
 class ExecutorInfo(Struct, gc=False):
     cores: Annotated[int, Meta(ge=0, le=10_000)] = field(name="Total Cores")
+    host: str = field(name="Host", default="")
+    resources: dict[str, Devices] = field(name="Resources", default_factory=dict)
+    profile_id: WholeNumber = field(name="Resource Profile Id", default=0)
 
 
-class ResourceRequest(Struct, gc=False):
-    amount: float = field(name="Amount", default=1)
+class JobResult(Struct, gc=False):
+    result: str = field(name="Result")
 
 
 class SparkEvent(EventKind, gc=False):
@@ -84,6 +123,10 @@ class SparkEvent(EventKind, gc=False):
     timestamp: WholeNumber | None = field(name="Timestamp", default=None)
     sql_time: WholeNumber | None = field(name="time", default=None)
     version: str = field(name="Spark Version", default="")
+    application: str = field(name="App Name", default="")
+    exit_code: int | None = field(name="ExitCode", default=None)  # since Spark 4.0
+    environment: Properties | None = field(name="Spark Properties", default=None)
+    properties: Properties | None = field(name="Properties", default=None)
     stage_id: WholeNumber = field(name="Stage ID", default=-1)
     stage_attempt: WholeNumber = field(name="Stage Attempt ID", default=0)
     task: TaskInfo | None = field(name="Task Info", default=None)
@@ -91,6 +134,7 @@ class SparkEvent(EventKind, gc=False):
     metrics: TaskMetrics | None = field(name="Task Metrics", default=None)
     stage: StageInfo | None = field(name="Stage Info", default=None)
     job_id: WholeNumber = field(name="Job ID", default=-1)
+    result: JobResult | None = field(name="Job Result", default=None)
     stage_ids: list[WholeNumber] | None = field(name="Stage IDs", default=None)
     submitted: WholeNumber | None = field(name="Submission Time", default=None)
     completed: WholeNumber | None = field(name="Completion Time", default=None)
@@ -99,6 +143,9 @@ class SparkEvent(EventKind, gc=False):
     profile_id: WholeNumber = field(name="Resource Profile Id", default=0)
     task_needs: dict[str, ResourceRequest] | None = field(
         name="Task Resource Requests", default=None
+    )
+    executor_needs: dict[str, ResourceRequest] | None = field(
+        name="Executor Resource Requests", default=None
     )
     # Databricks begins each rolled part with these two.
     rollover: WholeNumber | None = field(name="Rollover Number", default=None)
@@ -125,7 +172,9 @@ class TaskOutcome(IntEnum):
 
 TASK_COLUMNS = (
     *("stage", "attempt", "index", "launch", "finish", "executor", "outcome"),
-    *("remote", "speculative", "input_bytes", "input_records", "shuffle_bytes"),
+    *("remote", "speculative", "input_bytes", "input_records", "shuffle_read"),
+    *("shuffle_written", "spilled_memory", "spilled_disk", "peak_memory"),
+    *("run_ms", "cpu_ns", "gc_ms", "fetch_ms", "write_ns"),  # the first two are -1 if not logged
 )
 METADATA = "DBCEventLoggingListenerMetadata"
 KEPT = {METADATA: METADATA} | {
@@ -133,10 +182,11 @@ KEPT = {METADATA: METADATA} | {
     for kind in (
         *("LogStart", "ApplicationStart", "ApplicationEnd", "ResourceProfileAdded"),
         *("JobStart", "JobEnd", "StageSubmitted", "StageCompleted"),
-        *("ExecutorAdded", "ExecutorRemoved"),
+        *("ExecutorAdded", "ExecutorRemoved", "EnvironmentUpdate"),
     )
 }
 _TASK_START, _TASK_END = "SparkListenerTaskStart", "SparkListenerTaskEnd"
+_REPLANNED = "org.apache.spark.sql.execution.ui.SparkListenerSQLAdaptiveExecutionUpdate"
 _OUTCOMES = {
     "Success": TaskOutcome.success,
     "TaskKilled": TaskOutcome.killed,
@@ -144,7 +194,7 @@ _OUTCOMES = {
     "Resubmitted": TaskOutcome.resubmitted,
 }
 _REMOTE = ("RACK_LOCAL", "ANY")
-_NOTHING_READ = ReadMetrics()
+_NO_METRICS, _NOTHING_READ, _NOTHING_WRITTEN = TaskMetrics(), ReadMetrics(), WriteMetrics()
 _decode, _decode_kind = (
     msgspec.json.Decoder(SparkEvent).decode,
     msgspec.json.Decoder(EventKind).decode,
@@ -164,7 +214,7 @@ class LogPart:
         self.unended: dict[int, SparkEvent] = {}  # starts, by task ID
         self.started_earlier: set[int] = set()
         self.lines, self.skipped, self.broken = 0, 0, list[int]()
-        self.cut_off = False
+        self.cut_off, self.replanned = False, False
         self.last_time = 0
         self.first_started, self.last_started = -1, -1  # task IDs, which Spark assigns in order
 
@@ -204,20 +254,26 @@ class LogPart:
         elif event.kind in KEPT:
             self.events[KEPT[event.kind]].append(event)
             return True
+        elif event.kind == _REPLANNED:
+            self.replanned = True
         return False
 
     def _add(self, event: SparkEvent, outcome: TaskOutcome) -> None:
         task = event.task
         assert task is not None
-        scanned = (event.metrics and event.metrics.input) or _NOTHING_READ
-        shuffled = (event.metrics and event.metrics.shuffle) or _NOTHING_READ
+        metrics = event.metrics or _NO_METRICS
+        scanned, shuffled = metrics.input or _NOTHING_READ, metrics.shuffle or _NOTHING_READ
+        written = metrics.written or _NOTHING_WRITTEN
         executor = self.executors.setdefault(task.executor, len(self.executors))
         self.tasks.fromlist(
             [
                 *(event.stage_id, event.stage_attempt, task.index, task.launch, task.finish),
                 *(executor, outcome, task.locality in _REMOTE, task.speculative),
                 *(scanned.input_bytes, scanned.input_records),
-                shuffled.remote_bytes + shuffled.local_bytes,
+                *(shuffled.remote_bytes + shuffled.local_bytes, written.bytes),
+                *(metrics.spilled_memory, metrics.spilled_disk, metrics.peak_memory),
+                *(metrics.run_ms, metrics.cpu_ns, metrics.gc_ms),
+                *(shuffled.fetch_ms, written.nanoseconds),
             ]
         )
 
@@ -256,23 +312,36 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
 def distinct_parts(name: str, parts: list[LogPart]) -> list[LogPart]:
     """The parts of one application's log, keeping only the longest copy of each.
 
-    Events carry their times, so the parts need no order. Raises `InputError` if one is missing,
-    or if they come from several applications.
+    Events carry their times, so the parts need no order. Raises `InputError` if one is missing.
     """
-    parts = list({_identity(part): part for part in sorted(parts, key=lambda p: p.lines)}.values())
-    starts = [part.name for part in parts for _ in part.events["ApplicationStart"]]
-    contexts = {event.context for part in parts for event in part.events[METADATA]}
-    if (count := max(len(starts), len(contexts))) > 1:
+    parts = _longest_copies(parts)
+    if compacted := [part.name for part in parts if part.name.endswith(".compact")]:
         raise InputError(
-            f"{name} holds the logs of {count} applications ({first_few(starts)}). "
-            "Name each log on its own, after unpacking any archive that holds several."
+            f"{name} has been through the history server's compaction ({compacted[0]}), which "
+            "deletes the events of finished jobs for good. Give the log of another run. To keep "
+            "logs whole, unset spark.history.fs.eventLog.rolling.maxFilesToRetain."
         )
     if not _check_numbers(name, parts):
         _check_task_ids(name, parts)
     first_task = min((part.first_started for part in parts if part.first_started >= 0), default=0)
-    if first_task and not starts and not any(part.events["LogStart"] for part in parts):
+    if first_task and not any(p.events["ApplicationStart"] or p.events["LogStart"] for p in parts):
         raise _missing(name, "the first one, in which the application starts")
     return parts
+
+
+def check_one_application(name: str, parts: list[LogPart]) -> None:
+    parts = _longest_copies(parts)
+    starts = [part.name for part in parts for _ in part.events["ApplicationStart"]]
+    contexts = {event.context for part in parts for event in part.events[METADATA]}
+    if max(len(starts), len(contexts)) > 1:
+        raise SeveralApplicationsError(
+            f"{name} holds the logs of 2 applications or more ({first_few(starts)}). Name one of "
+            "them. `fit spark` also takes a folder with a file or a folder for each run."
+        )
+
+
+def _longest_copies(parts: list[LogPart]) -> list[LogPart]:
+    return list({_identity(part): part for part in sorted(parts, key=lambda p: p.lines)}.values())
 
 
 def _identity(part: LogPart) -> tuple[object, ...]:

@@ -1,10 +1,11 @@
 """One event log as tables of its tasks, stages, jobs and executors, and what `inspect` shows."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,27 +20,46 @@ from forerun.data.spark.events import (
     TASK_COLUMNS,
     LogPart,
     SparkEvent,
+    StageInfo,
     TaskOutcome,
+    check_one_application,
     distinct_parts,
 )
+from forerun.data.spark.sizing import Sizing, TaskNeeds, slots_in
 
 type Events = Mapping[str, Sequence[SparkEvent]]
+
+STAGE_COLUMNS = (
+    *("name", "tasks", "parents", "sources", "submitted", "completed", "failed"),
+    *("barrier", "operators", "profile"),
+)
+ADAPTIVE_READS = frozenset({"AQEShuffleRead", "CustomShuffleReader"})
+_OPERATOR = re.compile(r'"name":\s*"([A-Za-z]+)')  # its first word, without a table or a path
 
 
 @dataclass(frozen=True)
 class EventLog:
     """Times are in seconds since the application started, and infinite for what never happened.
 
+    started: when that was, in seconds since 1970.
+    adaptive: whether Spark could change its query plans as it ran.
     tasks: a row for each task end, and for each start without one, with `TASK_COLUMNS`.
-    stages: by ID, the `name`, `tasks`, `parents` and `submitted` of its first attempt.
-    jobs: by ID, `submitted`, `completed` and `stages`.
-    executors: `added`, `removed`, `cores`, `slots`, and the `task_cores` that a slot takes.
+    stages: by ID, with `STAGE_COLUMNS` and the fields of `TaskNeeds`. `tasks` is the number that it
+        declared, `sources` are the stages whose output it reads, and `operators` the steps of its
+        plan. `min_cores` is `task_cores` as the log states it, which Spark enforces.
+    jobs: by ID, `submitted`, `completed`, `stages` and `failed`.
+    executors: `added`, `removed`, `cores`, `host`, and the `number` by which tasks name it.
     """
 
     name: str
+    application: str
     version: str
+    started: float
     seconds: float
     ended: bool
+    exit_code: int
+    adaptive: bool
+    sizing: Sizing
     tasks: pd.DataFrame
     stages: pd.DataFrame
     completed_stages: int
@@ -52,8 +72,15 @@ class EventLog:
     def peak_executors(self) -> int:
         return _peak_overlap(self.executors["added"], self.executors["removed"])
 
-    def commonest(self, column: str) -> int:
-        return int(max(self.executors[column].mode(), default=0))
+    @property
+    def fatal_jobs(self) -> pd.DataFrame:
+        """The jobs that failed, other than those after which the application carried on."""
+        last_success = np.max(self.jobs["submitted"][~self.jobs["failed"]].to_numpy(), initial=-1)
+        return self.jobs[self.jobs["failed"] & (self.jobs["completed"] > last_success)]
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.exit_code or len(self.fatal_jobs))
 
 
 def read_log(path: Location) -> EventLog:
@@ -65,14 +92,9 @@ def read_log(path: Location) -> EventLog:
     for name, text in streams:
         parts.append(LogPart(name, numbers))
         room = parts[-1].read(text, room)
+        check_one_application(streams.name, parts)
     if not parts:
-        why = (
-            "is damaged or cut off before any event" if streams.damaged else "holds no Spark events"
-        )
-        raise InputError(
-            f"{path} {why}. Expected the log that spark.eventLog.enabled=true writes, "
-            "which has one JSON event on each line."
-        )
+        raise _why_empty(path, streams)
     parts = distinct_parts(streams.name, parts)
     events: dict[str, list[SparkEvent]] = defaultdict(list)
     ended = set[int]().union(*(part.started_earlier for part in parts))
@@ -87,16 +109,28 @@ def read_log(path: Location) -> EventLog:
     # A task that Spark lost may have no finish time.
     tasks["finish"] = (tasks[["launch", "finish"]].max(axis="columns") - start) / 1000
     tasks["launch"] = (tasks["launch"] - start) / 1000
+    properties = [e.environment for e in events["EnvironmentUpdate"]]
+    properties += [e.properties for e in events["JobStart"]]
+    sizing = Sizing.of(filter(None, properties), local=list(numbers) == ["driver"])
+    executors, stages = _executors(events, start, tasks, numbers), _stages(events, start)
+    replanned = any(part.replanned for part in parts)
     return EventLog(
         name=streams.name,
+        application=next((event.application for event in events["ApplicationStart"]), ""),
         version=next((event.version for event in events["LogStart"] + events[METADATA]), ""),
+        started=start / 1000,
         seconds=(end - start) / 1000,
         ended=bool(events["ApplicationEnd"]),
+        exit_code=next((event.exit_code or 0 for event in events["ApplicationEnd"]), 0),
+        adaptive=sizing.adaptive
+        or replanned
+        or any(map(ADAPTIVE_READS.intersection, stages["operators"])),
+        sizing=sizing,
         tasks=tasks,
-        stages=_stages(events, start),
+        stages=_with_needs(stages, events, sizing, tasks, executors["cores"].to_numpy(float)),
         completed_stages=len(events["StageCompleted"]),
         jobs=_jobs(events, start),
-        executors=_executors(events, start, tasks, numbers),
+        executors=executors,
         broken_lines=sum(len(part.broken) + part.cut_off for part in parts),
         notes=_notes(streams, parts, ended=bool(events["ApplicationEnd"])),
     )
@@ -107,6 +141,8 @@ def overview(path: Any) -> dict[str, Any]:
     log = read_log(path)
     ends = log.tasks[log.tasks["outcome"] != TaskOutcome.unknown]
     notes = list(log.notes)
+    if failed := int(log.jobs["failed"].sum()):
+        notes.append(f"{counted(failed, 'job')} failed.")
     if ends.empty:
         notes.append("No task ended, so there is nothing to fit.")
     return {
@@ -119,7 +155,7 @@ def overview(path: Any) -> dict[str, Any]:
         "successful_tasks": int((ends["outcome"] == TaskOutcome.success).sum()),
         "speculative_tasks": int(ends["speculative"].sum()),
         "executors": log.peak_executors,
-        "cores": log.commonest("cores"),
+        "cores": int(max(log.executors["cores"].mode(), default=0)),
         "broken_lines": log.broken_lines,
         "notes": notes,
     }
@@ -140,23 +176,44 @@ def _since(start: float, milliseconds: int | None) -> float:
 def _stages(events: Events, start: float) -> pd.DataFrame:
     # Some versions leave the submission time out until the stage completes.
     infos = [e.stage for e in (*events["StageCompleted"], *events["StageSubmitted"]) if e.stage]
-    rows = {
-        info.id: (info.name, info.tasks, info.parents, _since(start, info.submitted))
-        for info in sorted(infos, key=lambda info: info.attempt)[::-1]
-    }
-    return pd.DataFrame(rows.values(), list(rows), ["name", "tasks", "parents", "submitted"])
+    firsts = {info.id: info for info in sorted(infos, key=lambda info: info.attempt)[::-1]}
+    lasts = {info.id: info for info in sorted(infos, key=lambda i: (i.attempt, i.completed or 0))}
+    # A stage that reads earlier output names a skipped copy of the stage that wrote it. Both end
+    # in the same RDD, which finds the one that ran.
+    writers = {max(rdd.id for rdd in info.rdds): n for n, info in firsts.items() if info.rdds}
+    rows = [
+        {
+            "name": info.name,
+            "tasks": info.tasks,
+            "parents": info.parents,
+            "sources": [writers[n] for n in _outer_rdds(info) if n in writers],
+            "submitted": _since(start, info.submitted),
+            "completed": _since(start, lasts[number].completed),
+            "failed": lasts[number].failed,
+            "barrier": any(rdd.barrier for rdd in info.rdds),
+            "operators": frozenset(n for rdd in info.rdds for n in _OPERATOR.findall(rdd.scope)),
+            "profile": info.profile_id,
+        }
+        for number, info in firsts.items()
+    ]
+    return pd.DataFrame(rows, list(firsts), STAGE_COLUMNS)
+
+
+def _outer_rdds(stage: StageInfo) -> set[int]:
+    return {n for rdd in stage.rdds for n in rdd.parents} - {rdd.id for rdd in stage.rdds}
 
 
 def _jobs(events: Events, start: float) -> pd.DataFrame:
-    ends = {event.job_id: event.completed for event in reversed(events["JobEnd"])}
-    rows = {
-        job.job_id: (_since(start, job.submitted), _since(start, ends.get(job.job_id)), ids)
-        for job in events["JobStart"]
-        if (ids := job.stage_ids)
-    }
-    return pd.DataFrame(
-        rows.values(), list(rows), ["submitted", "completed", "stages"]
-    ).sort_index()
+    ends = {event.job_id: event for event in reversed(events["JobEnd"])}
+    rows = {}
+    for job in events["JobStart"]:
+        end = ends.get(job.job_id, SparkEvent(""))
+        failed = end.result is not None and end.result.result == "JobFailed"
+        times = _since(start, job.submitted), _since(start, end.completed)
+        if job.stage_ids:
+            rows[job.job_id] = (*times, job.stage_ids, failed)
+    columns = ["submitted", "completed", "stages", "failed"]
+    return pd.DataFrame(rows.values(), list(rows), columns).astype({"failed": bool}).sort_index()
 
 
 def _executors(
@@ -164,35 +221,69 @@ def _executors(
 ) -> pd.DataFrame:
     removed = {event.executor_id: event.timestamp for event in events["ExecutorRemoved"]}
     rows = {
-        e.executor_id: (_since(start, e.timestamp), info.cores)
+        e.executor_id: (_since(start, e.timestamp), info.cores, info.host or e.executor_id)
         for e in events["ExecutorAdded"]
         if (info := e.executor) and e.timestamp
     }
-    names, peaks = list(numbers), [1]
-    for _, attempts in tasks[tasks["outcome"] != TaskOutcome.resubmitted].groupby("executor"):
-        # A slot is reused a moment before its last task is logged as finished.
-        peaks.append(
-            max(1, _peak_overlap(attempts["launch"], (attempts["launch"] + attempts["finish"]) / 2))
-        )
+    for name, number in numbers.items():
         # An executor that was never announced has as many cores as it had tasks at once.
-        rows.setdefault(
-            names[int(attempts["executor"].iloc[0])], (attempts["launch"].min(), peaks[-1])
-        )
-    table = pd.DataFrame(rows.values(), list(rows), ["added", "cores"])
-    cores = table["cores"].to_numpy(float)
-
-    needs = [e.task_needs or {} for e in events["ResourceProfileAdded"] if e.profile_id == 0]
-    task_cores = max([1, *(need["cpus"].amount for need in needs if "cpus" in need)])
-    # If a stage had more tasks than slots and no executor was ever full, a task needs more than
-    # the cores that the log states, such as a GPU.
-    widest = tasks.groupby("stage")["index"].nunique().to_numpy().max(initial=0)
-    if widest > (cores // task_cores).sum() and max(peaks) < cores.max(initial=0) // task_cores:
-        task_cores = cores.max() / max(peaks)
-    return table.assign(
-        task_cores=task_cores,
-        slots=slots_in(cores, task_cores).astype(int),
+        if name not in rows:
+            attempts = tasks[tasks["executor"] == number]
+            rows[name] = (attempts["launch"].min(), _most_at_once(attempts), name)
+    return pd.DataFrame(rows.values(), list(rows), ["added", "cores", "host"]).assign(
+        number=[numbers.get(name, -1) for name in rows],
         removed=[_since(start, removed.get(name)) for name in rows],
     )
+
+
+def _with_needs(
+    stages: pd.DataFrame, events: Events, sizing: Sizing, tasks: pd.DataFrame, cores: Floats
+) -> pd.DataFrame:
+    """Add what each stage's tasks need, from its resource profile. `cores` are the executors'."""
+    needs = _profiles(events, sizing)
+    stated = [needs.get(profile, needs[0]) for profile in stages["profile"]]
+    stages = stages.join(pd.DataFrame(stated, stages.index, TaskNeeds._fields, dtype=float))
+    stages["min_cores"] = stages["task_cores"]
+    for profile, alike in stages.groupby("profile"):
+        task_cores, max_tasks = needs.get(cast(int, profile), needs[0])
+        attempts = tasks[tasks["stage"].isin(alike.index)]
+        peak = _most_at_once(attempts)
+        if peak > max_tasks:  # as in local mode, where Spark does not enforce the limit
+            stages.loc[alike.index, "max_tasks"] = max_tasks = np.inf
+        # If a stage had more tasks than slots and no executor was ever full, a task needs more
+        # than the log states.
+        seen = attempts.groupby("stage")["index"].nunique().reindex(alike.index, fill_value=0)
+        slots = slots_in(cores, task_cores, max_tasks)
+        queued = (seen >= alike["tasks"]) & (seen > slots.sum())
+        if queued.any() and peak < slots.max(initial=0):
+            stages.loc[alike.index, "task_cores"] = cores.max() / peak
+    return stages.drop(columns="profile")
+
+
+def _profiles(events: Events, sizing: Sizing) -> dict[int, TaskNeeds]:
+    """The needs of each resource profile. One with no executors of its own uses the default's."""
+    devices = defaultdict[int, dict[str, float]](dict, {0: dict(sizing.devices)})
+    requests = {0: sizing.task}
+    for event in events["ResourceProfileAdded"]:
+        requests[event.profile_id] = event.task_needs or {}
+        devices[event.profile_id] |= {n: r.amount for n, r in (event.executor_needs or {}).items()}
+    for info in (event.executor for event in events["ExecutorAdded"] if event.executor):
+        devices[info.profile_id] |= {n: len(r.addresses) for n, r in info.resources.items()}
+    return {
+        profile: TaskNeeds.of(task, devices[0] | devices[profile])
+        for profile, task in requests.items()
+    }
+
+
+def _most_at_once(attempts: pd.DataFrame) -> int:
+    """The most of these attempts that one executor ran at once, and at least 1."""
+    attempts = attempts[attempts["outcome"] != TaskOutcome.resubmitted]
+    # A slot is reused a moment before its last task is logged as finished.
+    peaks = [
+        _peak_overlap(on_one["launch"], (on_one["launch"] + on_one["finish"]) / 2)
+        for _, on_one in attempts[["executor", "launch", "finish"]].groupby("executor")
+    ]
+    return max([1, *peaks])
 
 
 def _peak_overlap(starts: "pd.Series[float]", ends: "pd.Series[float]") -> int:
@@ -201,9 +292,14 @@ def _peak_overlap(starts: "pd.Series[float]", ends: "pd.Series[float]") -> int:
     return int((np.arange(1, len(starts) + 1) - ended).max(initial=0))
 
 
-def slots_in(cores: Any, task_cores: Any) -> Floats:
-    """The tasks that an executor runs at once, which is at least one."""
-    return np.asarray(np.maximum(np.floor(cores / task_cores + 1e-9), 1), float)
+def _why_empty(path: Location, streams: EventStreams) -> InputError:
+    why = "is damaged or cut off before any event" if streams.damaged else "holds no Spark events"
+    if streams.has_driver_output:
+        why = "is the text output of Spark's driver, and not an event log"
+    return InputError(
+        f"{path} {why}. Expected the log that spark.eventLog.enabled=true writes to "
+        "spark.eventLog.dir, which has one JSON event on each line."
+    )
 
 
 def _notes(streams: EventStreams, parts: Sequence[LogPart], *, ended: bool) -> tuple[str, ...]:

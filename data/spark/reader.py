@@ -5,18 +5,21 @@ gathered into the five tables of an `Application`, which is all that the model a
 """
 
 import os
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.data.errors import InputError, counted, quoted
+from forerun.data.errors import InputError, counted, first_few
 from forerun.data.files import Location
-from forerun.data.spark.log import read_log, slots_in
+from forerun.data.spark.archives import holds_events
+from forerun.data.spark.events import SeveralApplicationsError
+from forerun.data.spark.log import read_log
+from forerun.data.spark.matching import match_stages, was_replanned
+from forerun.data.spark.metrics import BYTES, PARTS
 from forerun.data.spark.run import MAX_TASKS, SparkRun, as_run
 
 type Logs = Location | Iterable[Location]
@@ -24,24 +27,32 @@ type Logs = Location | Iterable[Location]
 MAX_LOGS, MAX_CELLS = 32, 6_000
 SAME_INPUT = 0.02  # inputs that differ by less than this share count as equal
 MIN_VOLUME = 0.05  # of a stage's mean: an empty partition still takes time
-
-_CHANGEABLE = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9]+")  # run IDs and line numbers
+CELL_COLUMNS = (
+    *("run", "stage", "tasks", "slots", "alongside", "delay", "wait", "failures", "lost"),
+    *("input", "volume", "measured", "host_load", "cold", "spilled", *PARTS, *BYTES),
+)
 
 
 @dataclass(frozen=True)
 class Application:
     """The first log gives the stage graph, and its input is the `input_scale` of 1.
 
-    runs: a row for each log, with its cluster, its `seconds`, the `busy` ones in which tasks ran,
-        and the `tail` after the last task.
-    stages: each one's `id` and `name` in the first log, in order of priority.
-    edges: a row for each `stage` that waits for another, which is `before` it.
-    cells: a row for each `stage` in each `run`, with the driver's `delay` before it and the
-        `wait` of its idle slots. `size` is the log of its average task's data, over that in the
-        first run.
+    runs: a row for each log, with its cluster, when it `started`, its `seconds`, the `busy` ones in
+        which tasks ran, and the `tail` after the last task. `cores` is the executors' mean.
+        `defect` says why it is not a whole run, or is "".
+    stages: each one's `id` and `name` in the first log, in order of priority. `width` is its task's
+        cores over the run's `task_cores`. `partitioned` says whether `shuffle_partitions` gives its
+        number of tasks, and `coalesced` whether adaptive execution then lowered that number.
+    edges: a row for each `stage` that waits for another, which is `before` it, and `reads` it.
+    cells: a row for each `stage` in each `run`, with the driver's `delay` before it, the `wait` of
+        its idle slots, and the tasks of the stages that ran `alongside` it. `size` is the log of
+        its average task's data, over that in the first run. The `PARTS`, the `BYTES` and
+        `host_load` are means over its tasks. `spilled` and `measured` are shares of them, and
+        `cold` is a share of its first wave.
     tasks: a row for each task of each `cell`. `size` is the log of its data over that average.
     """
 
+    name: str
     runs: pd.DataFrame
     stages: pd.DataFrame
     edges: pd.DataFrame
@@ -51,38 +62,47 @@ class Application:
 
 
 def read_application(logs: Logs, *, allow_mismatch: bool = False) -> Application:
-    """Read a log or a list of them. Their stage graphs must match, unless `allow_mismatch`."""
+    """Read a log, a folder of runs, or a list of those."""
     single = isinstance(logs, str | os.PathLike | pd.DataFrame) or not isinstance(logs, Iterable)
     paths: list[Location] = [logs] if single else list(logs)  # type: ignore[list-item, arg-type]
     if not 1 <= len(paths) <= MAX_LOGS:
         raise InputError(f"logs: found {len(paths)}, expected from 1 to {MAX_LOGS} event logs.")
-    runs, notes = list[SparkRun](), []
+    runs, notes = list[SparkRun](), list[str]()
     for path in paths:
-        run = as_run(read_log(path))
-        if copies := [r.log.name for r in runs if r.stages.equals(run.stages)]:
-            notes.append(f"{path} is the same run as {copies[0]}, and counts once.")
-            continue
-        runs.append(run)
-        _check_size(runs)
-    # A log that was cut off within a stage cannot give the graph, if another can.
-    if lead := next((n for n, run in enumerate(runs) if run.stages["whole"].all()), 0):
-        notes.append(
-            f"{runs[0].log.name} is cut off, so {runs[lead].log.name} counts as the first."
-        )
-        runs.insert(0, runs.pop(lead))
-    positions = [_match(runs[0], run, allow_mismatch=allow_mismatch) for run in runs]
+        for run in _read_runs(path, notes):
+            if copies := [r.log.name for r in runs if r.stages.equals(run.stages)]:
+                notes.append(f"{run.log.name} is the same run as {copies[0]}, and counts once.")
+            else:
+                runs.append(run)
+        if excess := _excess(runs):
+            raise InputError(f"Together the logs have over {excess}, the limit. Give fewer.")
+    return as_application(runs, allow_mismatch=allow_mismatch, notes=notes)
+
+
+def as_application(
+    runs: Sequence[SparkRun], *, allow_mismatch: bool = False, notes: Sequence[str] = ()
+) -> Application:
+    """Gather runs whose stage graphs match. With `allow_mismatch`, they need not."""
+    lead, why = _lead(runs, allow_mismatch)
+    notes = [*notes, f"{why}, so {runs[lead].log.name} counts as the first."] if lead else [*notes]
+    runs = [runs[lead], *runs[:lead], *runs[lead + 1 :]]
+    positions = [match_stages(runs[0], run, allow_mismatch=allow_mismatch) for run in runs]
     for run, position in zip(runs[1:], positions[1:], strict=True):
         position[~run.stages["whole"]] = -1
+        if (position < 0).all():
+            notes.append(f"Left out {run.log.name}: it shares no whole stage with the first log.")
+    runs = [run for run, position in zip(runs, positions, strict=True) if (position >= 0).any()]
+    positions = [position for position in positions if (position >= 0).any()]
     for run, position in zip(runs, positions, strict=True):
         notes += [f"{run.log.name}: {note}" for note in (*run.log.notes, *_notes(run, position))]
 
     runs_table, before = _runs_table(runs, positions), _agreed_order(runs, positions)
     cells, tasks = _cells(runs, positions, before)
-    earlier, later = np.nonzero(before & ~_through_others(before))
     return Application(
+        name=runs[0].log.application,
         runs=runs_table,
-        stages=runs[0].stages[["id", "name"]].astype({"id": int}),
-        edges=pd.DataFrame({"before": earlier, "stage": later}),
+        stages=_stages_table(runs[0]),
+        edges=_edges(runs[0], before),
         cells=cells.assign(size=_cell_sizes(runs_table, cells)),
         tasks=tasks.assign(size=_task_sizes(cells, tasks)).drop(columns="volume"),
         notes=tuple(notes),
@@ -96,52 +116,173 @@ def busy_seconds(start: Floats, finish: Floats) -> Floats:
     return np.asarray(finish[..., -1] - start[..., 0] - idle)
 
 
-def slots_of(clusters: pd.DataFrame) -> Floats:
-    """The slots of each row's `executors`, from their `cores` and the `task_cores`."""
-    per_executor = slots_in(clusters["cores"], clusters["task_cores"])
-    return np.asarray(clusters["executors"] * per_executor, float)
+def _read_runs(path: Location, notes: list[str]) -> list[SparkRun]:
+    """The run in a log, or the latest runs in a folder of logs, with the latest first."""
+    try:
+        return [as_run(read_log(path))]
+    except SeveralApplicationsError:
+        if not Path(path).is_dir():
+            raise
+    runs, too_old, other_files = list[SparkRun](), 0, []
+    for entry in sorted(Path(path).glob("[!.]*")):
+        if not holds_events(entry):
+            other_files.append(entry.name)
+            continue
+        try:
+            runs += _read_runs(entry, notes)
+        except InputError as error:
+            notes.append(f"Skipped a log. {error}")
+        runs.sort(key=lambda run: -run.log.started)
+        while _excess(runs):
+            runs.pop()
+            too_old += 1
+    if not runs:
+        raise InputError(f"{path} has no log that can be fitted. {' '.join(notes[:1])}")
+    if other_files:
+        notes.append(
+            f"Skipped {counted(len(other_files), 'other file')}: {first_few(other_files)}."
+        )
+    if too_old:
+        notes.append(f"{path}: Fitted the latest {len(runs)} of {len(runs) + too_old:,} runs.")
+    return runs
 
 
-def _check_size(runs: Sequence[SparkRun]) -> None:
-    for noun, limit in [("tasks", MAX_TASKS), ("stages", MAX_CELLS)]:
-        if sum(len(getattr(run, noun)) for run in runs) > limit:
-            raise InputError(
-                f"Together the logs have over {limit:,} {noun}, the limit. Give fewer."
-            )
+def _excess(runs: Sequence[SparkRun]) -> str:
+    """The limit that these runs pass together, or ""."""
+    for noun, count, limit in [
+        ("runs", len(runs), MAX_LOGS),
+        ("tasks", sum(len(run.tasks) for run in runs), MAX_TASKS),
+        ("stages", sum(len(run.stages) for run in runs), MAX_CELLS),
+    ]:
+        if count > limit:
+            return f"{limit:,} {noun}"
+    return ""
+
+
+def _lead(runs: Sequence[SparkRun], allow_mismatch: bool) -> tuple[int, str]:
+    """Which run gives the stage graph, and why, if that is not the first."""
+    most = max(len(run.stages) for run in runs)
+    complete = [
+        number
+        for number, run in enumerate(runs)
+        if run.stages["whole"].all()
+        and not run.log.failed
+        and (run.log.ended or len(run.stages) == most)
+    ]
+    if not complete:
+        return int(np.argmax([len(run.stages) for run in runs])), "No log is of a whole run"
+    latest = max(complete, key=lambda number: runs[number].log.started)
+    if not allow_mismatch and was_replanned(runs[complete[0]], runs[latest]):
+        return latest, "The query plans differ, and forecasts follow the latest"
+    return complete[0], f"{runs[0].log.name} {'failed' if runs[0].log.failed else 'is cut off'}"
 
 
 def _notes(run: SparkRun, position: Ints) -> list[str]:
-    unmatched = int((position < 0).sum())
-    if unmatched == len(position):
-        raise InputError(f"{run.log.name} has no whole stage in common with the first log.")
     notes = []
-    if unmatched:
+    if unmatched := int((position < 0).sum()):
         notes.append(f"Left out {counted(unmatched, 'stage')} cut off or not in the first log.")
+    if (failed := int(run.log.jobs["failed"].sum())) and not run.log.failed:
+        notes.append(
+            f"{counted(failed, 'job')} failed and the application carried on. Forecasts take it "
+            "that this happens in every run."
+        )
     if not run.is_fixed:
         notes.append("Executors came and went. Forecasts are for a cluster that keeps its size.")
+    if (cores := run.executors["cores"]).nunique() > 1:
+        notes.append(
+            f"Executors had from {cores.min()} to {cores.max()} cores. Forecasts take their mean, "
+            f"{cores.mean():.3g}, unless `cores` is given."
+        )
     return notes
+
+
+def _defect(run: SparkRun) -> str:
+    """Why a log is not that of a whole run, as the end of a sentence about it, or ""."""
+    partial = run.stages[~run.stages["whole"]]
+    done, declared = (partial["tasks"] - partial["imputed"]).sum(), partial["tasks"].sum()
+    within = ""
+    if done < declared:
+        within = f" after {done:,} of the {declared:,} tasks of stage {partial['id'].iloc[0]:.0f}"
+    if run.log.failed:
+        return f"is of a run that failed{within}, and any later stages are not forecast"
+    if not run.log.ended:
+        return f"is cut off{within} and has no end, so any later stages are not forecast"
+    dropped, declared = run.dropped_tasks
+    if dropped:
+        return (
+            f"lacks {dropped:,} of the {declared:,} tasks that its stages declared, and they are "
+            "taken to be like the others of their stages"
+        )
+    return ""
 
 
 def _runs_table(runs: Sequence[SparkRun], positions: Sequence[Ints]) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "name": run.log.name,
+            "defect": _defect(run),
+            "started": run.log.started,
             "executors": max(1, run.log.peak_executors),
-            "cores": max(1, run.log.commonest("cores")),
-            "task_cores": float(run.log.executors["task_cores"].iloc[0]),
+            "executors_per_host": _executors_per_host(run),
+            "cores": max(1.0, run.executors["cores"].mean()),
+            "task_cores": run.stages["task_cores"].min(),
+            "executor_memory": run.log.sizing.executor_memory,
+            "shuffle_partitions": _shuffle_partitions(run),
             "input_scale": _input_scale(runs[0], run, position),
             "seconds": run.seconds,
             "busy": float(busy_seconds(*run.stages[["start", "finish"]].to_numpy().T)),
             "tail": max(0, run.seconds - run.stages["redone"].max()),
             "fixed": run.is_fixed,
-            "whole": len(position) == len(runs[0].stages) and (position >= 0).all(),
-            "ended": run.log.ended,
+            "whole": len(position) == len(runs[0].stages)
+            and (position >= 0).all()
+            and run.stages["whole"].all(),
+            "ended": run.log.ended and not run.log.failed,
         }
         for run, position in zip(runs, positions, strict=True)
     )
-    # A log without an end takes the others' time after the last task.
-    mean_tail = table["tail"][table["ended"]].mean() if table["ended"].any() else 0.0
-    return table.assign(tail=table["tail"].where(table["ended"], mean_tail))
+    # A log that stopped early takes the others' time after the last task.
+    if table["ended"].any():
+        table["tail"] = table["tail"].where(table["ended"], table["tail"][table["ended"]].mean())
+    return table
+
+
+def _executors_per_host(run: SparkRun) -> int:
+    """How many executors the average one shared its host with, itself included."""
+    added, removed = (run.executors[column].to_numpy() for column in ("added", "removed"))
+    middle = run.stages.loc[run.stages["work"].idxmax(), ["start", "finish"]].mean()
+    counts = run.executors["host"][(added <= middle) & (middle <= removed)].value_counts()
+    return round((counts**2).sum() / counts.sum()) if len(counts) else 1
+
+
+def _shuffle_partitions(run: SparkRun) -> int:
+    """The value of whichever property gave the most shuffles their number of tasks."""
+    counts = run.stages["tasks"][_shuffles(run)]
+    return max(run.log.sizing.partitions, key=lambda partitions: (counts == partitions).sum())
+
+
+def _shuffles(run: SparkRun) -> Bools:
+    """Whether each stage reads a shuffle."""
+    return np.asarray((run.stages["shuffle_read"] > 0) | run.source.any(axis=0))
+
+
+def _stages_table(first: SparkRun) -> pd.DataFrame:
+    stages, partitions = first.stages, _shuffle_partitions(first)
+    coalesced = stages["coalesced"] & (stages["tasks"] < partitions)
+    table = stages[["id", "name", "min_cores", "max_tasks", "barrier"]].astype({"id": int})
+    return table.assign(
+        width=stages["task_cores"] / stages["task_cores"].min(),
+        partitioned=_shuffles(first) & ((stages["tasks"] == partitions) | coalesced),
+        coalesced=coalesced,
+    )
+
+
+def _edges(first: SparkRun, before: Bools) -> pd.DataFrame:
+    """Where the log does not say whose shuffle a stage reads, it reads those just before it."""
+    direct = before & ~_through_others(before)
+    unknown = _shuffles(first) & ~first.source.any(axis=0)
+    earlier, later = np.nonzero(direct | first.source)
+    reads = first.source[earlier, later] | unknown[later]
+    return pd.DataFrame({"before": earlier, "stage": later, "reads": reads})
 
 
 def _input_scale(first: SparkRun, run: SparkRun, position: Ints) -> float:
@@ -157,7 +298,7 @@ def _agreed_order(runs: Sequence[SparkRun], positions: Sequence[Ints]) -> Bools:
     for run, position in zip(runs[1:], positions[1:], strict=True):
         found = position >= 0
         before[np.ix_(position[found], position[found])] &= run.before[np.ix_(found, found)]
-    return before | runs[0].parent
+    return before | runs[0].source
 
 
 def _through_others(before: Bools) -> Bools:
@@ -172,7 +313,8 @@ def _cells(
     """The tables of `Application.cells` and `Application.tasks`, before their `size`."""
     cells, tasks, count = [], [], 0
     for number, (run, position) in enumerate(zip(runs, positions, strict=True)):
-        matched = run.stages.assign(run=number, stage=position)[position >= 0].sort_values("stage")
+        matched = run.stages.assign(run=number, stage=position, alongside=_alongside(run))
+        matched = matched[position >= 0].sort_values("stage")
         # In this run it also waited for any stage that the first lacks.
         waits = run.before[:, matched.index] & (position < 0)[:, None]
         stages = matched["stage"].to_numpy()
@@ -183,22 +325,18 @@ def _cells(
         cell = matched.index.get_indexer(pd.Index(run.tasks["stage"]))
         tasks.append(run.tasks.drop(columns="stage").assign(cell=count + cell)[cell >= 0])
         count += len(matched)
-    kept = [
-        "run",
-        "stage",
-        "tasks",
-        "slots",
-        "delay",
-        "wait",
-        "failures",
-        "lost",
-        "input",
-        "volume",
-    ]
     return (
-        pd.concat(cells, ignore_index=True)[kept],
+        pd.concat(cells, ignore_index=True)[list(CELL_COLUMNS)],
         pd.concat(tasks).sort_values("cell", kind="stable", ignore_index=True),
     )
+
+
+def _alongside(run: SparkRun) -> Floats:
+    """For each stage, the tasks of the others that were submitted and unfinished while it was."""
+    submitted, finish, tasks = run.stages[["submitted", "finish", "tasks"]].to_numpy(float).T
+    overlap = (submitted[:, None] < finish) & (submitted < finish[:, None])
+    np.fill_diagonal(overlap, False)
+    return np.asarray(overlap @ tasks)
 
 
 def _cell_sizes(runs: pd.DataFrame, cells: pd.DataFrame) -> Floats:
@@ -213,70 +351,3 @@ def _task_sizes(cells: pd.DataFrame, tasks: pd.DataFrame) -> Floats:
     mean = (cells["volume"] / cells["tasks"]).to_numpy()[tasks["cell"]]
     relative = np.divide(tasks["volume"].to_numpy(), mean, out=np.ones(len(mean)), where=mean > 0)
     return np.asarray(np.log((relative + MIN_VOLUME) / (1 + MIN_VOLUME)))
-
-
-def _match(first: SparkRun, other: SparkRun, *, allow_mismatch: bool) -> Ints:
-    """The position in `first` of each stage of `other`, or -1."""
-    positions, count = _pair_stages(first, other, by_name=True), len(first.stages)
-    # PySpark's threads can take each other's call sites, so if most names agree, match by shape.
-    if count == len(positions) > (positions >= 0).sum() > count / 2:
-        by_shape = _pair_stages(first, other, by_name=False)
-        positions = by_shape if (by_shape >= 0).all() else positions
-    if not allow_mismatch and not count == len(positions) == (positions >= 0).sum():
-        raise _mismatch(first, other, positions)
-    return positions
-
-
-def _pair_stages(first: SparkRun, other: SparkRun, *, by_name: bool) -> Ints:
-    """Pair up the stages of each kind in order.
-
-    Jobs that overlap may have been submitted in any order, so their stages pair up by size if that
-    fits better.
-    """
-    positions, kinds = np.full(len(other.stages), -1), _kinds(first, by_name)
-    our_size, their_size = (np.log(run.stages["tasks"].to_numpy()) for run in (first, other))
-    our_overlap, their_overlap = _overlapping(first), _overlapping(other)
-    for kind, found in _kinds(other, by_name).items():
-        pairs = list(zip(kinds[kind], found, strict=False))
-        ours, theirs = np.array(pairs, int).reshape(-1, 2).T
-        concurrent = our_overlap[ours] | their_overlap[theirs]
-        a, b = ours[concurrent], theirs[concurrent]
-        x, y = a[our_size[a].argsort(kind="stable")], b[their_size[b].argsort(kind="stable")]
-        positions[theirs] = ours
-        if abs(our_size[x] - their_size[y]).sum() < abs(our_size[a] - their_size[b]).sum() - 1e-9:
-            positions[y] = x
-    return positions
-
-
-def _kinds(run: SparkRun, by_name: bool) -> defaultdict[tuple[object, ...], list[int]]:
-    """The stages with the same name, number of parents and depth."""
-    kinds, depth = defaultdict(list), np.zeros(len(run.stages), int)
-    for position, (name, parents) in enumerate(zip(run.stages["name"], run.parent.T, strict=True)):
-        depth[position] = depth[parents].max(initial=0) + 1
-        words = " ".join(word.rpartition("/")[2] for word in name.split())
-        kind: tuple[object, ...] = (
-            _CHANGEABLE.sub("", words) if by_name else "",
-            parents.sum(),
-            depth[position],
-        )
-        kinds[kind].append(position)
-    return kinds
-
-
-def _overlapping(run: SparkRun) -> Bools:
-    """Whether each stage's job ran beside another."""
-    start, end = run.stages[["job_submitted", "job_completed"]].to_numpy().T
-    beside = (start[:, None] < end) & (start < end[:, None]) & (end[:, None] != end)
-    return np.asarray(beside.any(axis=1))
-
-
-def _mismatch(first: SparkRun, other: SparkRun, positions: Ints) -> InputError:
-    lacking = np.setdiff1d(first.stages.index, positions)
-    run, position = (first, lacking[0]) if len(lacking) else (other, positions.argmin())
-    unmatched = run.stages.iloc[position]
-    return InputError(
-        f"The stage graphs of {first.log.name} ({counted(len(first.stages), 'stage')}) and "
-        f"{other.log.name} ({len(positions):,}) do not match: stage {unmatched['id']:.0f} of "
-        f"{run.log.name}, {quoted(unmatched['name'])}, has no counterpart. Give logs of one "
-        "application, or use --allow-mismatch to keep the first log's graph."
-    )

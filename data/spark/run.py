@@ -6,6 +6,7 @@ accounted for as work that was lost, slots that stood idle, and time spent in th
 
 import heapq
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ import pandas as pd
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import InputError
 from forerun.data.spark.events import MAX_EVENTS, TaskOutcome
-from forerun.data.spark.log import EventLog
+from forerun.data.spark.log import ADAPTIVE_READS, EventLog
+from forerun.data.spark.metrics import BYTES, PARTS, host_load, with_parts
+from forerun.data.spark.sizing import TaskNeeds, slots_in
 
 MAX_STAGES = 2_000
 MAX_TASKS = MAX_EVENTS
@@ -30,17 +33,22 @@ class SparkRun:
 
     stages: in Spark's order of priority. `due` is when one could start, given a free slot.
         `wait` is how much it lost to slots that stood idle, for locality or for the driver.
-        `finish` is when its tasks were first done, and `redone` when any repeats were.
+        `finish` is when its tasks were first done, and `redone` when any repeats were. It is not
+        `whole` if the run failed or the log ended within it. `Application.cells` has the rest.
     tasks: by `stage` position and then in order of launch. `key` names a task across runs.
+    executors: the log's, with their `slots` for the tasks that need least.
     before: whether the row's stage must end before the column's is submitted.
-    parent: whether the column's stage reads the row's output.
+    parent: whether the row's stage is a parent of the column's, within one job.
+    source: whether the column's stage reads the row's output, in any job.
     """
 
     log: EventLog
+    executors: pd.DataFrame
     stages: pd.DataFrame
     tasks: pd.DataFrame
     before: Bools
     parent: Bools
+    source: Bools
 
     @property
     def seconds(self) -> float:
@@ -51,9 +59,19 @@ class SparkRun:
     @property
     def is_fixed(self) -> bool:
         """Whether the cluster kept its size while the tasks ran."""
-        size = self.log.peak_executors * self.log.commonest("slots")
-        mean_slots = np.average(self.stages["slots"], weights=self.stages["work"])
+        size = self.log.peak_executors * self.executors["slots"].mean()
+        slots = self.stages["slots"] / self.stages["slot_share"]
+        mean_slots = np.average(slots, weights=self.stages["work"])
         return bool(FIXED_SHARE * size <= mean_slots <= size / FIXED_SHARE)
+
+    @property
+    def dropped_tasks(self) -> tuple[int, int]:
+        """How many tasks of the stages that succeeded are not in the log, and out of how many."""
+        logged = self.log.stages
+        done = logged[(logged["completed"] < np.inf) & ~logged["failed"].astype(bool)]
+        seen = self.stages.set_index("id").eval("tasks - imputed")
+        missing = done["tasks"] - pd.Series(seen).reindex(done.index, fill_value=0)
+        return int(missing.clip(lower=0).sum()), int(done["tasks"].sum())
 
 
 def as_run(log: EventLog) -> SparkRun:
@@ -64,15 +82,28 @@ def as_run(log: EventLog) -> SparkRun:
     attempts = attempts.assign(
         finish=last.where(attempts["outcome"] == TaskOutcome.unknown, attempts["finish"])
     )
-    attempts = _with_slots(attempts.sort_values(["launch", "index"], ignore_index=True), log)
+    attempts[[*BYTES, "input_records"]] = attempts[[*BYTES, "input_records"]].clip(0, 2**53)
+    needs = log.stages.reindex(attempts["stage"].unique())[list(TaskNeeds._fields)]
+    needs = needs.astype(float).fillna(TaskNeeds()._asdict())
+    cores = log.executors["cores"].to_numpy(float)
+    slots = slots_in(cores, needs["task_cores"].min(), needs["max_tasks"].max()).astype(int)
+    executors = log.executors.assign(slots=slots)
+    # The share of those slots that a stage can use.
+    needs["slot_share"] = [slots_in(cores, *need).sum() / slots.sum() for need in needs.to_numpy()]
+
+    attempts = attempts.sort_values(["launch", "index"], ignore_index=True)
+    attempts = with_parts(_with_slots(attempts, executors, needs["slot_share"], log.name))
+    attempts["host_load"] = host_load(attempts, executors)
     tasks, lost = _tasks(attempts, log.stages["tasks"])
-    stages = _stages(log, attempts, tasks, lost)
+    tasks = _with_missing(tasks, log)
+    stages = _stages(log, attempts, tasks, lost).join(needs)
+    stages["slots"] *= stages["slot_share"]
     tasks = tasks.assign(
         stage=stages.index.get_indexer(pd.Index(tasks["stage"])),
         key=tasks["index"] + MAX_TASKS * tasks["attempt"],
     ).sort_values(["stage", "begun", "launch"], ignore_index=True)
-    tasks = tasks[["stage", "key", "seconds", "first", "remote", "volume"]]
-    return SparkRun(log, stages.reset_index(names="id"), tasks, *_order(stages))
+    kept = ["stage", "key", "seconds", "fetch", "first", "remote", "volume", "host_load", "imputed"]
+    return SparkRun(log, executors, stages.reset_index(names="id"), tasks[kept], *_order(stages))
 
 
 def _check_size(name: str, attempts: pd.DataFrame) -> None:
@@ -88,16 +119,22 @@ def _check_size(name: str, attempts: pd.DataFrame) -> None:
         )
 
 
-def _with_slots(attempts: pd.DataFrame, log: EventLog) -> pd.DataFrame:
+def _with_slots(
+    attempts: pd.DataFrame, executors: pd.DataFrame, slot_share: "pd.Series[float]", name: str
+) -> pd.DataFrame:
     """Add when each attempt had `begun` to hold its slot, and for how many `seconds`."""
-    free, first, slots = _assign_slots(attempts, log.executors, log.name)
+    free, first, slots = _assign_slots(attempts, executors, name)
     launch, finish = attempts["launch"], attempts["finish"]
+    # Where a task takes several slots, the others only seem idle.
+    share = attempts["stage"].map(slot_share).to_numpy()
+    free = np.where(share < 1, launch, free)
+    first = np.where(share < 1, attempts.groupby("stage").cumcount() < slots * share, first)
     opened = launch.groupby([attempts["stage"], attempts["attempt"]]).transform("min")
     # The driver may reuse a slot before it has fetched the last task's result.
     earliest = np.minimum(np.maximum(free, opened), (launch + finish) / 2)
     earliest = np.where(attempts.duplicated(TASK), launch, earliest)
     begun = np.maximum(earliest, launch - MAX_HANDOVER)
-    scanned = attempts["input_bytes"].clip(lower=0) + attempts["input_records"].clip(lower=0)
+    scanned = attempts["input_bytes"] + attempts["input_records"]
     return attempts.assign(
         free=free,
         first=first,
@@ -106,7 +143,7 @@ def _with_slots(attempts: pd.DataFrame, log: EventLog) -> pd.DataFrame:
         idle=begun - earliest,
         seconds=np.maximum(finish - begun, MIN_SECONDS),
         input=scanned,
-        volume=scanned + attempts["shuffle_bytes"].clip(lower=0),
+        volume=scanned + attempts["shuffle_read"],
     )
 
 
@@ -175,13 +212,45 @@ def _tasks(attempts: pd.DataFrame, sizes: "pd.Series[int]") -> tuple[pd.DataFram
     return tasks, attempts[lost]
 
 
+def _with_missing(tasks: pd.DataFrame, log: EventLog) -> pd.DataFrame:
+    """Fill each stage up to its declared tasks with `imputed` copies of those that succeeded.
+
+    Tasks are missing when the run failed, the log was cut off, or Spark dropped events. A stage
+    that failed while the application carried on would do so again, and stays as it is.
+    """
+    stages = log.stages[~log.stages["failed"].astype(bool) | _ended_the_run(log)]
+    succeeded = tasks[tasks["outcome"] == TaskOutcome.success]
+    counts = succeeded.groupby("stage").size()
+    missing = (stages["tasks"].reindex(counts.index).astype(float) - counts).fillna(0)
+    missing = missing[missing > 0]
+    if len(tasks) + missing.sum() > MAX_TASKS:
+        raise InputError(f"{log.name} declares over {MAX_TASKS:,} tasks, which is the limit.")
+    filled = tasks["stage"].isin(missing.index) & (tasks["outcome"] != TaskOutcome.success)
+    parts = [tasks[~filled].assign(imputed=False)]
+    for stage, done in succeeded[succeeded["stage"].isin(missing.index)].groupby("stage"):
+        warm = done if done["first"].all() else done[~done["first"]]
+        count = int(missing[cast(int, stage)])
+        copies = warm.iloc[np.arange(count) % len(warm)]
+        parts.append(copies.assign(imputed=True, begun=np.inf, index=-1 - np.arange(count)))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _ended_the_run(log: EventLog) -> Bools:
+    """Whether each of the log's stages belongs to a job whose failure ended the application."""
+    return np.asarray(log.stages.index.isin(log.fatal_jobs["stages"].explode()))
+
+
 def _stages(
     log: EventLog, attempts: pd.DataFrame, tasks: pd.DataFrame, lost: pd.DataFrame
 ) -> pd.DataFrame:
     """The table of `SparkRun.stages`, by stage ID."""
     first_attempts = attempts.drop_duplicates("stage").set_index("stage")
     stages = (
-        tasks.assign(finish_if_no_idle=tasks["finish"] - tasks["idle"])
+        tasks.assign(
+            finish_if_no_idle=tasks["finish"] - tasks["idle"],
+            spilled=tasks["spilled_disk"] + tasks["spilled_memory"] > 0,
+            cold=tasks["cold"].astype(float).where(tasks["first"]),
+        )
         .groupby("stage")
         .agg(
             idle=("idle", "sum"),
@@ -192,19 +261,38 @@ def _stages(
             slots=("slots", "mean"),
             input=("input", "sum"),
             volume=("volume", "sum"),
+            imputed=("imputed", "sum"),
+            **{
+                n: (n, "mean") for n in ("measured", "host_load", "cold", "spilled", *PARTS, *BYTES)
+            },
         )
+        .fillna({"cold": 0.0})
     )
     logged, start = log.stages.reindex(stages.index), first_attempts["launch"].reindex(stages.index)
     submitted = start.where(~(logged["submitted"].astype(float) < start), logged["submitted"])
     submitted = submitted.astype(float)
+    completed, filled = logged["completed"].astype(float), stages["imputed"] > 0
+    failed = logged["failed"].eq(True)
+    fatal = failed & stages.index.isin(log.stages.index[_ended_the_run(log)])
+    wait = np.maximum(
+        stages["idle"] / stages["slots"], stages["finish"] - stages["finish_if_no_idle"]
+    )
+    # Tasks that are not in the log ran in the slots that seem idle, perhaps to the stage's end.
+    stages["finish"] = np.fmax(stages["finish"], completed.where(filled & (completed < np.inf)))
+    operators = (
+        log.stages["operators"].astype(object).reindex(stages.index, fill_value="").map(frozenset)
+    )
     stages = stages.assign(
         name=logged["name"].fillna(""),
         parents=logged["parents"],
+        sources=logged["sources"],
+        operators=operators,
+        coalesced=operators.map(lambda found: not ADAPTIVE_READS.isdisjoint(found)),
+        barrier=logged["barrier"].eq(True),
+        min_cores=logged["min_cores"].astype(float).fillna(1),
         start=start,
-        whole=~(stages["tasks"] < logged["tasks"].astype(float)) | log.ended,
-        wait=np.maximum(
-            stages["idle"] / stages["slots"], stages["finish"] - stages["finish_if_no_idle"]
-        ),
+        whole=~fatal & ~(filled & np.isinf(completed) & (not log.ended)),
+        wait=np.where(filled, 0, wait),
         redone=np.fmax(
             lost.groupby("stage")["finish"].max().reindex(stages.index), stages["finish"]
         ),
@@ -225,7 +313,7 @@ def _stages(
     return stages.sort_values(["job_submitted", "stage"])
 
 
-def _order(stages: pd.DataFrame) -> tuple[Bools, Bools]:
+def _order(stages: pd.DataFrame) -> tuple[Bools, Bools, Bools]:
     """A stage waits for its parents. The driver may have waited for any job that had ended."""
 
     def precedes(end: str, start: str) -> Bools:
@@ -234,8 +322,10 @@ def _order(stages: pd.DataFrame) -> tuple[Bools, Bools]:
 
     parent = precedes("finish", "submitted")  # for a Spark so old that it names no parents
     parent &= stages["job_submitted"].to_numpy()[:, None] == stages["job_submitted"].to_numpy()
-    for child, ids in enumerate(stages["parents"]):
-        if isinstance(ids, list):
-            parent[:, child] = stages.index.isin(ids)
-    parent = np.triu(parent, 1)
-    return parent | precedes("job_completed", "job_submitted"), parent
+    source = np.zeros_like(parent)
+    for found, column in [(parent, "parents"), (source, "sources")]:
+        for child, ids in enumerate(stages[column]):
+            if isinstance(ids, list):
+                found[:, child] = stages.index.isin(ids)
+    parent, source = np.triu(parent, 1), np.triu(parent | source, 1)
+    return source | precedes("job_completed", "job_submitted"), parent, source

@@ -41,9 +41,10 @@ def fit_spark(
 ) -> Fit:
     """Fit an application's task times to its event logs: a path, or a list of them.
 
-    A log is a file, a folder of rolled parts or an archive. Logs from several cluster sizes show
-    how tasks slow down on larger ones. They must have the same stage graph, unless
-    `allow_mismatch` says to keep the first log's and use the others where they agree with it.
+    A log is a file, a folder of rolled parts or an archive. A path may also be a folder of the logs
+    of one job. Logs from several cluster sizes show how tasks slow down on larger ones. They must
+    have the same stage graph, apart from what adaptive execution changed, unless `allow_mismatch`
+    says to keep the first log's and use the others where they agree with it.
     """
     how = Sampler(draws, tune, chains), seed, progress
     return fit_family(FAMILY, *how, logs=logs, allow_mismatch=allow_mismatch, priors=priors)
@@ -51,29 +52,37 @@ def fit_spark(
 
 def spark_model(logs: Logs, *, allow_mismatch: bool = False, priors: Priors = None) -> "pm.Model":
     """The PyMC model of an application's logs. `from_draws` turns its draws into a `Fit`."""
-    return family_model(FAMILY, logs=logs, allow_mismatch=allow_mismatch, priors=priors)
+    return family_model(
+        FAMILY, logs=logs, allow_mismatch=allow_mismatch, priors=priors, keep_empty=False
+    )
 
 
 class SparkInputs(NamedTuple):
     observed: Observations
     priors: SparkPriors
+    keep_empty: bool = True  # variables without entries, so that all logs share one compiled graph
 
 
 class SparkFamily(Family[SparkInputs]):
+    repeated_checks = ("whole logs",)
+
     def recognises(self, source: Source) -> bool:
         return isinstance(source, str | os.PathLike) and holds_events(source)
 
     def inspect(self, source: Source) -> dict[str, Any]:
         return overview(source)
 
-    def read(self, logs: Logs, allow_mismatch: bool, priors: Priors) -> SparkInputs:
+    def read(
+        self, logs: Logs, allow_mismatch: bool, priors: Priors, keep_empty: bool = True
+    ) -> SparkInputs:
         chosen = as_priors(SparkPriors, priors)
-        return SparkInputs(observe(read_application(logs, allow_mismatch=allow_mismatch)), chosen)
+        application = read_application(logs, allow_mismatch=allow_mismatch)
+        return SparkInputs(observe(application, chosen), chosen, keep_empty)
 
     def build(self, inputs: SparkInputs) -> dict[str, "pm.Model"]:
         from forerun.models.spark.model import spark_graph
 
-        return {"": spark_graph(*inputs)}
+        return {"": spark_graph(inputs.observed, inputs.priors, keep_empty=inputs.keep_empty)}
 
     def draw(
         self, inputs: SparkInputs, model: "pm.Model", sampler: Sampler, seed: int, progress: bool
@@ -88,7 +97,7 @@ class SparkFamily(Family[SparkInputs]):
     ) -> "Record":
         from forerun.inference.spark.fitting import spark_record
 
-        return spark_record(*inputs, sampled[""][1], settings, seed)
+        return spark_record(inputs.observed, inputs.priors, *sampled[""], settings, seed)
 
     def predictor(self, record: "Record", seed: int, **options: Any) -> TimePredictor:
         from forerun.inference.spark.forecast import SparkForecaster

@@ -3,7 +3,6 @@
 ArviZ keeps draws along `chain` and `draw`. Forecasts use plain arrays with one row for each draw.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -32,13 +31,6 @@ def select[P: tuple[Any, ...]](parameters: P, draws: Any) -> P:
     return type(parameters)(*(values[draws] for values in parameters))
 
 
-def entries(padded: xr.DataArray, dim: str, labels: Any) -> xr.DataArray:
-    """A sampled vector under these labels, without the padding that the model gave it."""
-    (old,) = set(padded.dims) - {"chain", "draw"}
-    kept = padded.isel({old: slice(len(labels))})
-    return kept.rename({old: dim}).assign_coords({dim: np.asarray(labels)})
-
-
 def as_nuisance(draws: xr.DataArray) -> xr.DataArray:
     """Mark a variable that is stored only so that PyMC finds it. Checks and reports skip it."""
     return draws.astype(np.float32).assign_attrs(nuisance=1)
@@ -49,20 +41,3 @@ def thin(sampled: xr.Dataset, max_draws: int) -> tuple[xr.Dataset, Ints]:
     chains, draws = sampled.sizes["chain"], sampled.sizes["draw"]
     kept = np.arange(0, draws, -(-draws // max(1, max_draws // chains)))
     return sampled.isel(draw=kept), (draws * np.arange(chains)[:, None] + kept).ravel()
-
-
-def draw_priors(
-    priors: Mapping[str, Any], like: xr.Dataset, rng: np.random.Generator
-) -> xr.Dataset:
-    """One chain of draws from SciPy distributions, shaped as in the posterior `like`."""
-    blank = like[list(priors)].isel(chain=[0], draw=[0] * PRIOR_DRAWS)
-    blank = blank.assign_coords(chain=[0], draw=np.arange(PRIOR_DRAWS))
-    return blank.copy(
-        data={name: p.rvs(blank[name].shape, random_state=rng) for name, p in priors.items()}
-    )
-
-
-def log_priors(priors: Mapping[str, Any], posterior: xr.Dataset) -> xr.Dataset:
-    """The log density of SciPy distributions at the posterior's draws."""
-    densities = {name: p.logpdf(posterior[name]).astype(np.float32) for name, p in priors.items()}
-    return posterior[list(priors)].copy(data=densities)

@@ -5,8 +5,10 @@ the tree but never takes from it. It must spell out the constants that its forma
 with, since the current ones may differ.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -41,12 +43,63 @@ def _runs_from_1(idata: xr.DataTree) -> None:
     idata["runs"].attrs |= {"level_variance": 1.0, "category_gap": 2.0, "max_timeouts": 3}
 
 
+def _spark_from_1(idata: xr.DataTree) -> None:
+    """Format 2 has the parts of a task's time, hosts, memory and what tasks need.
+
+    A fit without them becomes one of logs with no metrics, in which all slots count as busy.
+    """
+    runs, stages, edges, cells = (
+        idata[name].to_dataset() for name in ("runs", "stages", "edges", "cells")
+    )
+    run = cells["run"].to_numpy()
+    shuffles = np.bincount(cells["stage"], cells["volume"] > cells["input"]) > 0
+    zero_in_cells = (
+        "measured cold cold_seconds spilled pressure remote_share read fetch compute gc write "
+        "overhead cold_start input_bytes shuffle_read shuffle_written spilled_memory spilled_disk "
+        "peak_memory"
+    )
+    added: dict[str, dict[str, Any]] = {
+        "runs": {
+            "executors_per_host": 1,
+            "executor_memory": 2.0**30,
+            "shuffle_partitions": 200,
+            "started": 0.0,
+            "cold_seconds": 0.0,
+        },
+        "stages": {
+            **dict.fromkeys(["overhead_share", "read_share", "compute_share", "gc_share"], 0.0),
+            **dict.fromkeys(["barrier", "partitioned", "coalesced"], False),
+            **dict.fromkeys(["width", "min_cores", "first_host_load"], 1.0),
+            "max_tasks": np.inf,
+            "short_task_factor": stages["frailty"],
+            "first_busy": cells["slots"][: len(shuffles)],
+        },
+        "edges": {"reads": shuffles[edges["stage"]]},
+        "cells": {
+            **dict.fromkeys(zero_in_cells.split(), 0.0),
+            **dict.fromkeys(["host_load", "per_host", "task_memory"], 1.0),
+            **{name: runs[name][run] for name in ("executors", "cores")},
+            "busy": cells["slots"],
+            "alongside": np.inf,
+            "remote_bytes": 1e-9,
+        },
+        "tasks": {"fetch": 0.0, "host_load": 1.0, "imputed": False},
+    }
+    for group, columns in added.items():
+        ((dim, rows),) = idata[group].to_dataset().sizes.items()
+        for name, values in columns.items():
+            idata[group][name] = xr.DataArray(np.broadcast_to(values, rows).copy(), dims=dim)
+    defects = ["" if ended else "has no end" for ended in runs["ended"].to_numpy()]
+    idata["runs"].attrs |= {"application": '""', "defects": json.dumps(defects)}
+
+
 # For each format, the step that takes each family's fits to the next. The others need none.
 STEPS: dict[int, dict[str, Callable[[xr.DataTree], None]]] = {
     1: {
         "runs": _runs_from_1,
         "tasks": _tasks_from_1,
         "credit": _credit_from_1,
+        "spark": _spark_from_1,
     },
 }
 

@@ -1,4 +1,4 @@
-"""Real PySpark jobs whose tasks mostly wait, so that two cores can carry 16 slots.
+"""Real PySpark jobs. Most of their tasks mostly wait, so that two cores can carry 16 slots.
 
 python benchmarks/spark_jobs.py JOB MASTER FOLDER [NAME=VALUE]...
 """
@@ -6,6 +6,7 @@ python benchmarks/spark_jobs.py JOB MASTER FOLDER [NAME=VALUE]...
 import random
 import sys
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from operator import add
 
@@ -70,7 +71,47 @@ def straggler(context):
     pairs(context, 12).mapPartitionsWithIndex(step).count()
 
 
-JOBS = {job.__name__: job for job in (skew, branches, threads, straggler)}
+def scan(context):
+    """Each task reads a file from the web server at `spark.job.url`, and counts its lines."""
+    url = context.getConf().get("spark.job.url")
+
+    def lines(_):
+        with urllib.request.urlopen(url) as response:
+            return response.read().count(b"\n")
+
+    context.parallelize(range(72), 72).map(lines).sum()
+
+
+def rows(context, count, width):
+    """A table with a scrambled `key` and a `text` of this many characters."""
+    from pyspark.sql import SparkSession
+
+    table = SparkSession(context).range(count, numPartitions=24)
+    return table.selectExpr("xxhash64(id) AS key", f"lpad(id, {width}, 'x') AS text")
+
+
+def shuffle(context):
+    """400 MB cross the cluster, if `spark.shuffle.compress` is off."""
+    rows(context, 200_000, 2_000).repartition("key").write.format("noop").mode("append").save()
+
+
+def spill(context):
+    """A sort of 1 GB, which packs into little for the shuffle."""
+    ordered = rows(context, 3_000_000, 300).repartition("key").sortWithinPartitions("key")
+    ordered.write.format("noop").mode("append").save()
+
+
+def join(context):
+    """Adaptive execution broadcasts the filtered side, if `spark.job.kept` rows are few enough."""
+    kept = int(context.getConf().get("spark.job.kept"))
+    facts, lookup = rows(context, 200_000, 20), rows(context, 200_000, 200)
+    lookup = lookup.where(f"pmod(key, 200000) < {kept}").withColumnRenamed("text", "label")
+    facts.join(lookup, "key").groupBy(facts["key"] % 10).agg({"label": "max"}).collect()
+
+
+JOBS = {
+    job.__name__: job for job in (skew, branches, threads, straggler, scan, shuffle, spill, join)
+}
 ON_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
 
 
@@ -78,7 +119,7 @@ def main(name, master, folder, *settings):
     from pyspark import SparkConf, SparkContext
 
     logged = {"spark.eventLog.enabled": "true", "spark.eventLog.dir": folder}
-    chosen = ON_LOOPBACK | logged | dict(setting.split("=") for setting in settings)
+    chosen = ON_LOOPBACK | logged | dict(setting.split("=", 1) for setting in settings)
     with SparkContext(master, name, conf=SparkConf().setAll(chosen.items())) as context:
         JOBS[name](context)
 

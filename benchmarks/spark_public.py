@@ -7,8 +7,8 @@ import numpy as np
 from common import figure, shared, show, timed
 
 import forerun
-from forerun.inference.spark.checks import busy_draws
-from forerun.inference.spark.forecast import clusters_of
+from forerun.data.spark.reader import busy_seconds
+from forerun.inference.spark.clusters import clusters_of
 from forerun.inference.spark.new_runs import NewRuns
 
 LARGE = 13_000
@@ -41,15 +41,17 @@ def main():
         seconds, fit = timed(forerun.fit_spark, log, seed=1)
         new_runs = NewRuns(fit.trace, fit.seed)
         run = new_runs.app.runs.iloc[0]
-        busy = busy_draws(new_runs, clusters_of(new_runs.app.runs)[0], new_runs.size)
-        error = np.median(busy) / run["busy"] - 1
-        errors += [abs(error)] * int(run["fixed"])
+        start, finish, _ = new_runs.schedules(clusters_of(new_runs.app.runs)[0], new_runs.size)
+        error = np.median(busy_seconds(start, finish)) / run["busy"] - 1
+        is_comparable = run["fixed"] and run["whole"]
+        if is_comparable:
+            errors.append(abs(error))
         found = ", ".join(
             check.name for check in fit._record.checks if check.status in ("REVIEW", "FAIL")
         )
         print(
             f"{log.name[:30]:30} {seconds:3.0f} s {error:+7.1%}",
-            "fixed" * int(run["fixed"]),
+            "fixed" if is_comparable else "",
             fit.verdict,
             found,
         )

@@ -15,7 +15,8 @@ from scipy.optimize import minimize
 from spark_logs import Stage, application, makespan, write_log
 
 import forerun
-from forerun.models.spark.process import LARGE, frailty, load
+from forerun.models.spark.model import KNEE_SLOTS
+from forerun.models.spark.observations import short_task_factor
 
 KNOWN, FORECAST = 10, (20, 50, 100)
 # All the queries ran on one cluster. Another may slow down twice as much, or hardly at all.
@@ -46,8 +47,13 @@ def priors_from(rows):
     """
 
     def expected(slowdown, knee, brevity):
-        more = (load(rows["executors"], knee) - load(KNOWN, knee)) / load(LARGE, knee)
-        return slowdown * frailty(rows["length"], brevity) * more
+        more = np.log1p(rows["executors"] / knee) - np.log1p(KNOWN / knee)
+        return (
+            slowdown
+            * short_task_factor(rows["length"], brevity)
+            * more
+            / np.log1p(KNEE_SLOTS / knee)
+        )
 
     def loss(logs):
         misses = (rows["slowed"] - expected(*np.exp(logs))) / USUAL_MISS

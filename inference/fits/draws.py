@@ -16,7 +16,7 @@ PRIOR_DRAWS = 500
 def flatten(array: xr.DataArray) -> Floats:
     """One row for each draw, chain after chain."""
     values = array.transpose("chain", "draw", ...).to_numpy()
-    return values.reshape(-1, *values.shape[2:]).astype(float)
+    return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:]).astype(float)
 
 
 def by_chain(like: xr.Dataset, values: Any, *dims: str) -> xr.DataArray:

@@ -26,7 +26,8 @@ class Exponent(NamedTuple):
     sd: float
 
 
-SCAN_TASKS, SCAN_DATA = Exponent(1, 0.1), Exponent(1, 0.05)  # more splits, of the same size
+SCAN_TASKS = Exponent(1, 0.1)  # more splits, of the same size
+SCAN_DATA = Exponent(1.02, 0.06)  # in effect, since a larger input fits the caches less well
 COALESCED_TASKS = Exponent(0.5, 0.3)  # adaptive execution aims at a size, above a least number
 OTHER_TASKS, OTHER_DATA = Exponent(0, 0.15), Exponent(1, 0.15)
 FIXED = Exponent(0, 0)

@@ -181,7 +181,9 @@ class NewRuns:
         warm_up += np.exp(process.log_start_up(p, new)) - start_up
 
         transfer = np.exp(process.log_transfer(p, self.stages, new) + effects.fetch)
-        wait = process.fetch_wait(transfer, work + layout.first_wave * warm_up)
+        rest = work + layout.first_wave * warm_up
+        transfer *= np.exp(effects.overlap * process.hidden_share(transfer, rest))
+        wait = process.fetch_wait(transfer, rest)
         delay = np.exp(effects.driver) * cells["delay"].to_numpy()
         lag = np.broadcast_to(cells["wait"].to_numpy(), delay.shape)
         return StageTerms(

@@ -92,6 +92,7 @@ class Effects(NamedTuple):
     stage: Floats  # to which `load_effect` is added
     warm_up: Floats  # over the template's, to which `log_start_up` is added
     fetch: Floats  # to which `log_transfer` is added
+    overlap: Floats  # on a transfer, in proportion to its `hidden_share`
     driver: Floats  # over the template's
 
 
@@ -115,10 +116,12 @@ def new_effects(p: Parameters, app: Application, template: Template, noise: Nois
     warm_up -= p.warm_up_offset[:, template.cells.index]
     warm_up += process.WARM_UP_NOISE * inflation * normal(noise("warm-ups"), *mean.shape)
 
-    fetch = normal(noise("network"), draws, 1) + normal(noise("fetches"), *mean.shape)
+    fetch = p.fetch_noise * normal(noise("fetches"), *mean.shape)
+    fetch += p.network_noise * normal(noise("network"), draws, 1)
+    overlap = process.OVERLAP_NOISE * normal(noise("overlaps"), *mean.shape)
     driver = p.driver_noise * np.sqrt(1 + 1 / len(runs)) * normal(noise("driver"), draws, 1)
     driver += runs["log_driver"].mean() - runs["log_driver"][template.run]
-    return Effects(mean, warm_up, p.fetch_noise * fetch, driver)
+    return Effects(mean, warm_up, fetch, overlap, driver)
 
 
 def normal(rng: np.random.Generator, *shape: int) -> Floats:

@@ -80,7 +80,7 @@ def spark_graph(
             days = (day_basis * pt.sqrt(day_variance) * pm.Normal("fetch_z", dims="run")).sum(
                 axis=1
             )
-            expected = process.log_transfer(p, stages, cells) + p.fetch_noise * days[run]
+            expected = process.log_transfer(p, stages, cells) + p.network_noise * days[run]
             _observe_transfers(expected, p.fetch_noise, app, coords["shuffle"])
 
         totals = app.cells.groupby("stage")[["tasks", "failures"]].sum()
@@ -207,7 +207,9 @@ def _observe_transfers(expected: Tensor, noise: Tensor, app: Application, shuffl
     cell = pm.Data("shuffle_cell", shuffles, dims="shuffle")
     limit = pm.Data("min_log_transfer", table["min_log_transfer"], dims="shuffle")
     data = pm.Data("measured_log_transfer", table["log_transfer"], dims="shuffle")
-    transfer = pm.Normal.dist(expected[cell], noise)
+    hidden = pm.Data("hidden_share", table["hidden_share"], dims="shuffle")
+    sd = pt.sqrt(noise**2 + (process.OVERLAP_NOISE * hidden) ** 2)
+    transfer = pm.Normal.dist(expected[cell], sd)
     pm.Censored("log_transfer", transfer, lower=limit, upper=None, observed=data, dims="shuffle")
 
 

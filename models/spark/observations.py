@@ -12,7 +12,7 @@ from forerun.data.spark.run import MIN_SECONDS
 from forerun.data.spark.sizing import slots_in
 from forerun.models.spark.load import Load
 from forerun.models.spark.priors import SparkPriors
-from forerun.models.spark.process import Tasks, transfer_behind
+from forerun.models.spark.process import Tasks, hidden_share, transfer_behind
 
 # A stage's tasks share hosts and moments, so that more than a few dozen would overstate what they
 # teach about its parameters. Forecasts still start from every task.
@@ -42,7 +42,13 @@ def observe(app: Application, priors: SparkPriors) -> Observations:
     cells = _cells(replace(app, runs=runs))
     # On one host nothing crosses the network, and a wait for shuffle data counts as work.
     networked = cells["remote_share"].to_numpy()[app.tasks["cell"]] > 0
-    app = replace(app, runs=runs, tasks=app.tasks.assign(fetch=app.tasks["fetch"] * networked))
+    # The last wave has the idlest hosts, but also the warmest code, so only load within a wave
+    # can be told from warm-up.
+    load = app.tasks["host_load"]
+    load = load - load.groupby([app.tasks["cell"], app.tasks["first"]]).transform("mean")
+    load = np.maximum(load + cells["host_load"].to_numpy()[app.tasks["cell"]], 1)
+    tasks = app.tasks.assign(fetch=app.tasks["fetch"] * networked, host_load=load)
+    app = replace(app, runs=runs, tasks=tasks)
     tasks = app.tasks.join(cells[["stage", "tasks", "slots"]], on="cell")
     tasks["work"] = work_seconds(tasks)
     cells = cells.assign(**_transfers(tasks))
@@ -80,6 +86,11 @@ def task_columns(app: Application, tasks: pd.DataFrame) -> Tasks:
 def day_correlation(runs: pd.DataFrame) -> Floats:
     started = runs["started"].to_numpy()
     return np.asarray(np.exp(-np.abs(started[:, None] - started) / DAY))
+
+
+def short_task_factor(seconds: "pd.Series[float]", brevity: float) -> "pd.Series[float]":
+    """How much more than one-second tasks those of this length feel slowdown and noise."""
+    return seconds.clip(0.01, 1_000) ** -brevity
 
 
 def _log_driver(app: Application) -> Floats:
@@ -126,7 +137,11 @@ def _transfers(tasks: pd.DataFrame) -> dict[str, Any]:
     wait, work = tasks.groupby("cell")[["fetch", "work"]].mean().to_numpy().T
     least = MIN_TRANSFER * work
     transfer = np.maximum(transfer_behind(wait, work), least)
-    return {"log_transfer": np.log(transfer), "min_log_transfer": np.log(least)}
+    return {
+        "log_transfer": np.log(transfer),
+        "min_log_transfer": np.log(least),
+        "hidden_share": hidden_share(transfer, work),
+    }
 
 
 def _chosen(tasks: pd.DataFrame, cells: int) -> pd.DataFrame:
@@ -155,7 +170,7 @@ def _stages(
     unrepeated = chosen[chosen["previous"] < 0].groupby("stage")["first"]
     # The length of the task in which a typical second of the stage is spent.
     length = (work**2).groupby(stage).sum() / work.groupby(stage).sum()
-    short_task_factor = length.clip(0.01, 1_000) ** -brevity
+    factor = short_task_factor(length, brevity)
     unexplained = 1 - first_cells["measured"] * length / (length + SHORT_TASK)
 
     parts = first_cells[["read", "compute", "gc", "write"]]
@@ -168,8 +183,8 @@ def _stages(
             # The seconds of a task without its warm-up.
             "usual": later.fillna(np.maximum(first - first_cells["cold_seconds"], first / 4)),
             "length": length,
-            "short_task_factor": short_task_factor,
-            "slowdown_exposure": short_task_factor * unexplained,
+            "short_task_factor": factor,
+            "slowdown_exposure": factor * unexplained,
             "mostly_first": mostly_first,
             "size": main.groupby("stage")["size"].median(),
             "remote": tasks.groupby("stage")["remote"].mean(),

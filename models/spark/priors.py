@@ -41,7 +41,8 @@ class SparkPriors:
         stage_noise: the same for a whole stage of one-second tasks.
         run_ratio: how much whole runs differ, over `stage_noise`.
         day_noise: how much days differ. Runs that are made close together share this.
-        fetch_noise: how much the time for shuffle data differs, between runs and between days.
+        fetch_noise, network_noise: how much the time in which shuffle data arrive differs between
+            runs, and between days.
         driver_noise: how much the driver's own time differs between runs.
         failure_rate: the failed attempts for each task.
     """
@@ -49,7 +50,7 @@ class SparkPriors:
     host_contention: Prior = LogNormal(0.025, 2.0)
     read_slowdown: Prior = LogNormal(0.005, 1.5)
     compute_slowdown: Prior = LogNormal(0.003, 1.6)
-    fetch_slowdown: Prior = Normal(0.4, 0.35)
+    fetch_slowdown: Prior = Normal(0.4, 0.3)
     slowdown: Prior = Normal(0.49, 0.24)
     knee: Prior = LogNormal(75, 0.8)
     brevity: float = 0.35
@@ -63,10 +64,11 @@ class SparkPriors:
     skew: Prior = LogNormal(0.2, 0.8)
     jitter: Prior | float = field(default=0.08, metadata={"support": POSITIVE})
     stage_noise: Prior | float = field(default=0.035, metadata={"support": POSITIVE})
-    run_ratio: Prior = LogNormal(0.6, 0.5)
-    day_noise: Prior = LogNormal(0.03, 0.5)
-    fetch_noise: Prior = LogNormal(0.22, 0.4)
-    driver_noise: Prior = LogNormal(0.08, 0.6)
+    run_ratio: Prior = LogNormal(0.4, 0.6)
+    day_noise: Prior = LogNormal(0.035, 0.4)
+    fetch_noise: Prior = LogNormal(0.08, 0.5)
+    network_noise: Prior = LogNormal(0.28, 0.3)
+    driver_noise: Prior = LogNormal(0.05, 0.6)
     failure_rate: Prior = LogNormal(3e-4, 1.5)
 
     def __post_init__(self) -> None:

@@ -17,6 +17,7 @@ FAILURE_SHAPE = 0.2  # of the Gamma on a stage's failure rate: failures come in 
 WARM_UP_NOISE = 0.15  # how much a stage's warm-up differs between runs
 GC_GROWTH = 0.5  # the power of a task's data over its memory, which its share of GC follows
 FETCH_HOST_POWER = 0.4  # of a host's tasks, which share its link
+OVERLAP_NOISE = 0.6  # of a log transfer that is hidden behind the work, and shows only by chance
 LATENCY_BYTES = 1e6  # that could be moved in the time that asking for them takes
 
 
@@ -37,6 +38,7 @@ class Parameters(NamedTuple):
     run_ratio: Tensor
     day_noise: Tensor
     fetch_noise: Tensor
+    network_noise: Tensor
     driver_noise: Tensor
     failure_rate: Tensor
     # By stage:
@@ -84,7 +86,10 @@ class Conditions(NamedTuple):
 
 
 class Tasks(NamedTuple):
-    """`relative_size` and `relative_remote` are less their typical values in the task's stage."""
+    """`relative_size` and `relative_remote` are less their typical values in the task's stage.
+
+    `own_host_load` is its cell's, plus what the task had over the others in its wave.
+    """
 
     cell: Tensor
     in_first_wave: Tensor
@@ -135,6 +140,11 @@ def fetch_wait(transfer: Any, work: Any) -> Any:
 def transfer_behind(wait: Any, work: Any) -> Any:
     """The inverse of `fetch_wait`."""
     return np.sqrt(wait * (wait + 2 * work))
+
+
+def hidden_share(transfer: Any, work: Any) -> Any:
+    """From 0 for a task that only waits for its data, to 1 for one that never does."""
+    return work**2 / (work**2 + transfer**2)
 
 
 def log_start_up(p: Parameters, at: Conditions) -> Tensor:

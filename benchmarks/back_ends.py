@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from common import figure, show
 
 import forerun
+from forerun.data import example
 
 
 def models():
@@ -26,6 +27,7 @@ def models():
     yield "tasks, explicit", forerun.task_model(unlabelled, marginalize=False)
     yield "thesis", forerun.task_model(trace, likelihood="thesis")
     yield "thesis, unlabelled", forerun.task_model(unlabelled, likelihood="thesis")
+    yield "spark", forerun.spark_model(example.SPARK_LOGS)
     yield "runs", forerun.run_model(runs, "seconds")
     yield "credit", forerun.credit_model(survey, score="score", cuts=(620, 800))
 

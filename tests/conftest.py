@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from spark_logs import write_log
 
 import forerun
 from forerun.cli.main import main
 
 # Files with these words in their names run in one process, and the rest in another. Each process
 # then compiles and fits only its own model families.
-SECOND_PROCESS = re.compile("credit|evaluat|run_|learn|nimo|profile|local_commands|tables")
+SECOND_PROCESS = re.compile("credit|evaluat|run_|learn|nimo|profile|local_commands|tables|spark")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -103,6 +104,23 @@ def quick_fit():
         with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
             short = {"seed": 1, "chains": 2, "draws": 200, "tune": 200}
             return forerun.fit_tasks(trace, **short | options)
+
+    return fit
+
+
+@pytest.fixture(scope="session")
+def quick_spark_fit(tmp_path_factory):
+    """`fit_spark` with short chains, of paths or of lists of events."""
+
+    def fit(*runs, **options):
+        folder = tmp_path_factory.mktemp("logs")
+        logs = [
+            write_log(folder / f"log{n}", run) if isinstance(run, list) else run
+            for n, run in enumerate(runs)
+        ]
+        with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
+            short = {"seed": 1, "chains": 2, "draws": 250, "tune": 200}
+            return forerun.fit_spark(logs, **short | options)
 
     return fit
 

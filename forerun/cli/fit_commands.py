@@ -134,7 +134,7 @@ def runs(
 def spark(
     logs: Annotated[
         list[Path],
-        Argument(metavar="LOG...", help="Event logs of one application: files, folders or zips."),
+        Argument(metavar="LOG...", help="Event logs of one application, or a folder of them."),
     ],
     output: options.FitOutput,
     allow_mismatch: Annotated[

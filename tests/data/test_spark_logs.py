@@ -135,6 +135,42 @@ def test_sparks_own_framing_of_a_real_log(inspect, codec):
     assert "Cut off or damaged" in cut["notes"][0]
 
 
+def test_lzf_copies_may_overlap_what_they_write(inspect):
+    def block(packed, size):
+        return b"ZV\x01" + len(packed).to_bytes(2) + size.to_bytes(2) + packed
+
+    # One literal space, and then 109 bytes from one byte back.
+    spaces = block(b"\x00 " + bytes([7 << 5, 100, 0]), 110)
+    content = spaces + b"ZV\x00" + len(TEXT).to_bytes(2) + TEXT
+    assert next(iter(archives._lzf(io.BufferedReader(io.BytesIO(content))))) == b" " * 110
+    facts = inspect(content)
+    assert facts | FACTS | {"notes": []} == facts
+
+
+def test_lzf_as_spark_writes_it():
+    facts = forerun.inspect(SAMPLES / "branches-2-cores.lzf")
+    assert (facts["successful_tasks"], facts["notes"]) == (36 + 5 + 16 + 12, [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "25/01/01 10:00:00 INFO SparkContext: Running Spark version 3.5.1",
+        "2025-01-01 10:00:00,123 INFO spark.SparkContext: Running Spark version 2.4.0",
+        "[2025-01-01 10:00:00] [main] WARN  org.apache.hadoop.util.NativeCodeLoader - Unable",
+        '{"ts":"2025-01-01T10:00:00Z","level":"INFO","msg":"Running","logger":"SparkContext"}',
+    ],
+)
+def test_the_drivers_text_output_is_called_by_its_name(inspect, line):
+    with pytest.raises(InputError, match="text output of Spark's driver"):
+        inspect(gzip.compress(f"Setting default log level\n{line}\n".encode()))
+
+
+def test_a_table_that_quotes_the_driver_is_still_a_table(inspect):
+    rows = [f"2025-01-0{n} 10:00:00,{n},{9 - n},see INFO SparkContext" for n in range(1, 6)]
+    assert inspect("\n".join(["date,machines,seconds,note", *rows]).encode())["kind"] == "runs"
+
+
 def test_a_real_straggler_counts_once_and_a_real_failure_is_lost_work():
     app = read_application(SAMPLES / "speculation.lz4")
     assert (len(app.tasks), app.cells["failures"].sum()) == (12, 1)
@@ -180,7 +216,7 @@ def test_executors_are_the_most_at_once_and_cores_the_commonest(inspect):
             zipped(a=TEXT, b=as_bytes([event("ApplicationStart", Timestamp=1)])),
             "the logs of 2 applications",
         ),
-        (b"ZV\x01\x00\x00", "compressed with LZF"),
+        (b"ZV\x01\x00\x04\x00\x09\xff\xff\xff\xff", "damaged or cut off"),
     ],
     ids=range(5),
 )

@@ -38,7 +38,7 @@ def lone(number, start, finish, parents=()):
 
 
 def edges(app):
-    return sorted(app.edges.itertuples(index=False, name=None))
+    return sorted(app.edges[["before", "stage"]].itertuples(index=False, name=None))
 
 
 def test_stages_wait_for_parents_and_jobs_for_the_driver(read):

@@ -66,4 +66,5 @@ def test_nothing_released_is_gone_or_changed():
 
 def test_nothing_becomes_public_by_accident():
     new = surface() - set(RELEASED.read_text("utf-8").splitlines())
-    assert not new, f"If these are meant to be promises, add them to {RELEASED.name}."
+    lines = "\n".join(sorted(new))
+    assert not new, f"If these are meant to be promises, add them to {RELEASED.name}:\n{lines}"

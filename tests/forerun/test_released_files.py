@@ -9,7 +9,6 @@ import pytest
 import xarray as xr
 
 import forerun
-from forerun.family import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 FOLDER = Path(__file__).parents[1] / "released" / "format-1"
@@ -17,8 +16,9 @@ FOLDER = Path(__file__).parents[1] / "released" / "format-1"
 FORECASTS = json.loads((FOLDER / "forecasts.json").read_text())
 
 
-def test_every_family_has_a_released_fit():
-    assert {forerun.load(FOLDER / name).family for name in FORECASTS} == set(NAMES)
+def test_every_family_of_the_first_release_has_a_fit():
+    families = {forerun.load(FOLDER / name).family for name in FORECASTS}
+    assert families == {"tasks", "thesis", "spark", "runs", "credit"}
 
 
 @pytest.mark.parametrize("name", FORECASTS)

@@ -151,13 +151,13 @@ def test_spark_loses_running_tasks_and_shuffle_output_and_not_the_application(sp
         plans = both_markets({"executors": [8]}, 0.5, rate, None, None, forecaster=spark)[1]
         return plans.simulate(FIRST, spark.size).seconds.mean()
 
-    assert list(spark.new_runs.graph(np.ones(3, int)).reads) == [True, True]
+    assert list(spark.app.edges["reads"]) == [True, True]
     on_demand = mean(0)
     rate = (
         3 * 3600 / on_demand / 8
     )  # three losses in a run, so restarts would take 6.4 times as long
     with_shuffles = mean(rate)
-    monkeypatch.setattr(spark.new_runs, "_reads", np.zeros(2, bool))
+    monkeypatch.setitem(vars(spark.app), "edges", spark.app.edges.assign(reads=False))
     assert on_demand < mean(rate) < with_shuffles < 2 * on_demand
 
 

@@ -9,7 +9,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 HUB = "10.77.0.1"
 MTU = 9_000  # small packets would keep the shared cores busy
@@ -46,8 +48,29 @@ def enter(hosts, megabits):
                 subprocess.run(
                     ["tc", "-n", where, "qdisc", "add", "dev", device, *shaping], check=True
                 )
-        command = ["ip", "netns", "exec", hub, sys.executable, *sys.argv]
+        # Unlike `ip netns exec`, this leaves /sys as it is, for `cpu_share`.
+        command = ["nsenter", f"--net=/run/netns/{hub}", sys.executable, *sys.argv]
         sys.exit(subprocess.run(command, env=os.environ | {INSIDE: " ".join(names)}).returncode)
+
+
+@contextmanager
+def cpu_share(host, cores):
+    """A control group that gives a host this many cores. Yields a command's prefix to join it."""
+    root, period = Path("/sys/fs/cgroup"), 20_000
+    is_version_2 = (root / "cgroup.controllers").exists()
+    group = (root if is_version_2 else root / "cpu") / host
+    group.mkdir()
+    try:
+        if is_version_2:
+            (group / "cpu.max").write_text(f"{cores * period:.0f} {period}")
+        else:
+            (group / "cpu.cfs_period_us").write_text(str(period))
+            (group / "cpu.cfs_quota_us").write_text(f"{cores * period:.0f}")
+        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs"]
+    finally:
+        while (group / "cgroup.procs").read_text():  # its processes are ending
+            time.sleep(0.2)
+        group.rmdir()
 
 
 @contextmanager

@@ -4,11 +4,12 @@ A scan, a large shuffle and a sort that spills are each fitted to one log, and f
 executors, partitions and memory. It needs root, Java 17 and `pip install pyspark`. Name a folder to
 keep the logs, or to use them again.
 
-The hosts share this machine's cores. So the scan and the shuffle are bound by the links, and the
-sort, which is not, keeps its number of executors.
+Each host gets a fixed share of this machine's cores. Otherwise the hosts would slow each other, and
+more of them would bring no more computing power.
 """
 
 import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,8 @@ from spark_scores import figures, fit, forecasts
 
 import forerun
 
-HOSTS, MEGABITS, PORT = 4, 40, 8000
+HOSTS, HOST_SHARE, MEGABITS, PORT = 4, 0.22, 40, 8000
+WORKERS_START = 20  # seconds
 MASTER = f"spark://{namespaces.HUB}:7077"
 JAVA = "-XX:TieredStopAtLevel=1"  # many JVMs start at once, on few cores
 PROPERTIES = {
@@ -34,9 +36,9 @@ PROPERTIES = {
 }
 # Each job's runs, as executors, partitions and memory. The first is fitted.
 RUNS = {
-    "scan": [(2, 200, "512m"), (3, 200, "512m"), (4, 200, "512m")],
-    "shuffle": [(2, 24, "1g"), (3, 24, "1g"), (4, 24, "1g"), (4, 96, "1g")],
-    "spill": [(2, 4, "512m"), (2, 4, "2g"), (2, 48, "512m"), (2, 12, "1g")],
+    "scan": [(2, 200, "512m"), (4, 200, "512m")],
+    "shuffle": [(2, 24, "1g"), (3, 24, "1g"), (4, 96, "1g")],
+    "spill": [(2, 4, "512m"), (2, 4, "2g"), (4, 32, "512m")],
 }
 
 
@@ -45,27 +47,26 @@ def standalone(hosts, folder):
     """A master and a web server on the hub, and a worker of two cores on each host."""
     start = Path(importlib.util.find_spec("pyspark").origin).with_name("bin") / "spark-class"
     (folder / "text").write_bytes(b"a line of twenty b.\n" * 250_000)
-    commands = [
-        [sys.executable, "-m", "http.server", "-b", namespaces.HUB, "-d", folder, PORT],
-        [start, "org.apache.spark.deploy.master.Master", "-h", namespaces.HUB],
-    ]
-    for number, host in enumerate(hosts, start=2):
-        address = f"10.77.0.{number}"
-        worker = [start, "org.apache.spark.deploy.worker.Worker", MASTER, "-c", 2, "-h", address]
-        inside = ["ip", "netns", "exec", host, "env", f"SPARK_LOCAL_IP={address}"]
-        commands.append([*inside, *worker, "-d", folder / "work" / host])
+    environment = ENVIRONMENT | {"SPARK_LOCAL_IP": namespaces.HUB, "SPARK_DAEMON_JAVA_OPTS": JAVA}
     with ExitStack() as cleanup:
-        for command in commands:
-            process = subprocess.Popen(
-                list(map(str, command)),
-                env=ENVIRONMENT
-                | {"SPARK_LOCAL_IP": namespaces.HUB, "SPARK_DAEMON_JAVA_OPTS": JAVA},
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
+
+        def launch(*command):
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            process = subprocess.Popen(list(map(str, command)), env=environment, **quiet)
             cleanup.enter_context(process)
             cleanup.callback(process.terminate)
-            time.sleep(3)
+
+        launch(sys.executable, "-m", "http.server", "-b", namespaces.HUB, "-d", folder, PORT)
+        launch(start, "org.apache.spark.deploy.master.Master", "-h", namespaces.HUB)
+        for number, host in enumerate(hosts, start=2):
+            address = f"10.77.0.{number}"
+            launch(
+                *cleanup.enter_context(namespaces.cpu_share(host, HOST_SHARE * os.cpu_count())),
+                *("ip", "netns", "exec", host, "env", f"SPARK_LOCAL_IP={address}", start),
+                *("org.apache.spark.deploy.worker.Worker", MASTER, "-c", 2, "-h", address),
+                *("-d", folder / "work" / host),
+            )
+        time.sleep(WORKERS_START)
         yield
 
 

@@ -83,11 +83,11 @@ def scan(context):
 
 
 def rows(context, count, width):
-    """A table with a scrambled `key` and a `text` of this many characters."""
+    """A table with a scrambled `key` and a `text` of over this many characters."""
     from pyspark.sql import SparkSession
 
-    table = SparkSession(context).range(count, numPartitions=24)
-    return table.selectExpr("xxhash64(id) AS key", f"lpad(id, {width}, 'x') AS text")
+    table = SparkSession(context).range(count, numPartitions=8)
+    return table.selectExpr("xxhash64(id) AS key", f"concat(id, '{'x' * width}') AS text")
 
 
 def shuffle(context):
@@ -96,8 +96,8 @@ def shuffle(context):
 
 
 def spill(context):
-    """A sort of 1 GB, which packs into little for the shuffle."""
-    ordered = rows(context, 3_000_000, 300).repartition("key").sortWithinPartitions("key")
+    """A sort of 600 MB, which packs into little for the shuffle."""
+    ordered = rows(context, 600_000, 1_000).repartition("key").sortWithinPartitions("key")
     ordered.write.format("noop").mode("append").save()
 
 

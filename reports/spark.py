@@ -160,7 +160,7 @@ def time_by_stage(review: Review) -> tuple[list[str], Section]:
     if len(measured):
         costs = measured[list(PART_NAMES)].mul(measured["cost"], axis="index")
         findings += [
-            f"In stage {measured['id'][costs[part].idxmax()]} above all, {PART_NAMES[part]} costs "
+            f"In stage {measured['id'].iloc[costs[part].argmax()]} above all, {PART_NAMES[part]} costs "
             f"{costs[part].sum() / end:.0%} of the run. {advice}"
             for part, advice in ADVICE.items()
             if costs[part].sum() > WORTH_ADVICE * end
@@ -217,11 +217,16 @@ def _timeline_chart(stages: pd.DataFrame) -> Chart:
         ("costs less", stages[~is_costly], style.SKY),
     ]:
         if len(group):
-            seconds, edge = (
-                group["finish"] - group["start"],
-                {"edgecolor": colour, "linewidth": 0.6},
+            seconds = group["finish"] - group["start"]
+            axes.barh(
+                group.index,
+                seconds,
+                left=group["start"],
+                color=colour,
+                edgecolor=colour,
+                linewidth=0.6,
+                label=label,
             )
-            axes.barh(group.index, seconds, left=group["start"], color=colour, label=label, **edge)
     axes.set(xlim=(0, stages["end"][0]), ylim=(len(stages) - 0.5, -0.5), yticks=[])
     if len(stages) <= 2 * MAX_LISTED:
         axes.set_yticks(stages.index, stages["id"].astype(str))

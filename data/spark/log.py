@@ -76,7 +76,7 @@ class EventLog:
     def fatal_jobs(self) -> pd.DataFrame:
         """The jobs that failed, other than those after which the application carried on."""
         last_success = np.max(self.jobs["submitted"][~self.jobs["failed"]].to_numpy(), initial=-1)
-        return self.jobs[self.jobs["failed"] & (self.jobs["completed"] > last_success)]
+        return self.jobs[self.jobs["failed"] & (self.jobs["completed"] > float(last_success))]
 
     @property
     def failed(self) -> bool:

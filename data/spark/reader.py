@@ -249,7 +249,7 @@ def _runs_table(runs: Sequence[SparkRun], positions: Sequence[Ints]) -> pd.DataF
 def _executors_per_host(run: SparkRun) -> int:
     """How many executors the average one shared its host with, itself included."""
     added, removed = (run.executors[column].to_numpy() for column in ("added", "removed"))
-    middle = run.stages.loc[run.stages["work"].idxmax(), ["start", "finish"]].mean()
+    middle = run.stages[["start", "finish"]].to_numpy()[run.stages["work"].argmax()].mean()
     counts = run.executors["host"][(added <= middle) & (middle <= removed)].value_counts()
     return round((counts**2).sum() / counts.sum()) if len(counts) else 1
 

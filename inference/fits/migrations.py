@@ -88,7 +88,7 @@ def _spark_from_1(idata: xr.DataTree) -> None:
     for group, columns in added.items():
         ((dim, rows),) = idata[group].to_dataset().sizes.items()
         for name, values in columns.items():
-            idata[group][name] = xr.DataArray(np.broadcast_to(values, rows).copy(), dims=dim)
+            idata[group][name] = xr.DataArray(np.broadcast_to(values, rows).copy(), dims=[dim])
     defects = ["" if ended else "has no end" for ended in runs["ended"].to_numpy()]
     idata["runs"].attrs |= {"application": '""', "defects": json.dumps(defects)}
 

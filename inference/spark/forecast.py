@@ -1,6 +1,7 @@
 """A Spark fit as a source of application times."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,7 +91,7 @@ class SparkForecaster:
     def details(self, settings: pd.DataFrame) -> pd.DataFrame:
         """The cluster in full, the machines that are paid for, and any chance of spilling."""
         cores = settings["cores"]
-        details = {
+        details: dict[str, Any] = {
             "executors": settings["executors"].to_numpy(int),
             "cores": cores.to_numpy(int if (cores % 1 == 0).all() else float),
             "machines": self.machines(settings),
@@ -116,7 +117,7 @@ class SparkForecaster:
         settings = pd.DataFrame(columns).assign(
             task_cores=runs["task_cores"][0],
             # The largest cluster shows best how many executors a host takes.
-            executors_per_host=runs["executors_per_host"][runs["executors"].idxmax()],
+            executors_per_host=runs["executors_per_host"].iloc[runs["executors"].argmax()],
             sized=any(map(table.find, ("shuffle_partitions", "executor_memory"))),
         )
         self._check(table, settings)
@@ -137,7 +138,7 @@ class SparkForecaster:
         if (slots > MAX_SLOTS).any():
             place = table.place(int(slots.argmax()))
             raise InputError(f"{place}: the cluster is over the limit of {MAX_SLOTS:,} slots.")
-        largest = clusters_of(settings.iloc[[slots.argmax()]])[0]
+        largest = clusters_of(settings.iloc[[int(slots.argmax())]])[0]
         largest = largest._replace(input_scale=scale.max(), shuffle_partitions=partitions.max())
         if self._tasks(largest) > MAX_GROWN_TASKS:
             raise InputError(

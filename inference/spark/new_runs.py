@@ -226,7 +226,7 @@ class NewRuns:
 
     def _change(self, template: Template, cluster: Cluster) -> Change:
         runs, rows = self.app.runs, template.cells["run"].to_numpy()
-        logged = Cluster(*(runs[name].to_numpy()[rows] for name in Cluster._fields))
+        logged = Cluster._make(runs[name].to_numpy()[rows] for name in Cluster._fields)
         old, new = (c.executors * slots_in(c.cores, c.task_cores) for c in (logged, cluster))
         return Change(
             new / old,

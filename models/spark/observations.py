@@ -46,7 +46,7 @@ def observe(app: Application, priors: SparkPriors) -> Observations:
     # can be told from warm-up.
     load = app.tasks["host_load"]
     load = load - load.groupby([app.tasks["cell"], app.tasks["first"]]).transform("mean")
-    load = np.maximum(load + cells["host_load"].to_numpy()[app.tasks["cell"]], 1)
+    load = (load + cells["host_load"].to_numpy()[app.tasks["cell"]]).clip(lower=1)
     tasks = app.tasks.assign(fetch=app.tasks["fetch"] * networked, host_load=load)
     app = replace(app, runs=runs, tasks=tasks)
     tasks = app.tasks.join(cells[["stage", "tasks", "slots"]], on="cell")
@@ -181,7 +181,7 @@ def _stages(
             "later_seen": unrepeated.size() - unrepeated.sum(),
             "typical": first.where(mostly_first, later.fillna(first)).fillna(later),
             # The seconds of a task without its warm-up.
-            "usual": later.fillna(np.maximum(first - first_cells["cold_seconds"], first / 4)),
+            "usual": later.fillna((first - first_cells["cold_seconds"]).clip(lower=first / 4)),
             "length": length,
             "short_task_factor": factor,
             "slowdown_exposure": factor * unexplained,

@@ -29,7 +29,7 @@ def shuffle(executors, seed=1):
 
 
 def sort(partitions, memory, seed=1):
-    """8 GiB in memory, sorted by executors of two cores. Spilling makes a task half as slow again."""
+    """8 GiB in memory, sorted by executors of two cores. Spilling adds half to a task."""
     wanted, available = 8 * GIB // partitions, int(0.6 * (memory - 0.3) * GIB / 2)
     spilled = max(wanted - available // 2, 0) if wanted > available else 0
     seconds = times(partitions, 320 / partitions * (1.5 if spilled else 1), seed)

@@ -39,9 +39,8 @@ HEAD = 2**16  # the bytes by which a file is recognised
 _EVENT = re.compile(r'(?m)^\s*\{.*"Event"\s*:\s*"[\w.$]*(Spark|DBC|spark)')
 # A line that Spark's logger printed, as text or, since Spark 4, as JSON.
 _LOGGERS = "(SparkContext|SparkEnv|DAGScheduler|TaskSetManager|BlockManager|NativeCodeLoader)"
-_DRIVER_OUTPUT = re.compile(
-    rf'(?m)^(\W?[0-9]{{2}}\S+ .{{,60}}\b(INFO|WARN)\W? .{{,60}}|\{{"ts":.*"logger":"){_LOGGERS}\b'
-)
+_TEXT_LINE = r"\W?[-/0-9]{8,10}[ T][:0-9]{8}([.,][0-9]{3})?\S? .{,40}\b(INFO|WARN)\b.{,60}"
+_DRIVER_OUTPUT = re.compile(rf'(?m)^({_TEXT_LINE}|\{{"ts":.*"logger":"){_LOGGERS}\b')
 _ZIP, _TAR, _TAR_AT = b"PK\x03\x04", b"ustar", 257
 
 CHUNK = 2**20

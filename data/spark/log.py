@@ -112,7 +112,7 @@ def read_log(path: Location) -> EventLog:
     properties = [e.environment for e in events["EnvironmentUpdate"]]
     properties += [e.properties for e in events["JobStart"]]
     sizing = Sizing.of(filter(None, properties), local=list(numbers) == ["driver"])
-    executors, stages = _executors(events, start, tasks, numbers), _stages(events, start)
+    executors, stages = _executors(events, start, tasks, numbers), _stages(events, start, tasks)
     replanned = any(part.replanned for part in parts)
     return EventLog(
         name=streams.name,
@@ -173,9 +173,11 @@ def _since(start: float, milliseconds: int | None) -> float:
     return (milliseconds - start) / 1000 if milliseconds and milliseconds > 0 else np.inf
 
 
-def _stages(events: Events, start: float) -> pd.DataFrame:
+def _stages(events: Events, start: float, tasks: pd.DataFrame) -> pd.DataFrame:
     # Some versions leave the submission time out until the stage completes.
     infos = [e.stage for e in (*events["StageCompleted"], *events["StageSubmitted"]) if e.stage]
+    unannounced = set(tasks["stage"].unique()) - {info.id for info in infos}
+    infos += [StageInfo(id=int(number), tasks=0) for number in sorted(unannounced)]
     firsts = {info.id: info for info in sorted(infos, key=lambda info: info.attempt)[::-1]}
     lasts = {info.id: info for info in sorted(infos, key=lambda i: (i.attempt, i.completed or 0))}
     # A stage that reads earlier output names a skipped copy of the stage that wrote it. Both end

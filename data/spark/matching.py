@@ -27,8 +27,8 @@ def match_stages(first: SparkRun, other: SparkRun, *, allow_mismatch: bool) -> I
     if count == len(positions) > (positions >= 0).sum() > count / 2:
         by_shape = _pair_stages(first, other, by_name=False)
         positions = by_shape if (by_shape >= 0).all() else positions
-    stopped_early = other.log.failed or not other.log.ended
-    is_alike = (positions >= 0).all() and (stopped_early or len(positions) == count)
+    may_lack_stages = other.is_broken or not other.log.ended
+    is_alike = (positions >= 0).all() and (may_lack_stages or len(positions) == count)
     if not allow_mismatch and not is_alike:
         raise _mismatch(first, other, positions)
     return positions

@@ -165,22 +165,22 @@ def _lead(runs: Sequence[SparkRun], allow_mismatch: bool) -> tuple[int, str]:
     complete = [
         number
         for number, run in enumerate(runs)
-        if run.stages["whole"].all()
-        and not run.log.failed
-        and (run.log.ended or len(run.stages) == most)
+        if not run.is_broken and (run.log.ended or len(run.stages) == most)
     ]
     if not complete:
         return int(np.argmax([len(run.stages) for run in runs])), "No log is of a whole run"
     latest = max(complete, key=lambda number: runs[number].log.started)
     if not allow_mismatch and was_replanned(runs[complete[0]], runs[latest]):
         return latest, "The query plans differ, and forecasts follow the latest"
-    return complete[0], f"{runs[0].log.name} {'failed' if runs[0].log.failed else 'is cut off'}"
+    return complete[
+        0
+    ], f"{runs[0].log.name} {'failed' if runs[0].log.failed else 'is cut off or lacks tasks'}"
 
 
 def _notes(run: SparkRun, position: Ints) -> list[str]:
     notes = []
     if unmatched := int((position < 0).sum()):
-        notes.append(f"Left out {counted(unmatched, 'stage')} cut off or not in the first log.")
+        notes.append(f"Left out {counted(unmatched, 'stage')} not whole, or not in the first log.")
     if (failed := int(run.log.jobs["failed"].sum())) and not run.log.failed:
         notes.append(
             f"{counted(failed, 'job')} failed and the application carried on. Forecasts take it "

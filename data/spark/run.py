@@ -34,7 +34,7 @@ class SparkRun:
     stages: in Spark's order of priority. `due` is when one could start, given a free slot.
         `wait` is how much it lost to slots that stood idle, for locality or for the driver.
         `finish` is when its tasks were first done, and `redone` when any repeats were. It is not
-        `whole` if the run failed or the log ended within it. `Application.cells` has the rest.
+        `whole` if the run failed in it or tasks are missing. `Application.cells` has the rest.
     tasks: by `stage` position and then in order of launch. `key` names a task across runs.
     executors: the log's, with their `slots` for the tasks that need least.
     before: whether the row's stage must end before the column's is submitted.
@@ -65,10 +65,17 @@ class SparkRun:
         return bool(FIXED_SHARE * size <= mean_slots <= size / FIXED_SHARE)
 
     @property
+    def is_broken(self) -> bool:
+        """Whether the run failed, or the log lacks tasks. One that has no end may be neither."""
+        return bool(self.log.failed or self.dropped_tasks[0] or not self.stages["whole"].all())
+
+    @property
     def dropped_tasks(self) -> tuple[int, int]:
         """How many tasks of the stages that succeeded are not in the log, and out of how many."""
         logged = self.log.stages
-        done = logged[(logged["completed"] < np.inf) & ~logged["failed"].astype(bool)]
+        # In a log that has its end, a stage's own end may be among the events that were dropped.
+        began = logged.index.isin(self.stages["id"]) & self.log.ended
+        done = logged[((logged["completed"] < np.inf) | began) & ~logged["failed"]]
         seen = self.stages.set_index("id").eval("tasks - imputed")
         missing = done["tasks"] - pd.Series(seen).reindex(done.index, fill_value=0)
         return int(missing.clip(lower=0).sum()), int(done["tasks"].sum())
@@ -83,20 +90,20 @@ def as_run(log: EventLog) -> SparkRun:
         finish=last.where(attempts["outcome"] == TaskOutcome.unknown, attempts["finish"])
     )
     attempts[[*BYTES, "input_records"]] = attempts[[*BYTES, "input_records"]].clip(0, 2**53)
-    needs = log.stages.reindex(attempts["stage"].unique())[list(TaskNeeds._fields)]
-    needs = needs.astype(float).fillna(TaskNeeds()._asdict())
+    needs = log.stages.loc[attempts["stage"].unique(), list(TaskNeeds._fields)]
     cores = log.executors["cores"].to_numpy(float)
     slots = slots_in(cores, needs["task_cores"].min(), needs["max_tasks"].max()).astype(int)
     executors = log.executors.assign(slots=slots)
     # The share of those slots that a stage can use.
-    needs["slot_share"] = [slots_in(cores, *need).sum() / slots.sum() for need in needs.to_numpy()]
+    usable = [slots_in(cores, *need).sum() for need in needs.to_numpy()]
+    slot_share = pd.Series(usable, needs.index) / slots.sum()
 
     attempts = attempts.sort_values(["launch", "index"], ignore_index=True)
-    attempts = with_parts(_with_slots(attempts, executors, needs["slot_share"], log.name))
+    attempts = with_parts(_with_slots(attempts, executors, slot_share, log.name))
     attempts["host_load"] = host_load(attempts, executors)
     tasks, lost = _tasks(attempts, log.stages["tasks"])
     tasks = _with_missing(tasks, log)
-    stages = _stages(log, attempts, tasks, lost).join(needs)
+    stages = _stages(log, attempts, tasks, lost).assign(slot_share=slot_share)
     stages["slots"] *= stages["slot_share"]
     tasks = tasks.assign(
         stage=stages.index.get_indexer(pd.Index(tasks["stage"])),
@@ -218,7 +225,7 @@ def _with_missing(tasks: pd.DataFrame, log: EventLog) -> pd.DataFrame:
     Tasks are missing when the run failed, the log was cut off, or Spark dropped events. A stage
     that failed while the application carried on would do so again, and stays as it is.
     """
-    stages = log.stages[~log.stages["failed"].astype(bool) | _ended_the_run(log)]
+    stages = log.stages[~log.stages["failed"] | _ended_the_run(log, log.stages.index)]
     succeeded = tasks[tasks["outcome"] == TaskOutcome.success]
     counts = succeeded.groupby("stage").size()
     missing = (stages["tasks"].reindex(counts.index).astype(float) - counts).fillna(0)
@@ -235,9 +242,9 @@ def _with_missing(tasks: pd.DataFrame, log: EventLog) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def _ended_the_run(log: EventLog) -> Bools:
-    """Whether each of the log's stages belongs to a job whose failure ended the application."""
-    return np.asarray(log.stages.index.isin(log.fatal_jobs["stages"].explode()))
+def _ended_the_run(log: EventLog, stages: "pd.Index[int]") -> Bools:
+    """Whether each of these stages belongs to a job whose failure ended the application."""
+    return np.asarray(stages.isin(log.fatal_jobs["stages"].explode()))
 
 
 def _stages(
@@ -268,30 +275,19 @@ def _stages(
         )
         .fillna({"cold": 0.0})
     )
-    logged, start = log.stages.reindex(stages.index), first_attempts["launch"].reindex(stages.index)
-    submitted = start.where(~(logged["submitted"].astype(float) < start), logged["submitted"])
-    submitted = submitted.astype(float)
-    completed, filled = logged["completed"].astype(float), stages["imputed"] > 0
-    failed = logged["failed"].eq(True)
-    fatal = failed & stages.index.isin(log.stages.index[_ended_the_run(log)])
+    logged, start = log.stages.loc[stages.index], first_attempts["launch"].reindex(stages.index)
+    submitted = logged["submitted"].clip(upper=start)
+    completed, filled = logged["completed"], stages["imputed"] > 0
     wait = np.maximum(
         stages["idle"] / stages["slots"], stages["finish"] - stages["finish_if_no_idle"]
     )
     # Tasks that are not in the log ran in the slots that seem idle, perhaps to the stage's end.
     stages["finish"] = np.fmax(stages["finish"], completed.where(filled & (completed < np.inf)))
-    operators = (
-        log.stages["operators"].astype(object).reindex(stages.index, fill_value="").map(frozenset)
-    )
-    stages = stages.assign(
-        name=logged["name"].fillna(""),
-        parents=logged["parents"],
-        sources=logged["sources"],
-        operators=operators,
-        coalesced=operators.map(lambda found: not ADAPTIVE_READS.isdisjoint(found)),
-        barrier=logged["barrier"].eq(True),
-        min_cores=logged["min_cores"].astype(float).fillna(1),
+    kept = ["name", "parents", "sources", "operators", "barrier", "min_cores", *TaskNeeds._fields]
+    stages = stages.join(logged[kept]).assign(
+        coalesced=~logged["operators"].map(ADAPTIVE_READS.isdisjoint).astype(bool),
         start=start,
-        whole=~fatal & ~(filled & np.isinf(completed) & (not log.ended)),
+        whole=~filled & ~(logged["failed"] & _ended_the_run(log, stages.index)),
         wait=np.where(filled, 0, wait),
         redone=np.fmax(
             lost.groupby("stage")["finish"].max().reindex(stages.index), stages["finish"]

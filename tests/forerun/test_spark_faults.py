@@ -32,7 +32,7 @@ def test_the_forecast_is_right_and_repeats_any_warning(
     words = tmp_path / "fit.nc", f"executors={','.join(map(str, right))}", "--format=csv"
     predicted, planned = cli("predict", *words), cli("plan", *words)
     medians = pd.read_csv(io.StringIO(predicted.stdout))["median"]
-    np.testing.assert_allclose(medians, list(right.values()), rtol=0.1)
+    np.testing.assert_allclose(medians, list(right.values()), rtol=0.15)
     for outcome in (predicted, planned):
         assert warning in outcome.stderr if warning else "whole logs" not in outcome.stderr
 

@@ -87,6 +87,7 @@ def test_failures_in_a_log_recur_in_forecasts(quick_spark_fit):
     for failed, retry in zip(ends[::4], ends[2::4], strict=True):
         failed["Task End Reason"] = {"Reason": "ExceptionFailure"}
         retry["Task Info"]["Index"] = failed["Task Info"]["Index"]
+    events[-3]["Stage Info"]["Number of Tasks"] = 60
     assert quick_spark_fit(events).predict({"cores": 2})["median"][0] == pytest.approx(40, rel=0.1)
 
 

@@ -12,7 +12,7 @@ from forerun.inference.credit.fitting import draw_posterior
 from forerun.inference.credit.posterior import as_latent, probabilities
 from forerun.inference.sampling.nuts import Sampler
 from forerun.models.credit.basis import CONTRASTS, JITTER, RANK, Basis
-from forerun.models.credit.model import credit_graph
+from forerun.models.credit.model import band_model
 from forerun.models.credit.observations import Encoder
 from forerun.models.credit.priors import CreditPriors
 
@@ -29,7 +29,7 @@ def agreement(seed, train, test):
     found = []
     for basis in (Basis.build(x), Basis.build(x, RANK)):
         priors = CreditPriors()
-        model = credit_graph(basis, band, priors)
+        model = band_model(basis, band, priors)
         draws = draw_posterior(model, basis, band, priors, "nuts", SAMPLER, seed)
         latent = as_latent(draws["posterior"].to_dataset())
         found.append((probabilities(basis, latent, x_test), latent.log_length_scale))
@@ -70,7 +70,7 @@ def main():
             ],
         )
     x, _, band = encoded(*next(survey_draws("spi", 750))[1:])
-    models = cholesky_graph(x, band), credit_graph(Basis.build(x), band, CreditPriors())
+    models = cholesky_graph(x, band), band_model(Basis.build(x), band, CreditPriors())
     with threadpool_limits(1):
         exact, low = fastest([gradient(model) for model in models], repeats=10)
     show(

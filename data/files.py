@@ -1,8 +1,8 @@
-"""Writing files so that a failure never damages what was there."""
+"""Reading a file within limits, and writing one so that a failure never damages what was there."""
 
-import codecs
 import gzip
 import io
+import json
 import os
 import re
 import secrets
@@ -20,13 +20,7 @@ type Location = str | os.PathLike[str]
 MAX_BYTES = 256 * 2**20
 ACCEPTED = "expected CSV or TSV (plain or gzipped), Parquet or xlsx"
 
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-}
+WESTERN = ("cp1252", "latin-1")  # the second has the five bytes that the first leaves undefined
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _SAMPLE = 8192
 _PIECE = 2**20
@@ -86,16 +80,11 @@ def damaged(name: str, kind: str, cause: BaseException) -> InputError:
 
 def decode(content: bytes, name: str) -> tuple[str, list[str]]:
     """The text of a file with every line ending in LF, and notes on what was assumed."""
-    encoding = _unicode_encoding(content)
-    notes = []
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "UTF-8":
-            raise InputError(
-                f"{name}, byte {error.start}: not valid {encoding} text; {ACCEPTED}"
-            ) from None
-        text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    from bs4.dammit import UnicodeDammit  # a forecast from settings alone need not load it
+
+    decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), *WESTERN])
+    text, notes = decoded.unicode_markup or "", []
+    if decoded.original_encoding in WESTERN:
         notes.append("read as Windows-1252, because it is not UTF-8")
 
     # Concatenated files have byte order marks in the middle, and DOS files end in Ctrl-Z.
@@ -109,18 +98,6 @@ def decode(content: bytes, name: str) -> tuple[str, list[str]]:
         line = text.count("\n", 0, junk) + 1
         raise InputError(f"{name}, line {line}: found binary data, {ACCEPTED}")
     return text, notes
-
-
-def _unicode_encoding(content: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    # In UTF-16, every digit, separator and line end has a zero byte on the same side.
-    sample = content[:_SAMPLE]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if abs(even - odd) > len(sample) / 10:
-        return "UTF-16LE" if odd > even else "UTF-16BE"
-    return "UTF-8"
 
 
 def check_size(name: str, size: int) -> None:

@@ -33,7 +33,7 @@ class Family[Inputs](ABC):
     """
 
     options: tuple[str, ...] = ()  # the keywords that `predictor` takes
-    repeated_checks: tuple[str, ...] = ()  # whose REVIEW bears on every forecast, and is repeated
+    repeated_checks: tuple[str, ...] = ()  # checks whose REVIEW is repeated with every forecast
 
     def recognises(self, source: "Source") -> bool:
         """Whether a file looks like this family's input."""
@@ -79,7 +79,7 @@ class Family[Inputs](ABC):
     def report(
         self, record: "Record", seed: int, against: "Source | None"
     ) -> dict[str, "Contents"]:
-        """The report's contents for each model. What is said of their sum goes under ""."""
+        """The report's contents by model name. Findings on the sum of several go under ""."""
 
     def log_likelihood(self, idata: "xr.DataTree") -> "xr.Dataset":
         """The pointwise log likelihood of all the observations."""

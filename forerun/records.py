@@ -17,7 +17,7 @@ from forerun.inference.seeds import choose_seed
 
 @runtime_checkable
 class HasRecord(Protocol):
-    """A `Fit`, as the modules that it calls see it."""
+    """A `Fit`. This lets planning and reporting take one without importing `fit.py`."""
 
     _record: Record
 

@@ -129,7 +129,7 @@ def as_distribution(given: Prior) -> Distribution:
             return Distribution("Beta", {"alpha": alpha, "beta": beta})
         case Distribution():
             return given
-    raise TypeError(f"{given!r} is not a prior.")
+    raise TypeError(f"{given!r} is not a Normal, LogNormal, Beta or Distribution of this module.")
 
 
 def numpy_value(tensor: Tensor) -> Any:

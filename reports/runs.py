@@ -131,7 +131,7 @@ def resources(effects: SettingEffects, along: Sequence[str]) -> list[Part]:
         note += f" An occupancy is the median seconds for one unit of {volume}."
     rows = list(zip(*columns.values(), strict=True))
     table = ReportTable("Each resource's share", list(columns), rows, note=note)
-    charts = [_resources_chart(effects, name, finding) for name in along[:1]]
+    charts = [_resources_chart(effects, along[0], finding)] if along else []
     return [(finding, Section("Where the time goes", [finding], charts, tables=[table]))]
 
 

@@ -24,7 +24,7 @@ from forerun.reports import style
 from forerun.reports.page import Chart, Contents, ReportTable, Section
 from forerun.reports.style import aligned, counted, duration, fixed, number
 
-REACH, STEPS, DRAWS = 8, 14, 600
+SIZE_RANGE, STEPS, DRAWS = 8, 14, 600
 QUANTILES = (0.05, 0.5, 0.95)
 ENOUGH = 1.1  # times the least time
 MAX_LISTED, MAX_NAME_LENGTH = 10, 60
@@ -77,8 +77,8 @@ def scaling(review: Review) -> tuple[list[str], Section]:
     per_executor = review.cluster.slots(stages).max() / review.cluster.executors
     measured = np.array([c.slots(stages).max() / per_executor for c in clusters_of(alike)])
     known = np.append(measured, review.cluster.executors)
-    most = min(REACH * known.max(), MAX_SLOTS * review.cluster.task_cores // cores)
-    sizes = np.geomspace(max(1, known.min() / REACH), most, STEPS)
+    most = min(SIZE_RANGE * known.max(), MAX_SLOTS * review.cluster.task_cores // cores)
+    sizes = np.geomspace(max(1, known.min() / SIZE_RANGE), most, STEPS)
     executors = np.unique(np.append(sizes.round(), review.cluster.executors)).astype(int)
     counts = review.cells["tasks"].to_numpy()
     executors = executors[
@@ -160,8 +160,8 @@ def time_by_stage(review: Review) -> tuple[list[str], Section]:
     if len(measured):
         costs = measured[list(PART_NAMES)].mul(measured["cost"], axis="index")
         findings += [
-            f"In stage {measured['id'].iloc[costs[part].argmax()]} above all, {PART_NAMES[part]} costs "
-            f"{costs[part].sum() / end:.0%} of the run. {advice}"
+            f"Time in {PART_NAMES[part]} is {costs[part].sum() / end:.0%} of the run, above all in "
+            f"stage {measured['id'].iloc[costs[part].argmax()]}. {advice}"
             for part, advice in ADVICE.items()
             if costs[part].sum() > WORTH_ADVICE * end
         ]

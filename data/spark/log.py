@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -25,7 +26,7 @@ from forerun.data.spark.events import (
     check_one_application,
     distinct_parts,
 )
-from forerun.data.spark.sizing import Sizing, TaskNeeds, slots_in
+from forerun.data.spark.sizing import ResourceRequest, Sizing, TaskNeeds, slots_in
 
 type Events = Mapping[str, Sequence[SparkEvent]]
 
@@ -33,6 +34,8 @@ STAGE_COLUMNS = (
     *("name", "tasks", "parents", "sources", "submitted", "completed", "failed"),
     *("barrier", "operators", "profile"),
 )
+# An application has carried on after a failed job if it did this share of what was left undone.
+CARRIED_ON = 0.25
 ADAPTIVE_READS = frozenset({"AQEShuffleRead", "CustomShuffleReader"})
 _OPERATOR = re.compile(r'"name":\s*"([A-Za-z]+)')  # its first word, without a table or a path
 
@@ -42,13 +45,14 @@ class EventLog:
     """Times are in seconds since the application started, and infinite for what never happened.
 
     started: when that was, in seconds since 1970.
+    lost_jobs: how many jobs left no event, because Spark dropped them all.
     adaptive: whether Spark could change its query plans as it ran.
     tasks: a row for each task end, and for each start without one, with `TASK_COLUMNS`.
     stages: by ID, with `STAGE_COLUMNS` and the fields of `TaskNeeds`. `tasks` is the number that it
         declared, `sources` are the stages whose output it reads, and `operators` the steps of its
         plan. `min_cores` is `task_cores` as the log states it, which Spark enforces.
     jobs: by ID, `submitted`, `completed`, `stages` and `failed`.
-    executors: `added`, `removed`, `cores`, `host`, and the `number` by which tasks name it.
+    executors: `added`, `removed`, `cores`, `host`, `profile`, and the `number` that tasks give.
     """
 
     name: str
@@ -58,6 +62,7 @@ class EventLog:
     seconds: float
     ended: bool
     exit_code: int
+    lost_jobs: int
     adaptive: bool
     sizing: Sizing
     tasks: pd.DataFrame
@@ -72,11 +77,24 @@ class EventLog:
     def peak_executors(self) -> int:
         return _peak_overlap(self.executors["added"], self.executors["removed"])
 
-    @property
+    @cached_property
     def fatal_jobs(self) -> pd.DataFrame:
-        """The jobs that failed, other than those after which the application carried on."""
-        last_success = np.max(self.jobs["submitted"][~self.jobs["failed"]].to_numpy(), initial=-1)
-        return self.jobs[self.jobs["failed"] & (self.jobs["completed"] > float(last_success))]
+        """The jobs that failed, unless the application then did more than a little tidying up."""
+        failed, tasks = self.jobs[self.jobs["failed"]], self.tasks
+        seconds, succeeded = (
+            tasks["finish"] - tasks["launch"],
+            tasks["outcome"] == TaskOutcome.success,
+        )
+        by_stage = seconds.where(succeeded).groupby(tasks["stage"]).agg(["mean", "count"])
+        # Where no task succeeded, the longest attempt is the least that one would take.
+        each = by_stage["mean"].fillna(seconds.groupby(tasks["stage"]).max())
+        undone = (self.stages["tasks"] - by_stage["count"]).clip(lower=0) * each
+
+        def is_fatal(completed: float, stages: list[int]) -> bool:
+            later = succeeded & (tasks["finish"] > completed) & ~tasks["stage"].isin(stages)
+            return bool(seconds[later].sum() <= CARRIED_ON * undone.reindex(stages).sum())
+
+        return failed.loc[list(map(is_fatal, failed["completed"], failed["stages"]))]
 
     @property
     def failed(self) -> bool:
@@ -111,7 +129,7 @@ def read_log(path: Location) -> EventLog:
     tasks["launch"] = (tasks["launch"] - start) / 1000
     properties = [e.environment for e in events["EnvironmentUpdate"]]
     properties += [e.properties for e in events["JobStart"]]
-    sizing = Sizing.of(filter(None, properties), local=list(numbers) == ["driver"])
+    sizing = Sizing.of(list(filter(None, properties)), local=list(numbers) == ["driver"])
     executors, stages = _executors(events, start, tasks, numbers), _stages(events, start, tasks)
     replanned = any(part.replanned for part in parts)
     return EventLog(
@@ -125,6 +143,7 @@ def read_log(path: Location) -> EventLog:
         adaptive=sizing.adaptive
         or replanned
         or any(map(ADAPTIVE_READS.intersection, stages["operators"])),
+        lost_jobs=_lost_jobs(events, parts, len(tasks)),
         sizing=sizing,
         tasks=tasks,
         stages=_with_needs(stages, events, sizing, tasks, executors["cores"].to_numpy(float)),
@@ -167,6 +186,14 @@ def _span(events: Events, tasks: pd.DataFrame, last: int) -> tuple[float, float]
     earliest = min(*times, tasks["launch"].to_numpy().min(initial=last), last)
     start = next((e.time for e in events["ApplicationStart"] if e.time > 0), earliest)
     return start, max(start, next((e.time for e in events["ApplicationEnd"] if e.time > 0), last))
+
+
+def _lost_jobs(events: Events, parts: Sequence[LogPart], attempts: int) -> int:
+    """Spark numbers jobs and tasks from 0. A job that never ran skips no task's number."""
+    if max(part.last_started for part in parts) < attempts:
+        return 0
+    seen = {event.job_id for event in (*events["JobStart"], *events["JobEnd"])}
+    return max(0, max(seen, default=-1) + 1 - len(seen))
 
 
 def _since(start: float, milliseconds: int | None) -> float:
@@ -223,7 +250,12 @@ def _executors(
 ) -> pd.DataFrame:
     removed = {event.executor_id: event.timestamp for event in events["ExecutorRemoved"]}
     rows = {
-        e.executor_id: (_since(start, e.timestamp), info.cores, info.host or e.executor_id)
+        e.executor_id: (
+            _since(start, e.timestamp),
+            info.cores,
+            info.host or e.executor_id,
+            info.profile_id,
+        )
         for e in events["ExecutorAdded"]
         if (info := e.executor) and e.timestamp
     }
@@ -231,8 +263,8 @@ def _executors(
         # An executor that was never announced has as many cores as it had tasks at once.
         if name not in rows:
             attempts = tasks[tasks["executor"] == number]
-            rows[name] = (attempts["launch"].min(), _most_at_once(attempts), name)
-    return pd.DataFrame(rows.values(), list(rows), ["added", "cores", "host"]).assign(
+            rows[name] = (attempts["launch"].min(), _most_at_once(attempts), name, 0)
+    return pd.DataFrame(rows.values(), list(rows), ["added", "cores", "host", "profile"]).assign(
         number=[numbers.get(name, -1) for name in rows],
         removed=[_since(start, removed.get(name)) for name in rows],
     )
@@ -259,7 +291,7 @@ def _with_needs(
         queued = (seen >= alike["tasks"]) & (seen > slots.sum())
         if queued.any() and peak < slots.max(initial=0):
             stages.loc[alike.index, "task_cores"] = cores.max() / peak
-    return stages.drop(columns="profile")
+    return stages
 
 
 def _profiles(events: Events, sizing: Sizing) -> dict[int, TaskNeeds]:
@@ -271,8 +303,9 @@ def _profiles(events: Events, sizing: Sizing) -> dict[int, TaskNeeds]:
         devices[event.profile_id] |= {n: r.amount for n, r in (event.executor_needs or {}).items()}
     for info in (event.executor for event in events["ExecutorAdded"] if event.executor):
         devices[info.profile_id] |= {n: len(r.addresses) for n, r in info.resources.items()}
+    cpus = requests[0].get("cpus", ResourceRequest(1))
     return {
-        profile: TaskNeeds.of(task, devices[0] | devices[profile])
+        profile: TaskNeeds.of({"cpus": cpus, **task}, devices[0] | devices[profile])
         for profile, task in requests.items()
     }
 

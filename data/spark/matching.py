@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from forerun.data.errors import InputError, counted, quoted
 from forerun.data.spark.log import ADAPTIVE_READS
 from forerun.data.spark.run import SparkRun
 
-MIN_SHARED = 0.5  # the share of stages that two adaptive plans of one application have in common
-MAX_SIZE_RATIO = 10  # between the data of two such stages, after allowing for the runs' input
+# Two plans of one application: the fewer scans over the more, and the ratio of their task seconds.
+MIN_SCANS, MAX_WORK_RATIO = 0.65, 5
+MAX_SIZE_RATIO = 10  # between the data of a stage in two plans, after allowing for the runs' input
 SMALL_BYTES = 1e6  # amounts well below this count as alike
 
 _CHANGEABLE = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9]+")  # run IDs, dates and line numbers
@@ -35,21 +37,42 @@ def match_stages(first: SparkRun, other: SparkRun, *, allow_mismatch: bool) -> I
 
 
 def was_replanned(first: SparkRun, other: SparkRun) -> bool:
-    """Whether these are runs of one application to which adaptive execution gave other plans."""
-    names = {_CHANGEABLE.sub("", run.log.application) for run in (first, other)}
-    if len(names) > 1 or not (first.log.adaptive or other.log.adaptive):
+    """Whether these are runs of one application to which adaptive execution gave other plans.
+
+    Another plan still scans the same tables, and does a like amount of work.
+    """
+    runs = first, other
+    names = {_CHANGEABLE.sub("", run.log.application) for run in runs}
+    if len(names) > 1 or not any(run.log.adaptive for run in runs):
         return False
-    ours, theirs = _signatures(first), _signatures(other)
-    if ours == theirs:
+    shorter, longer = sorted(map(_signatures, runs), key=len)
+    if shorter == longer[: len(shorter)]:  # the same plan, as far as both go
         return False
-    shared = (Counter(ours) & Counter(theirs)).total()
-    return shared >= MIN_SHARED * min(len(ours), len(theirs)) or _same_actions(first, other)
+    if other.is_broken:
+        return not set(shorter).isdisjoint(longer)
+    fewer, more = sorted((run.stages["shuffle_read"] == 0).sum() for run in runs)
+    work, data = (
+        np.log((first.stages[c].sum() + 1) / (other.stages[c].sum() + 1)) for c in ("work", "input")
+    )
+    return bool(
+        fewer >= MIN_SCANS * more and min(abs(work), abs(work - data)) < np.log(MAX_WORK_RATIO)
+    )
 
 
-def _same_actions(first: SparkRun, other: SparkRun) -> bool:
-    """A short query may keep no stage's plan, but its stages are still named by the same calls."""
-    ours, theirs = ({_call(name) for name in run.stages["name"]} for run in (first, other))
-    return ours <= theirs or theirs <= ours
+def cut_short(runs: Sequence[SparkRun]) -> list[SparkRun]:
+    """The runs that ended, with no sign of failure, partway through a plan that more runs have.
+
+    Before Spark 4, that is all that an exception in the driver leaves in a log.
+    """
+    plans = [tuple(_signatures(run)) for run in runs]
+    counts = Counter(plans)
+    return [
+        run
+        for run, plan in zip(runs, plans, strict=True)
+        if run.log.ended
+        and not run.is_broken
+        and sum(counts[p] for p in counts if p != plan and p[: len(plan)] == plan) > counts[plan]
+    ]
 
 
 def _signatures(run: SparkRun) -> list[tuple[object, ...]]:

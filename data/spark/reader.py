@@ -18,7 +18,7 @@ from forerun.data.files import Location
 from forerun.data.spark.archives import holds_events
 from forerun.data.spark.events import SeveralApplicationsError
 from forerun.data.spark.log import read_log
-from forerun.data.spark.matching import match_stages, was_replanned
+from forerun.data.spark.matching import cut_short, match_stages, was_replanned
 from forerun.data.spark.metrics import BYTES, PARTS
 from forerun.data.spark.run import MAX_TASKS, SparkRun, as_run
 
@@ -41,7 +41,8 @@ class Application:
         which tasks ran, and the `tail` after the last task. `cores` is the executors' mean.
         `defect` says why it is not a whole run, or is "".
     stages: each one's `id` and `name` in the first log, in order of priority. `width` is its task's
-        cores over the run's `task_cores`. `partitioned` says whether `shuffle_partitions` gives its
+        cores over the run's `task_cores`, and `pool_share` the share of the executors' slots that
+        is open to it. `partitioned` says whether `shuffle_partitions` gives its
         number of tasks, and `coalesced` whether adaptive execution then lowered that number.
     edges: a row for each `stage` that waits for another, which is `before` it, and `reads` it.
     cells: a row for each `stage` in each `run`, with the driver's `delay` before it, the `wait` of
@@ -84,7 +85,7 @@ def as_application(
 ) -> Application:
     """Gather runs whose stage graphs match. With `allow_mismatch`, they need not."""
     lead, why = _lead(runs, allow_mismatch)
-    notes = [*notes, f"{why}, so {runs[lead].log.name} counts as the first."] if lead else [*notes]
+    notes = [*notes, f"{why}, so {runs[lead].log.name} counts as the first."] if why else [*notes]
     runs = [runs[lead], *runs[:lead], *runs[lead + 1 :]]
     positions = [match_stages(runs[0], run, allow_mismatch=allow_mismatch) for run in runs]
     for run, position in zip(runs[1:], positions[1:], strict=True):
@@ -138,6 +139,9 @@ def _read_runs(path: Location, notes: list[str]) -> list[SparkRun]:
             too_old += 1
     if not runs:
         raise InputError(f"{path} has no log that can be fitted. {' '.join(notes[:1])}")
+    for run in cut_short(runs):
+        runs.remove(run)
+        notes.append(f"Skipped {run.log.name}: it ended before stages that most runs have.")
     if other_files:
         notes.append(
             f"Skipped {counted(len(other_files), 'other file')}: {first_few(other_files)}."
@@ -160,7 +164,7 @@ def _excess(runs: Sequence[SparkRun]) -> str:
 
 
 def _lead(runs: Sequence[SparkRun], allow_mismatch: bool) -> tuple[int, str]:
-    """Which run gives the stage graph, and why, if that is not the first."""
+    """Which run gives the stage graph, and why, unless it is simply the first."""
     most = max(len(run.stages) for run in runs)
     complete = [
         number
@@ -168,10 +172,13 @@ def _lead(runs: Sequence[SparkRun], allow_mismatch: bool) -> tuple[int, str]:
         if not run.is_broken and (run.log.ended or len(run.stages) == most)
     ]
     if not complete:
-        return int(np.argmax([len(run.stages) for run in runs])), "No log is of a whole run"
+        longest = int(np.argmax([len(run.stages) for run in runs]))
+        return longest, "No log is of a whole run" if longest else ""
     latest = max(complete, key=lambda number: runs[number].log.started)
-    if not allow_mismatch and was_replanned(runs[complete[0]], runs[latest]):
+    if not allow_mismatch and any(was_replanned(runs[latest], runs[n]) for n in complete):
         return latest, "The query plans differ, and forecasts follow the latest"
+    if complete[0] == 0:
+        return 0, ""
     return complete[
         0
     ], f"{runs[0].log.name} {'failed' if runs[0].log.failed else 'is cut off or lacks tasks'}"
@@ -208,12 +215,13 @@ def _defect(run: SparkRun) -> str:
     if not run.log.ended:
         return f"is cut off{within} and has no end, so any later stages are not forecast"
     dropped, declared = run.dropped_tasks
-    if dropped:
-        return (
-            f"lacks {dropped:,} of the {declared:,} tasks that its stages declared, and they are "
-            "taken to be like the others of their stages"
-        )
-    return ""
+    lacks = f"lacks {dropped:,} of the {declared:,} tasks that its stages declared"
+    as_driver = "whose time counts as the driver's on any cluster"
+    if run.log.lost_jobs:
+        return f"lacks every event of {counted(run.log.lost_jobs, 'job')}, {as_driver}"
+    if dropped > run.stages["imputed"].sum():
+        return f"{lacks}. They include whole stages, {as_driver}"
+    return f"{lacks}, and they are taken to be like the others of their stages" if dropped else ""
 
 
 def _runs_table(runs: Sequence[SparkRun], positions: Sequence[Ints]) -> pd.DataFrame:
@@ -256,8 +264,11 @@ def _executors_per_host(run: SparkRun) -> int:
 
 def _shuffle_partitions(run: SparkRun) -> int:
     """The value of whichever property gave the most shuffles their number of tasks."""
-    counts = run.stages["tasks"][_shuffles(run)]
-    return max(run.log.sizing.partitions, key=lambda partitions: (counts == partitions).sum())
+    counts, sizing = run.stages["tasks"][_shuffles(run)], run.log.sizing
+    candidates = list(sizing.sql_partitions)
+    if sizing.parallelism and not run.stages["coalesced"].any():  # only SQL coalesces
+        candidates.append(sizing.parallelism)
+    return max(candidates, key=lambda partitions: (counts == partitions).sum())
 
 
 def _shuffles(run: SparkRun) -> Bools:
@@ -268,7 +279,9 @@ def _shuffles(run: SparkRun) -> Bools:
 def _stages_table(first: SparkRun) -> pd.DataFrame:
     stages, partitions = first.stages, _shuffle_partitions(first)
     coalesced = stages["coalesced"] & (stages["tasks"] < partitions)
-    table = stages[["id", "name", "min_cores", "max_tasks", "barrier"]].astype({"id": int})
+    table = stages[["id", "name", "min_cores", "max_tasks", "pool_share", "barrier"]].astype(
+        {"id": int}
+    )
     return table.assign(
         width=stages["task_cores"] / stages["task_cores"].min(),
         partitioned=_shuffles(first) & ((stages["tasks"] == partitions) | coalesced),

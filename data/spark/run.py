@@ -27,7 +27,7 @@ FIXED_SHARE = 0.95  # a cluster counts as fixed if its average slots are this ne
 TASK = ["stage", "attempt", "index"]  # the columns that identify a task
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SparkRun:
     """Skipped stages are left out, and a retried stage is one stage.
 
@@ -60,21 +60,26 @@ class SparkRun:
     def is_fixed(self) -> bool:
         """Whether the cluster kept its size while the tasks ran."""
         size = self.log.peak_executors * self.executors["slots"].mean()
-        slots = self.stages["slots"] / self.stages["slot_share"]
-        mean_slots = np.average(slots, weights=self.stages["work"])
+        mean_slots = np.average(self.stages["cluster_slots"], weights=self.stages["work"])
         return bool(FIXED_SHARE * size <= mean_slots <= size / FIXED_SHARE)
 
     @property
     def is_broken(self) -> bool:
         """Whether the run failed, or the log lacks tasks. One that has no end may be neither."""
-        return bool(self.log.failed or self.dropped_tasks[0] or not self.stages["whole"].all())
+        return bool(
+            self.log.failed
+            or self.log.lost_jobs
+            or self.dropped_tasks[0]
+            or not self.stages["whole"].all()
+        )
 
     @property
     def dropped_tasks(self) -> tuple[int, int]:
         """How many tasks of the stages that succeeded are not in the log, and out of how many."""
         logged = self.log.stages
         # In a log that has its end, a stage's own end may be among the events that were dropped.
-        began = logged.index.isin(self.stages["id"]) & self.log.ended
+        unended = self.log.jobs["stages"][self.log.jobs["completed"] == np.inf].explode()
+        began = logged.index.isin([*self.stages["id"], *unended]) & self.log.ended
         done = logged[((logged["completed"] < np.inf) | began) & ~logged["failed"]]
         seen = self.stages.set_index("id").eval("tasks - imputed")
         missing = done["tasks"] - pd.Series(seen).reindex(done.index, fill_value=0)
@@ -94,17 +99,15 @@ def as_run(log: EventLog) -> SparkRun:
     cores = log.executors["cores"].to_numpy(float)
     slots = slots_in(cores, needs["task_cores"].min(), needs["max_tasks"].max()).astype(int)
     executors = log.executors.assign(slots=slots)
-    # The share of those slots that a stage can use.
-    usable = [slots_in(cores, *need).sum() for need in needs.to_numpy()]
-    slot_share = pd.Series(usable, needs.index) / slots.sum()
+    shares = _slot_shares(log, executors, attempts)
 
     attempts = attempts.sort_values(["launch", "index"], ignore_index=True)
-    attempts = with_parts(_with_slots(attempts, executors, slot_share, log.name))
+    attempts = with_parts(_with_slots(attempts, executors, shares["slot_share"], log.name))
     attempts["host_load"] = host_load(attempts, executors)
     tasks, lost = _tasks(attempts, log.stages["tasks"])
     tasks = _with_missing(tasks, log)
-    stages = _stages(log, attempts, tasks, lost).assign(slot_share=slot_share)
-    stages["slots"] *= stages["slot_share"]
+    stages = _stages(log, attempts, tasks, lost).join(shares)
+    stages["slots"] = (stages["cluster_slots"] * stages["slot_share"]).clip(lower=1)
     tasks = tasks.assign(
         stage=stages.index.get_indexer(pd.Index(tasks["stage"])),
         key=tasks["index"] + MAX_TASKS * tasks["attempt"],
@@ -124,6 +127,33 @@ def _check_size(name: str, attempts: pd.DataFrame) -> None:
             f"{name} has {stages:,} stages, over the limit of {MAX_STAGES:,}. "
             "Give the log of a shorter run, or use `fit runs`."
         )
+
+
+def _slot_shares(log: EventLog, executors: pd.DataFrame, attempts: pd.DataFrame) -> pd.DataFrame:
+    """How much of the cluster each stage can use, by its needs and its resource profile.
+
+    `slot_share` is the stage's slots over all that there were while it ran. If only some executors
+    can take its tasks, `pool_share` is its slots over those that the whole cluster would give it.
+    """
+    spans = attempts.groupby("stage")["launch"].agg(["min", "max"]).join(log.stages)
+    added, removed, cores, profile, slots = (
+        executors[column].to_numpy(float)
+        for column in ("added", "removed", "cores", "profile", "slots")
+    )
+    rows = []
+    for stage in spans.to_dict("records"):
+        needs = stage["task_cores"], stage["max_tasks"]
+        # A profile that has no executors of its own runs on the default profile's.
+        in_pool = profile == (stage["profile"] if stage["profile"] in profile else 0)
+        in_pool &= cores >= stage["min_cores"]
+        alive = (added <= stage["max"]) & (stage["min"] <= removed)
+        if in_pool.all() or not (in_pool & alive).any():
+            rows.append((slots_in(cores, *needs).sum() / slots.sum(), 1.0))
+            continue
+        usable = slots_in(cores, *needs)[in_pool & alive].sum()
+        everywhere = log.peak_executors * slots_in(cores.mean(), *needs)
+        rows.append((usable / slots[alive].sum(), usable / everywhere))
+    return pd.DataFrame(rows, spans.index, ["slot_share", "pool_share"])
 
 
 def _with_slots(
@@ -265,7 +295,7 @@ def _stages(
             tasks=("seconds", "size"),
             work=("seconds", "sum"),
             finish=("finish", "max"),
-            slots=("slots", "mean"),
+            cluster_slots=("slots", "mean"),
             input=("input", "sum"),
             volume=("volume", "sum"),
             imputed=("imputed", "sum"),
@@ -279,7 +309,7 @@ def _stages(
     submitted = logged["submitted"].clip(upper=start)
     completed, filled = logged["completed"], stages["imputed"] > 0
     wait = np.maximum(
-        stages["idle"] / stages["slots"], stages["finish"] - stages["finish_if_no_idle"]
+        stages["idle"] / stages["cluster_slots"], stages["finish"] - stages["finish_if_no_idle"]
     )
     # Tasks that are not in the log ran in the slots that seem idle, perhaps to the stage's end.
     stages["finish"] = np.fmax(stages["finish"], completed.where(filled & (completed < np.inf)))

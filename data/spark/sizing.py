@@ -6,7 +6,7 @@ those that are decoded, and only the numbers in them are kept.
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -64,18 +64,20 @@ class TaskNeeds(NamedTuple):
 class Sizing:
     """What the properties say, with Spark's defaults where they say nothing.
 
-    partitions: the numbers of tasks that Spark would give a shuffle, with SQL's first if it is set.
+    sql_partitions: each value that the property for SQL had, with the latest first.
+    parallelism: the number of tasks for an RDD's shuffle, if it is set.
     task, devices: the default resource profile, for versions that do not log one.
     """
 
     executor_memory: float
-    partitions: tuple[int, ...]
+    sql_partitions: tuple[int, ...]
+    parallelism: int | None
     task: Requests
     devices: Mapping[str, float]
     adaptive: bool
 
     @classmethod
-    def of(cls, properties: Iterable[Properties], *, local: bool) -> "Sizing":
+    def of(cls, properties: Sequence[Properties], *, local: bool) -> "Sizing":
         """Later properties override earlier ones. In `local` mode the driver is the executor."""
         given = {
             name: value
@@ -89,12 +91,14 @@ class Sizing:
             return {key: number for key, number in found.items() if 0 < number < 1e9}
 
         memory = spark_bytes(str(given.get("driver_memory" if local else "executor_memory")))
-        counts = numbers(sql="shuffle_partitions", rdd="parallelism")
-        counts.setdefault("sql", DEFAULT_PARTITIONS)
+        written = dict.fromkeys(str(one.shuffle_partitions) for one in reversed(properties))
+        partitions = [int(text) for text in written if re.fullmatch("[1-9][0-9]{,8}", text)]
+        parallelism = numbers(count="parallelism")
         task = numbers(cpus="task_cpus", gpu="task_gpus")
         return cls(
             executor_memory=memory if MIN_MEMORY <= memory < math.inf else DEFAULT_MEMORY,
-            partitions=tuple(math.ceil(count) for count in counts.values()),
+            sql_partitions=tuple(partitions or [DEFAULT_PARTITIONS]),
+            parallelism=math.ceil(parallelism["count"]) if parallelism else None,
             task={name: ResourceRequest(amount) for name, amount in task.items()},
             devices=numbers(gpu="executor_gpus"),
             adaptive=str(given.get("adaptive")).lower() == "true",

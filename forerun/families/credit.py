@@ -113,9 +113,9 @@ class CreditFamily(Family[CreditInputs]):
         return CreditInputs(survey, survey.band, basis, chosen, method, columns["group"])
 
     def build(self, inputs: CreditInputs) -> dict[str, "pm.Model"]:
-        from forerun.models.credit.model import credit_graph
+        from forerun.models.credit.model import band_model
 
-        return {"": credit_graph(inputs.basis, inputs.band, inputs.priors)}
+        return {"": band_model(inputs.basis, inputs.band, inputs.priors)}
 
     def draw(
         self, inputs: CreditInputs, model: "pm.Model", sampler: Sampler, seed: int, progress: bool

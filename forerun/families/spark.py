@@ -80,9 +80,9 @@ class SparkFamily(Family[SparkInputs]):
         return SparkInputs(observe(application, chosen), chosen, keep_empty)
 
     def build(self, inputs: SparkInputs) -> dict[str, "pm.Model"]:
-        from forerun.models.spark.model import spark_graph
+        from forerun.models.spark.model import application_model
 
-        return {"": spark_graph(inputs.observed, inputs.priors, keep_empty=inputs.keep_empty)}
+        return {"": application_model(inputs.observed, inputs.priors, keep_empty=inputs.keep_empty)}
 
     def draw(
         self, inputs: SparkInputs, model: "pm.Model", sampler: Sampler, seed: int, progress: bool

@@ -67,7 +67,7 @@ def draw_posterior(
     *,
     progress: bool = False,
 ) -> xr.DataTree:
-    """Posterior draws of `model`, which must be `credit_graph(basis, band, priors)`."""
+    """Posterior draws of `model`, which must be `band_model(basis, band, priors)`."""
     if method == "nuts":
         return sample(model, sampler, seed, progress=progress, target_accept=TARGET_ACCEPT)
 
@@ -83,15 +83,13 @@ def classify(x_train: Floats, band: Ints, x_test: Floats, *, method: str, seed: 
     The chains are short, since means need fewer draws than a fit's intervals do.
     """
     from forerun.inference.credit.variational import fit_variational
-    from forerun.models.credit.model import credit_graph
+    from forerun.models.credit.model import band_model
 
     check_method(method)
     basis, priors = Basis.build(x_train), CreditPriors()
     sampler = Sampler(draws=300, tune=200, chains=2)
     if method == "nuts":
-        draws = sample(
-            credit_graph(basis, band, priors), sampler, seed, target_accept=TARGET_ACCEPT
-        )
+        draws = sample(band_model(basis, band, priors), sampler, seed, target_accept=TARGET_ACCEPT)
         latent = as_latent(draws["posterior"].to_dataset())
     else:
         latent, _ = fit_variational(basis, band, priors, stream(seed, method), sampler.draws)

@@ -69,7 +69,7 @@ def _spark_from_1(idata: xr.DataTree) -> None:
         "stages": {
             **dict.fromkeys(["overhead_share", "read_share", "compute_share", "gc_share"], 0.0),
             **dict.fromkeys(["barrier", "partitioned", "coalesced"], False),
-            **dict.fromkeys(["width", "min_cores", "first_host_load"], 1.0),
+            **dict.fromkeys(["width", "pool_share", "min_cores", "first_host_load"], 1.0),
             "max_tasks": np.inf,
             "short_task_factor": stages["frailty"],
             "first_busy": cells["slots"][: len(shuffles)],
@@ -89,7 +89,10 @@ def _spark_from_1(idata: xr.DataTree) -> None:
         ((dim, rows),) = idata[group].to_dataset().sizes.items()
         for name, values in columns.items():
             idata[group][name] = xr.DataArray(np.broadcast_to(values, rows).copy(), dims=[dim])
-    defects = ["" if ended else "has no end" for ended in runs["ended"].to_numpy()]
+    defects = [
+        "" if ended else "has no end, so any later stages are not forecast"
+        for ended in runs["ended"].to_numpy()
+    ]
     idata["runs"].attrs |= {"application": '""', "defects": json.dumps(defects)}
 
 

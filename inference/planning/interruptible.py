@@ -148,7 +148,7 @@ def _whole_runs(
     seconds, graph = np.array(forecaster.draws(settings, count), float), JobGraph.single_stage(1)
     for row, terms, machines in zip(seconds, leases, forecaster.machines(settings), strict=True):
         drawn = row[~np.isnan(row)]
-        cluster = Machines(np.array([1]), leases=terms.as_one(machines))
+        cluster = Machines(np.array([1]), leases=terms.for_whole_cluster(machines))
         row[: len(drawn)] = simulate(graph, cluster, Durations(drawn[:, None])).end
     return seconds
 

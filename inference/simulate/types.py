@@ -1,4 +1,4 @@
-"""What `simulate` takes besides a `JobGraph`, and what it gives. All times are in seconds."""
+"""The inputs and results of `simulate`, other than the `JobGraph`. All times are in seconds."""
 
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ class Leases(NamedTuple):
         if len(self.keys) < draws:
             raise ValueError(f"There are leases for {len(self.keys)} draws of {draws}.")
 
-    def as_one(self, machines: float) -> "Leases":
+    def for_whole_cluster(self, machines: float) -> "Leases":
         """For a cluster that is lost as soon as any of its machines is."""
         return self._replace(lifetime=self.lifetime / machines)
 

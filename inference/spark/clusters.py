@@ -12,9 +12,9 @@ from forerun.data.spark.reader import Application
 from forerun.data.spark.sizing import slots_in
 from forerun.inference.simulate import Leases, Machines
 
-# Where stages need different amounts, an executor is divided into this many equal parts, which
-# the scheduler counts as its memory. Every whole number up to 16 divides it.
-EXECUTOR_PARTS = 720_720
+# Where stages can use different numbers of slots, a slot is divided into this many parts, which the
+# scheduler counts as memory. A task then needs the cluster's parts over its stage's slots.
+SLOT_PARTS = 10**6
 
 
 class Cluster(NamedTuple):
@@ -38,12 +38,15 @@ class Cluster(NamedTuple):
     def slots(self, stages: pd.DataFrame) -> Floats:
         """How many tasks of each stage can run at once."""
         slots, executors = self.executor_slots(stages)
-        return np.asarray(executors @ slots)
+        return np.asarray(
+            np.maximum(np.rint(executors @ slots * stages["pool_share"].to_numpy()), 1)
+        )
 
     def refusal(self, app: Application, task_counts: Ints) -> str:
         """Why Spark would not run the application here, or ""."""
         stages = app.stages
-        if self.cores < (needed := stages["min_cores"].max()):
+        # A stage that had executors of its own keeps them as they were.
+        if self.cores < (needed := stages["min_cores"][stages["pool_share"] == 1].max()):
             return f"a task needs {needed:g} cores, and an executor has {self.cores:g}"
         slots = self.slots(stages)
         if (short := np.flatnonzero(stages["barrier"] & (task_counts > slots))).size:
@@ -73,19 +76,20 @@ def job_on(
     """What `simulate` needs. The last machine of a rental has the executors that are left over."""
     edges, barrier = app.edges[["before", "stage"]].to_numpy(np.int64), app.stages["barrier"]
     by_size, executors = cluster.executor_slots(app.stages)
-    slots = by_size.max(axis=1).astype(np.int64).repeat(executors)
-    is_uniform = (by_size[0] == by_size[0, 0]).all()
+    slots, usable = by_size.max(axis=1).repeat(executors), cluster.slots(app.stages)
+    # Executors that are never lost are pooled as one machine, which is quicker.
+    machine = np.arange(len(slots)) // (rental.executors_per_machine if rental else len(slots))
+    cores = np.bincount(machine, slots).astype(np.int64)
+    if usable.max() > cores.sum():  # a stage's own executors were larger than the mean
+        cores = np.ceil(cores * usable.max() / cores.sum()).astype(np.int64)
+    parts = (SLOT_PARTS * np.minimum(cores.sum() / usable, cores.max())).astype(np.int64)
+    is_uniform = (usable == cores.sum()).all()
     graph = JobGraph(
         task_counts,
         edges,
         app.edges["reads"].to_numpy(bool),
-        memory=None if is_uniform else (EXECUTOR_PARTS // by_size[0]).astype(np.int64),
+        memory=None if is_uniform else parts,
         gang=barrier.to_numpy(bool) if barrier.any() else None,
     )
-    # Executors that are never lost are pooled, as one machine, which is quicker.
-    machine = np.arange(len(slots)) // (rental.executors_per_machine if rental else len(slots))
-    return graph, Machines(
-        np.bincount(machine, slots).astype(np.int64),
-        memory=None if is_uniform else EXECUTOR_PARTS * np.bincount(machine),
-        leases=rental.leases if rental else None,
-    )
+    memory = None if is_uniform else SLOT_PARTS * cores
+    return graph, Machines(cores, memory, leases=rental.leases if rental else None)

@@ -13,10 +13,10 @@ from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.spark.reader import Application
 from forerun.data.spark.sizing import slots_in
 
-# The ridge penalties that shrink the exponents of slots and of input towards their defaults. When
-# both changed between logs, the input gets the credit.
-PENALTY = np.array([0.005, 0.002])
-NOISE = 0.03  # of a log count or amount about its power law
+# The ridge penalties that shrink the exponents of slots and of input towards their defaults. Each
+# is the variance of a log count or amount about its power law, over that of the exponent's prior.
+PENALTY = np.array([0.005, 0.02])
+SPLIT_BYTES = 128 * 2**20  # the input that Spark gives one task
 
 
 class Exponent(NamedTuple):
@@ -51,6 +51,7 @@ class Growth:
     data_sd: Floats
     partitioned: Bools
     coalesced: Bools
+    fill: Floats  # the share of a split that a scan of one task reads, and else 1
 
     @classmethod
     def of(cls, app: Application) -> "Growth":
@@ -64,19 +65,22 @@ class Growth:
         x = np.log(np.column_stack([slots, runs["input_scale"]]))
         for stage, (_, cells) in enumerate(app.cells.groupby("stage") if len(runs) > 1 else ()):
             at = x[cells["run"]]
-            information = at[:, 1].var() * len(at) / NOISE**2
+            shrinkage = (1 + at[:, 1].var() * len(at) / PENALTY[1]) ** -0.5
             if coalesced[stage] or not partitioned[stage]:
                 tasks[stage] = _exponents(at, cells["tasks"], tasks[stage])
-                tasks_sd[stage] /= np.sqrt(1 + tasks_sd[stage] ** 2 * information)
+                tasks_sd[stage] *= shrinkage
             if cells["volume"].all():
                 data[stage] = _exponents(at, cells["volume"], np.array([0, data[stage]]))[1]
-                data_sd[stage] /= np.sqrt(1 + data_sd[stage] ** 2 * information)
-        return cls(tasks.clip(0, 1), tasks_sd, data.clip(0, 2), data_sd, partitioned, coalesced)
+                data_sd[stage] *= shrinkage
+        return cls(
+            tasks.clip(0, 1), tasks_sd, data.clip(0, 2), data_sd, partitioned, coalesced, _fill(app)
+        )
 
     def task_counts(self, had: Ints, change: Change, partitions: float, z: float) -> Ints:
         """Each stage's tasks, if the exponents of the input are `z` sds above their means."""
         of_input = np.maximum(self.tasks[:, 1] + z * self.tasks_sd, 0)
         counts = had * change.slots ** self.tasks[:, 0] * change.input_scale**of_input
+        counts = np.where(had == 1, counts * self.fill, counts)
         counts = np.where(self.partitioned & ~self.coalesced, had * change.partitions, counts)
         counts = np.where(self.coalesced, np.minimum(counts, partitions), counts)
         return np.asarray(np.maximum(np.rint(counts), 1), np.int64)
@@ -91,18 +95,25 @@ def _priors(app: Application) -> tuple[Floats, Floats]:
     first = app.cells[: len(app.stages)]
     counts, scans = first["tasks"].to_numpy(), (first["input"] > first["volume"] / 2).to_numpy()
     sources = app.edges[app.edges["reads"]].groupby("stage")["before"].agg(list)
-    tasks: list[Exponent] = []
+    tasks, fill = list[Exponent](), _fill(app)
     for stage, about in enumerate(app.stages.to_dict("records")):
         # Unless it is told otherwise, an RDD's shuffle keeps the number of tasks that it reads.
         alike = [tasks[s] for s in sources.get(stage, []) if counts[s] == counts[stage]]
         if about["partitioned"]:
             tasks.append(COALESCED_TASKS if about["coalesced"] else FIXED)
-        elif counts[stage] == 1 or about["barrier"]:
+        elif about["barrier"] or (counts[stage] == 1 and fill[stage] == 1):
             tasks.append(FIXED)
         else:
             tasks.append(SCAN_TASKS if scans[stage] else max(alike, default=OTHER_TASKS))
     data = [SCAN_DATA if scan else OTHER_DATA for scan in scans]
     return np.array(tasks, float).T, np.array(data, float).T
+
+
+def _fill(app: Application) -> Floats:
+    """A lone task that read more than a split had input that cannot be split."""
+    first = app.cells[: len(app.stages)]
+    is_lone_scan = (first["tasks"] == 1) & (first["input_bytes"] > first["volume"] / 2)
+    return np.asarray(np.where(is_lone_scan, first["input_bytes"] / SPLIT_BYTES, 1).clip(max=1))
 
 
 def _exponents(x: Floats, values: "pd.Series[float]", default: Floats) -> Floats:

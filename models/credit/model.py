@@ -14,7 +14,7 @@ from forerun.models.priors import Beta, Tensor, prior
 ROW_INFORMATION = 0.2  # the rough Fisher information about a contrast in one person's band
 
 
-def credit_graph(basis: Basis, band: Ints, priors: CreditPriors) -> pm.Model:
+def band_model(basis: Basis, band: Ints, priors: CreditPriors) -> pm.Model:
     """band ~ Categorical(softmax(f · contrasts)), where f is a GP with covariance Kc ⊗ Kx.
 
         f       = intercept + B(log_length_scale) · weightsᵀ · Lᵀ,   weights ~ Normal(0, 1)

@@ -21,12 +21,12 @@ class Load(NamedTuple):
 
     @classmethod
     def of(
-        cls, tasks: Any, slots: Any, executors: Any, per_host: Any, executor_memory: Any
+        cls, tasks: Any, slots: Any, executors: Any, executors_per_host: Any, executor_memory: Any
     ) -> "Load":
-        """`tasks` could run at once. Hosts are filled with `per_host` executors, one by one."""
+        """`tasks` could run at once. Hosts are filled with executors one by one."""
         busy = np.minimum(slots, tasks)
-        full_hosts, left_over = np.divmod(executors, per_host)
-        pairs = full_hosts * per_host**2 + left_over**2  # of executors that share a host
+        full_hosts, left_over = np.divmod(executors, executors_per_host)
+        pairs = full_hosts * executors_per_host**2 + left_over**2  # of executors that share a host
         per_executor = busy / executors
         shared_memory = MEMORY_FRACTION * (executor_memory - RESERVED_MEMORY)
         return cls(

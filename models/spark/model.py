@@ -24,7 +24,7 @@ KNEE_SLOTS = 100  # on which `slowdown` is stated
 FIXED_SECONDS = 0.05  # of a task's running time, which do not grow with its data
 
 
-def spark_graph(
+def application_model(
     observed: Observations, priors: SparkPriors, *, keep_empty: bool = False
 ) -> pm.Model:
     """The time of task i of stage s in a run is its fetch wait, and the rest:
@@ -106,8 +106,8 @@ def _parameters(app: Application, priors: SparkPriors, cells: Conditions) -> Par
     p = p._replace(**{name: prior(name, given[name]) for name in shared})
 
     # In the first run, a stage's cell has the stage's number.
-    seen = {wave: by_stage(f"{wave}_seen") for wave in ("later", "first")}
-    start_up = process.log_start_up(p, cells)[: seen["first"].shape[0]]
+    counts = {wave: by_stage(f"{wave}_count") for wave in ("later", "first")}
+    start_up = process.log_start_up(p, cells)[: counts["first"].shape[0]]
     length, log_skew = by_stage("length"), pt.log(prior("skew", priors.skew))
     slowdown_spread = pt.constant(priors.slowdown_spread, "slowdown_spread: value", dtype="float64")
     derived = {
@@ -115,14 +115,14 @@ def _parameters(app: Application, priors: SparkPriors, cells: Conditions) -> Par
             "warm_up_z",
             start_up - pt.log(by_stage("usual")),
             WARM_UP_SD,
-            2 * pt.minimum(*seen.values()),
+            2 * pt.minimum(*counts.values()),
         ),
         **{
             f"{wave}_spread": pt.sqrt(
                 pt.exp(2 * _pooled(f"{wave}_z", log_skew, SPREAD_SD, count))
                 + (LONE_SPREAD / pt.maximum(count, 1)) ** 2
             )
-            for wave, count in seen.items()
+            for wave, count in counts.items()
         },
         "stage_growth": prior("growth", priors.growth)
         * (length / (length + FIXED_SECONDS))
@@ -154,7 +154,7 @@ def _with_offsets(
 
     # The noise of a stage of few tasks cannot be told from their jitter.
     per_run = observed.tasks.groupby("stage").size() / app.cells.groupby("stage").size()
-    floor = (p.jitter**2 + process.MIN_SPREAD**2) / pm.Data("tasks_seen", per_run, dims="stage")
+    floor = (p.jitter**2 + process.MIN_SPREAD**2) / pm.Data("observed_tasks", per_run, dims="stage")
     factor = pm.Data("short_task_factor", app.stages["short_task_factor"], dims="stage")
     precision = pm.Gamma("noise_precision", NU / 2, NU / 2, dims="stage")
     noise = pt.sqrt(((p.stage_noise * factor) ** 2 + floor) / precision)
@@ -164,7 +164,7 @@ def _with_offsets(
     offset = pm.Normal("offset", trend[later] - in_first_run[stage], noise[stage], dims="cell")
 
     start_up = process.log_start_up(p, cells)
-    count = 2 * pt.minimum(model["first_seen"], model["later_seen"])[stage]
+    count = 2 * pt.minimum(model["first_count"], model["later_count"])[stage]
     sd = 2**0.5 * process.WARM_UP_NOISE
     warm_up = _pooled("crowding_z", start_up[later] - start_up[stage], sd, count, "cell")
     warm_up = pm.Deterministic("warm_up_offset", warm_up, dims="cell")

@@ -113,7 +113,9 @@ def _cells(app: Application) -> pd.DataFrame:
     stage = app.stages.iloc[cells["stage"]].set_axis(cells.index)
     per_executor = slots_in(run["cores"], run["task_cores"] * stage["width"], stage["max_tasks"])
     # Executors may have come and gone, so they are counted from the slots that the stage had.
-    executors = np.clip(np.rint(cells["slots"] / per_executor), 1, run["executors"])
+    executors = np.clip(
+        np.rint(cells["slots"] / per_executor / stage["pool_share"]), 1, run["executors"]
+    )
     load = Load.of(
         cells["tasks"] + cells["alongside"],
         cells["slots"],
@@ -177,8 +179,8 @@ def _stages(
     running = parts.sum(axis="columns") + MIN_SECONDS
     return pd.DataFrame(
         {
-            "first_seen": unrepeated.sum(),
-            "later_seen": unrepeated.size() - unrepeated.sum(),
+            "first_count": unrepeated.sum(),
+            "later_count": unrepeated.size() - unrepeated.sum(),
             "typical": first.where(mostly_first, later.fillna(first)).fillna(later),
             # The seconds of a task without its warm-up.
             "usual": later.fillna((first - first_cells["cold_seconds"]).clip(lower=first / 4)),

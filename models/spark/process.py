@@ -88,14 +88,14 @@ class Conditions(NamedTuple):
 class Tasks(NamedTuple):
     """`relative_size` and `relative_remote` are less their typical values in the task's stage.
 
-    `own_host_load` is its cell's, plus what the task had over the others in its wave.
+    `local_load` is its cell's, plus what the task had over the others in its wave.
     """
 
     cell: Tensor
     in_first_wave: Tensor
     relative_size: Tensor
     relative_remote: Tensor
-    own_host_load: Tensor
+    local_load: Tensor
 
 
 def data_effect(p: Parameters, stages: Stages, at: Conditions) -> Tensor:
@@ -164,7 +164,7 @@ def work_and_warm_up(
     work = (
         cell_work[..., tasks.cell]
         * np.exp(elasticity * tasks.relative_size + p.locality * tasks.relative_remote)
-        * (1 + contention[..., tasks.cell] * (tasks.own_host_load - 1))
+        * (1 + contention[..., tasks.cell] * (tasks.local_load - 1))
     )
     warm_up = np.exp((base + p.warm_up_odds)[..., cells.stage] + p.warm_up_offset)
     return work, warm_up[..., tasks.cell]

@@ -137,7 +137,7 @@ def test_a_failure_that_ends_the_run_leaves_tasks_to_do(read):
 
 
 def test_a_failure_that_the_run_outlives_is_part_of_it(read):
-    after = [*job(1, [1], 3, 4), task_end(1, 0, 3, 4), event("ApplicationEnd", Timestamp=moment(5))]
+    after = [*job(1, [1], 3, 8), task_end(1, 0, 3, 8), event("ApplicationEnd", Timestamp=moment(9))]
     app = read([*aborted_job(), *after])
     assert (list(app.cells["tasks"]), app.runs["defect"][0]) == ([2, 1], "")
     assert "1 job failed and the application carried on" in app.notes[0]
@@ -200,3 +200,49 @@ def test_real_plans_that_differ_fit_together_and_follow_the_latest(order):
     assert app.runs["name"][0] == str(logs[1])
     assert list(app.stages["id"]) == list(alone[1].stages["id"])
     assert 0 < (app.cells["run"] == 1).sum() < len(app.stages)
+
+
+def test_tidying_up_after_a_failure_is_not_carrying_on(read):
+    audit = [
+        *job(1, [1], 3, 3.1),
+        task_end(1, 0, 3, 3.1),
+        event("ApplicationEnd", Timestamp=moment(4)),
+    ]
+    assert "failed after 1 of the 10" in read([*aborted_job(), *audit]).runs["defect"][0]
+
+
+def test_a_job_that_left_no_event_is_noticed(read):
+    events = application([[Stage([1.0] * 4)]] * 3, 2)
+    starts = [n for n, one in enumerate(events) if one["Event"] == "SparkListenerJobStart"]
+    app = read(events[: starts[1]] + events[starts[2] :])
+    assert "lacks every event of 1 job" in app.runs["defect"][0]
+
+
+def test_a_job_that_never_ended_is_noticed_in_a_log_that_did(read):
+    *events, end = application([[Stage([1.0] * 4)]], 2)
+    submitted = event("StageSubmitted", Stage_Info={"Stage ID": 1, "Number of Tasks": 8})
+    app = read([*events, job(1, [1], 2, 0)[0], submitted, end])
+    assert "lacks 8 of the 12 tasks" in app.runs["defect"][0]
+
+
+def test_a_folder_skips_a_run_that_died_between_its_jobs(tmp_path):
+    jobs = [[Stage([1.0] * 4)], [Stage([50.0] * 4, name="save")]]
+    for day, count in enumerate([2, 2, 1]):
+        events = application(jobs[:count], 2, gap=day, name="etl")
+        write_log(
+            tmp_path / str(day),
+            [environment(sql_adaptive_enabled="true"), *later(events, day * DAY)],
+        )
+    app = read_application(tmp_path)
+    assert (len(app.runs), len(app.stages)) == (2, 2)
+    assert "ended before stages that most runs have" in app.notes[0]
+
+
+def test_two_queries_are_not_two_plans_of_one(read):
+    def query(name, stages):
+        return [environment(sql_adaptive_enabled="true"), *application([stages], 2, name=name)]
+
+    join = Stage([50.0] * 4, (0,), metrics={"read": 10**9})
+    heavy = query("q26", [Stage([9.0] * 4, metrics={"written": 10**9}), join])
+    with pytest.raises(InputError, match="do not match"):
+        read(heavy, query("q52", [Stage([1.0] * 2, metrics={})]))

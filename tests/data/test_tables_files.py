@@ -157,7 +157,7 @@ def test_places_are_true_lines_and_notes_say_what_was_skipped(read):
         ("a;b\n1;5\n2;1.234\n", "t, line 3, column 'b': found '1.234', .* thousands"),
         ("a;b\n3.5;12,546\n", "t, line 2, column 'b': found '12,546'"),
         (bytes(range(256)), "t, line 1: found binary data"),
-        (CLEAN.encode("utf-16")[:-1], "t, byte .*: not valid UTF-16"),
+        (CLEAN.encode("utf-16")[:-1], "t, line 1: found binary data"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "t: damaged gzip"),
         (FRAME.to_parquet()[:-20], "t: damaged Parquet"),
         (b"PK\x03\x04 and no more", "t: damaged xlsx"),

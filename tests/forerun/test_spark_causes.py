@@ -126,6 +126,6 @@ def test_a_forecast_warns_of_a_spill_that_the_logs_did_not_have(quick_spark_fit)
 
 
 def test_the_report_says_what_to_do_about_fetches_and_spills(quick_spark_fit, tmp_path):
-    for events, words in [(shuffle(8), "fetch wait costs 6"), (sort(16, 1), "1 stage spilled 1.")]:
+    for events, words in [(shuffle(8), "fetch wait is 6"), (sort(16, 1), "1 stage spilled 1.")]:
         quick_spark_fit(events).report(tmp_path / "report.html")
         assert words in (tmp_path / "report.html").read_text()

@@ -7,7 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from spark_logs import Stage, application, environment
+from spark_logs import (
+    Stage,
+    application,
+    environment,
+    event,
+    executor_added,
+    job,
+    moment,
+    stage_completed,
+    task_end,
+)
 
 import forerun
 
@@ -77,3 +87,17 @@ def test_what_cannot_be_fitted_is_refused_by_its_cause(cli, tmp_path, log, cause
         outcome = cli(*words, FAULTS / log)
         assert outcome.status == 2
         assert cause in outcome.stderr
+
+
+def test_a_stage_keeps_to_the_executors_of_its_profile(quick_spark_fit):
+    """Of five executors, only the last takes the second job's tasks."""
+    events = application([[Stage([5.0] * 8)]], 4, 2)[:-1]
+    special = executor_added("gpu", 2)
+    special["Executor Info"]["Resource Profile Id"] = 1
+    stage = stage_completed(1, 10, 5, 105)
+    stage["Stage Info"]["Resource Profile Id"] = 1
+    needs = {"Resource_Profile_Id": 1, "Task_Resource_Requests": {"gpu": {"Amount": 1}}}
+    tasks = [task_end(1, n, 5 + 10 * n, 15 + 10 * n, Executor_ID="gpu") for n in range(10)]
+    events += [special, event("ResourceProfileAdded", **needs), *tasks, stage, *job(1, [1], 5, 105)]
+    fit = quick_spark_fit([*events, event("ApplicationEnd", Timestamp=moment(105))])
+    np.testing.assert_allclose(fit.predict({"executors": [5, 10]})["median"], [105, 55], rtol=0.1)

@@ -20,7 +20,7 @@ from forerun.inference.sampling.convergence import scalars
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.sampling.predictive import log_densities
 from forerun.models.credit.basis import Basis
-from forerun.models.credit.model import credit_graph
+from forerun.models.credit.model import band_model
 from forerun.models.credit.observations import Encoder
 from forerun.models.priors import as_priors
 
@@ -104,7 +104,7 @@ def test_the_graph_matches_its_plain_twin(table, changed, rank):
     survey = read_survey(table, band="band")
     basis = Basis.build(Encoder.learn(survey.answers).encode(survey.answers), rank)
     priors = as_priors(forerun.CreditPriors, DISTRIBUTIONS if changed else None)
-    graph = credit_graph(basis, survey.band, priors)
+    graph = band_model(basis, survey.band, priors)
     assert ([rv.name for rv in graph.observed_RVs], graph.potentials) == (["band"], [])
 
     outputs = [graph.logp(jacobian=False), *graph.replace_rvs_by_values(graph.free_RVs)]

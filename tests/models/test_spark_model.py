@@ -10,6 +10,7 @@ import forerun
 from forerun.data.spark.reader import read_application
 from forerun.inference.fits.draws import flatten
 from forerun.inference.sampling.predictive import log_densities
+from forerun.inference.spark.growth import Change, Growth
 from forerun.inference.spark.posterior import expected, parameters
 from forerun.inference.spark.spill import Margins, spilled_share
 from forerun.models.spark import process
@@ -107,3 +108,25 @@ def test_every_margin_that_is_drawn_agrees_with_the_logs(logs):
     shares = spilled_share(margin, app.cells["pressure"].to_numpy())
     assert set(app.cells["spilled"]) == {0, 1}
     np.testing.assert_allclose(shares - app.cells["spilled"].to_numpy(), 0, atol=1e-6)
+
+
+def growth_of(tmp_path, *runs):
+    paths = [
+        write_log(tmp_path / str(n), application([run], 2, gap=n)) for n, run in enumerate(runs)
+    ]
+    return Growth.of(read_application(paths))
+
+
+@pytest.mark.parametrize(("scans", "exponent"), [(21, 0.95), (80, 0)])
+def test_a_shuffle_that_did_not_grow_counts_as_far_as_the_input_did(tmp_path, scans, exponent):
+    def run(count):
+        shuffle = Stage([1.0] * 4, (0,), metrics={"read": 10**8})
+        return [Stage([1.0] * count, input_bytes=10**8), shuffle]
+
+    assert growth_of(tmp_path, run(20), run(scans)).data[1] == pytest.approx(exponent, abs=0.03)
+
+
+@pytest.mark.parametrize(("mebibytes", "tasks"), [(1, 1), (64, 50), (500, 1)])
+def test_a_lone_scan_splits_unless_it_is_small_or_cannot(tmp_path, mebibytes, tasks):
+    growth = growth_of(tmp_path, [Stage([1.0], input_bytes=mebibytes * 2**20)])
+    assert growth.task_counts(np.array([1]), Change(1, 100, 1), 200, 0) == tasks

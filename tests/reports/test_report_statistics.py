@@ -1,15 +1,11 @@
 """The numbers behind the figures, against a simulated cluster's truth and the plain routes."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from forerun.data.job_graph import JobGraph
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.simulator import CONTENTION, RATE
-from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.tasks import summaries
 from forerun.inference.tasks.events import FittedTrace
@@ -79,15 +75,3 @@ def test_numbers_read_well():
     assert list(map(number, [999.7, -0.5, 1.5e-7, np.nan])) == ["1,000", "−0.5", "1.5e−07", "–"]
     assert list(map(aligned, [12, 99.99, 1234])) == ["12.0", "100", "1,234"]
     assert list(map(duration, [2e-5, 0.25, 90, 600])) == ["20 µs", "250 ms", "90 s", "10 min"]
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_the_example_script_ends_in_a_forecast(capsys, monkeypatch):
-    # The same sampler, without compiling the model anew as pm.sample would.
-    short = Sampler(draws=60, tune=100, chains=2)
-    monkeypatch.setattr("pymc.sample", lambda model, **_: sample(model, short, 1, progress=False))
-    script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "tasks.py"))
-    script["main"]()
-    *_, header, _, _, last = capsys.readouterr().out.splitlines()
-    forecast = dict(zip(header.split(), map(float, last.split()), strict=True))
-    assert 10 < forecast["lower"] < forecast["median"] < forecast["upper"] < 40

@@ -22,13 +22,13 @@ from forerun.data.collect.matmul.pool import (
 )
 from forerun.data.collect.matmul.runs import as_job
 from forerun.data.collect.matmul.trace_log import TraceLog
-from forerun.data.collect.matmul.worker import LEFT, PARTIAL, RIGHT, TOTAL, Layout
+from forerun.data.collect.matmul.worker import LEFT, PARTIAL, RIGHT, TOTAL, TilePlacement
 from forerun.data.errors import InputError, warn
 from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job
 
 
-def lay_out(job: Job, rng: np.random.Generator, *, bands: bool = False) -> Layout:
+def lay_out(job: Job, rng: np.random.Generator, *, bands: bool = False) -> TilePlacement:
     """Cut a job's matrices into tiles, and place each tile's copies on random hosts.
 
     With `bands`, the tasks are equal bands of rows, each with a separate right operand. One small
@@ -43,7 +43,7 @@ def lay_out(job: Job, rng: np.random.Generator, *, bands: bool = False) -> Layou
     places = [_hosts(grid, job, rng) for grid in (*grids, (job.fl, rows, cols), (1, rows, cols))]
     for output in places[2:]:
         output[:] = (output - output[..., :1]) % job.machines  # the writer keeps the first copy
-    return Layout(
+    return TilePlacement(
         edges=list(edges),
         pieces=list(pieces),
         places=places,

@@ -76,7 +76,7 @@ DISTINCT_TILES = 3  # values generated for tiles that are otherwise alike
 
 
 @dataclass
-class Layout:
+class TilePlacement:
     """Hosts are numbered from 0. `places` is indexed by a tile's key, and has a last axis of hosts.
 
     For an operand those hold its copies. For an output they count on from the host that wrote it.
@@ -200,7 +200,7 @@ LAST_TASK_SECONDS = 20
 class TileStore:
     """One worker's tiles. It serves them to other workers, and runs this worker's tasks."""
 
-    layout: Layout
+    layout: TilePlacement
 
     def __init__(self, worker: Any, name: str, blas: list[tuple[Any, int]]):
         self.worker, self.name, self.blas = worker, name, blas
@@ -212,7 +212,7 @@ class TileStore:
         self.stopped = False
 
     def prepare(self, layout: dict[str, Any], addresses: list[str], host: int) -> None:
-        self.layout, self.addresses, self.host = Layout(**layout), addresses, host
+        self.layout, self.addresses, self.host = TilePlacement(**layout), addresses, host
         self.clear()
         self.tiles = self.layout.operands(host)
 

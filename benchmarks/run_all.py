@@ -21,7 +21,8 @@ def main(names):
                 print(line, end="", flush=True)
                 if "MISSED" in line or line.startswith("Skipped"):
                     problems.append(f"{name}: {' '.join(line.split())}")
-        problems += [f"{name}: failed"] * bool(process.returncode)
+        if process.returncode:
+            problems.append(f"{name}: failed")
         print(f"({time.perf_counter() - start:.0f} s)\n")
     print("## Missed or skipped", *problems or ["Nothing."], sep="\n")
     return any(problem.endswith(": failed") for problem in problems)

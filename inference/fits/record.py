@@ -86,7 +86,8 @@ class Record:
             idata["posterior"].to_dataset().filter_by_attrs(nuisance=None)
             for idata in self.idatas.values()
         ]
-        stacked = xr.concat(posteriors, xr.DataArray(list(self.idatas), dims=self.model_dim))
+        names = xr.DataArray(list(self.idatas), dims=self.model_dim)
+        stacked = xr.concat(posteriors, names, join="outer")
         subtrees = {f"model_{i}": idata for i, idata in enumerate(self.idatas.values())}
         return xr.DataTree.from_dict(
             {"posterior": stacked.transpose("chain", "draw", ...), **subtrees}

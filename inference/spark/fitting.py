@@ -26,10 +26,13 @@ MAX_TASKS = 300  # for which a fit stores the pointwise groups
 def nuts_options(app: Application) -> dict[str, Any]:
     """With few stages the warm-ups move together, which a diagonal mass matrix follows slowly.
 
-    With more, adapting a low-rank one costs far more than it saves.
+    Few stages also leave the effects of load near their wide log-normal priors, whose upper tails
+    the data cut off sharply. That takes short steps. With more stages, both remedies cost far more
+    than they save.
     """
-    few = max(len(app.stages), len(app.cells) - len(app.stages)) <= MAX_FOR_LOW_RANK
-    return {"target_accept": 0.9, "adaptation": "low_rank" if few else "diag"}
+    if max(len(app.stages), len(app.cells) - len(app.stages)) <= MAX_FOR_LOW_RANK:
+        return {"target_accept": 0.97, "adaptation": "low_rank"}
+    return {"target_accept": 0.9, "adaptation": "diag"}
 
 
 def spark_record(

@@ -28,7 +28,7 @@ SIZE_RANGE, STEPS, DRAWS = 8, 14, 600
 QUANTILES = (0.05, 0.5, 0.95)
 ENOUGH = 1.1  # times the least time
 MAX_LISTED, MAX_NAME_LENGTH = 10, 60
-NAMES = ("Stage", "Name", "Tasks")
+NAMES = ("Stage", "Tasks")
 COSTLY, WORTH_ADVICE = 0.05, 0.1  # shares of a run
 # A stage is skewed if its longest task is this many times its median, and longer by this share of
 # the whole run.
@@ -126,7 +126,7 @@ def _knee(executors: Floats, median: Floats, cores: float) -> str:
         return f"{duration(median[place])} on {number(executors[place], 7)}"
 
     enough = int((median <= ENOUGH * median.min()).argmax())
-    words = f"With executors of {_cores(cores)}, a run takes about {point(0)}"
+    words = f"With executors of {_cores(cores)}, a run takes about {point(0)} of them"
     if enough == len(median) - 1:
         return f"{words} and {point(-1)}."
     if enough:
@@ -184,7 +184,7 @@ def time_by_stage(review: Review) -> tuple[list[str], Section]:
         *(name.capitalize() for name in PART_NAMES.values()),
     ]
     note = "The parts are shares of the stage's task time in the first log."
-    table = ReportTable("The stages that cost most", header, rows, words=(0, 1), note=note)
+    table = ReportTable("The stages that cost most", header, rows, words=(0,), note=note)
     charts = [_cost_chart(shown, findings[0]), _timeline_chart(stages)]
     return findings, Section("Where the time goes", findings, charts, tables=[table])
 
@@ -263,7 +263,7 @@ def spills(review: Review) -> tuple[list[str], Section]:
         for stage in stages[:MAX_LISTED].to_dict("records")
     ]
     header = [*NAMES, "That spilled", "From memory (GB)", "To disk (GB)"]
-    table = ReportTable("The stages that spilled most", header, rows, words=(0, 1))
+    table = ReportTable("The stages that spilled most", header, rows, words=(0,))
     matters = (stages["spilled"] > FEW).any()
     return [finding] if matters else [], Section(title, [f"{finding} {advice}"], tables=[table])
 
@@ -302,7 +302,7 @@ def skewed_stages(review: Review) -> tuple[list[str], Section]:
         [*_names(stage), aligned(stage["median"]), aligned(stage["longest"])]
         for stage in shown.to_dict("records")
     ]
-    table = ReportTable("The most skewed", [*NAMES, "Median (s)", "Longest (s)"], rows, (0, 1))
+    table = ReportTable("The most skewed", [*NAMES, "Median (s)", "Longest (s)"], rows, (0,))
     return [finding], Section(title, [finding], [chart], tables=[table])
 
 
@@ -314,7 +314,8 @@ def _brief(name: str) -> str:
 
 def _names(stage: Mapping[Any, Any]) -> list[str]:
     """The cells under `NAMES`."""
-    return [str(stage["id"]), _brief(stage["name"]), f"{stage['tasks']:,.0f}"]
+    label = f"{stage['id']}: {_brief(stage['name']) or 'unnamed'}"
+    return [label, f"{stage['tasks']:,.0f}"]
 
 
 def _facts(app: Application) -> dict[str, str]:

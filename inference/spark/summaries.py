@@ -65,10 +65,10 @@ class Review:
         return seconds.div(seconds.sum(axis="columns"), axis="index")
 
     def spills(self) -> pd.DataFrame:
-        """The stages that spilled in the first log, with the `BYTES` of all their tasks."""
+        """The stages that spilled to disk in the first log, with all their tasks' `BYTES`."""
         totals = self.cells[list(BYTES)].mul(self.cells["tasks"], axis="index")
         table = self._stages().join(totals).assign(spilled=self.cells["spilled"])
-        return table[table["spilled"] > 0].sort_values("spilled_disk", ascending=False)
+        return table[table["spilled_disk"] > 0].sort_values("spilled_disk", ascending=False)
 
     def skew(self) -> pd.DataFrame:
         """Each stage's `median` and `longest` task in the first log, the widest gap first.

@@ -15,6 +15,7 @@ import forerun
 from forerun.data import example
 
 JOB = "m=4608 l=4608 n=4608 machines=4..8"
+FAILED_CHECKS = 3  # the exit status of a command that did all its work, and found a fit wanting
 
 
 def commands(folder):
@@ -36,7 +37,10 @@ def main(folder):
 
     def seconds(*words):
         command = [sys.executable, *words]
-        return timed(subprocess.run, command, env=environment, check=True, capture_output=True)[0]
+        took, finished = timed(subprocess.run, command, env=environment, capture_output=True)
+        if finished.returncode != FAILED_CHECKS:
+            finished.check_returncode()
+        return took
 
     imports = min(seconds("-c", "import pymc, arviz") for _ in range(2))
     figures = [figure("importing PyMC and ArviZ", imports, "{:.1f} s")]

@@ -95,7 +95,8 @@ def test_runs_of_one_day_say_less_about_tomorrow_than_those_of_many(quick_spark_
         runs = [later(scan(8, seed=n), n * gap) for n in range(6)]
         return forecast(quick_spark_fit(*runs), executors=8)["width"]
 
-    assert width(600) > 1.5 * width(DAY)
+    # Over seeds the ratio is 1.5 ± 0.1. Without an effect that a day's runs share, it would be 1.
+    assert width(600) > 1.2 * width(DAY)
 
 
 def test_more_memory_or_partitions_end_a_spill(quick_spark_fit):

@@ -19,18 +19,19 @@ from forerun.models.spark.priors import SparkPriors
 
 FAMILY = "spark"
 OBSERVED = "log_seconds"
-MAX_FOR_LOW_RANK = 16
+FEW_STAGES = 16
 MAX_TASKS = 300  # for which a fit stores the pointwise groups
 
 
 def nuts_options(app: Application) -> dict[str, Any]:
-    """With few stages the warm-ups move together, which a diagonal mass matrix follows slowly.
+    """The sampler's settings, which are more careful for an application of few stages.
 
-    Few stages also leave the effects of load near their wide log-normal priors, whose upper tails
-    the data cut off sharply. That takes short steps. With more stages, both remedies cost far more
-    than they save.
+    There the stages' warm-ups are correlated in the posterior, so the mass matrix is low-rank. With
+    many stages, adapting one costs far more than it saves. Few stages also say little about the
+    effects of load, whose log-normal priors have long upper tails that the likelihood cuts off
+    sharply. A higher `target_accept` makes divergences at that edge rare.
     """
-    if max(len(app.stages), len(app.cells) - len(app.stages)) <= MAX_FOR_LOW_RANK:
+    if max(len(app.stages), len(app.cells) - len(app.stages)) <= FEW_STAGES:
         return {"target_accept": 0.97, "adaptation": "low_rank"}
     return {"target_accept": 0.9, "adaptation": "diag"}
 

@@ -92,11 +92,11 @@ def test_a_cold_start_is_not_multiplied_by_the_input(quick_spark_fit):
 
 def test_runs_of_one_day_say_less_about_tomorrow_than_those_of_many(quick_spark_fit):
     def width(gap):
-        runs = [later(scan(8, seed=n), n * gap) for n in range(6)]
+        runs = [later(scan(8, seed=n), n * gap) for n in range(16)]
         return forecast(quick_spark_fit(*runs), executors=8)["width"]
 
-    # Over seeds the ratio is 1.5 ± 0.1. Without an effect that a day's runs share, it would be 1.
-    assert width(600) > 1.2 * width(DAY)
+    # Over seeds the ratio is 1.9 ± 0.1. Without an effect that a day's runs share, it would be 1.
+    assert width(600) > 1.5 * width(DAY)
 
 
 def test_more_memory_or_partitions_end_a_spill(quick_spark_fit):

@@ -4,14 +4,14 @@
 """
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats
-from forerun.data.errors import InputError, counted, quoted
+from forerun.data.errors import InputError, counted, quoted, warn
 from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import read_durations, read_timestamps, unit_seconds
 from forerun.data.runs.roles import FAILED, TIMED_OUT, Roles, logged_settings
@@ -20,7 +20,8 @@ from forerun.data.tables import Source, Table, column_key, read_table
 
 MIN_RUNS = 3
 MAX_SETTINGS = 32
-MAX_DISTINCT = 1_000
+MAX_DISTINCT = 1_000_000
+MAX_PROGRAMS = 1_000
 UNEXPLAINED = "other"  # the resource for whatever part of a run the named ones do not cover
 MIN_SHARE = 1e-3  # of a run's time for each resource, since the model takes logarithms
 
@@ -40,12 +41,26 @@ _TIMESTAMP_NAME = "(start|end|finish|submit|date)_?time"
 
 
 @dataclass(frozen=True)
+class Failures:
+    """The runs that failed, one to a row. `settings` has the columns and types of `Runs.settings`.
+
+    `memory_bytes` is a lower bound on what a run needed if it was killed for memory, or else NaN.
+    """
+
+    settings: pd.DataFrame = field(default_factory=pd.DataFrame)
+    memory_bytes: Floats = field(default_factory=lambda: np.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.memory_bytes)
+
+
+@dataclass(frozen=True)
 class Runs:
     """Checked runs. The frames have a row for each, and a plain index.
 
     `settings` holds floats and strings, constant columns too.
     `results` has `seconds`, `timed_out` (then `seconds` is a lower bound), and `date` (seconds
-    since 1970) and `price`, which are NaN where unknown.
+    since 1970), `price` and `memory_bytes`, which are NaN where unknown.
     `resources` holds the seconds spent on each, or has no columns.
     """
 
@@ -56,6 +71,7 @@ class Runs:
     unit: str
     sources: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    failures: Failures = field(default_factory=Failures)
 
     def __len__(self) -> int:
         return len(self.results)
@@ -90,6 +106,11 @@ def read_runs(
     `unit` is that of plain numbers: by default the one in the column's name, or else seconds.
     Runs that took `timeout` seconds or more count as timed out.
     """
+    if earlier is not None:
+        time, memory = roles.time or earlier.roles.time, roles.memory or earlier.roles.memory
+        roles, unit = replace(earlier.roles, time=time, memory=memory), unit or earlier.unit
+    if not roles.time:
+        raise InputError("time: name the column that holds each run's time, as in --time seconds.")
     whole = read_table(source, expect=(roles.time, *(roles.settings or ())))
     table, notes = without_failures(whole)
     if earlier is not None:
@@ -102,6 +123,10 @@ def read_runs(
     unit = unit or "s"
     seconds, timed_out = read_times(table, roles.time, unit, timeout)
     results = pd.DataFrame({"seconds": seconds, "timed_out": timed_out, "price": _prices(table)})
+    results["memory_bytes"] = np.nan
+    if roles.memory:
+        peaks = table.numbers(roles.memory, minimum=0, blank=True)
+        results["memory_bytes"] = np.where(peaks > 0, peaks, np.nan)
     try:
         results["date"] = read_timestamps(table, roles.date) if roles.date else np.nan
     except InputError as error:
@@ -111,7 +136,7 @@ def read_runs(
         left_out.append(f"The runs cannot be put in order of time ({error}).")
 
     if earlier is None:
-        numeric = {name: _is_numeric(table, name) for name in roles.settings or ()}
+        numeric = {n: n != roles.by and _is_numeric(table, n) for n in roles.settings or ()}
         settings = _settings(table, roles, numeric)
     else:
         numeric = {str(name): values.dtype.kind == "f" for name, values in earlier.settings.items()}
@@ -126,8 +151,24 @@ def read_runs(
         unit=unit,
         sources=(table.name,),
         notes=tuple(f"{table.name}: {note}" for note in notes),
+        failures=Failures(settings.iloc[:0]),
     )
     return _checked(runs if earlier is None else _joined(earlier, runs, table))
+
+
+def scorable_runs(
+    table: Table, fitted: Runs, time: str, unit: str | None, timeout: float | None
+) -> tuple[Table, Floats]:
+    """The finished runs of a table that tests a fit, and their seconds."""
+    table, notes = without_failures(table)
+    seconds, stopped = read_times(table, time, unit or fitted.unit, timeout)
+    if stopped.all():
+        raise InputError(f"{table.name}: every run timed out, so no error can be measured.")
+    if stopped.any():
+        notes.append(f"{counted(int(stopped.sum()), 'run')} timed out, and cannot be scored.")
+    for note in notes:
+        warn(f"{table.name}: {note}")
+    return table.take(np.flatnonzero(~stopped), {}), seconds[~stopped]
 
 
 def read_setting(table: Table, name: str, *, numeric: bool) -> Floats | pd.Series:

@@ -48,10 +48,12 @@ class Roles:
     machines: str | None = None
     volume: str | None = None
     resources: Sequence[str] = ()
+    by: str | None = None  # names each run's program: always a setting, and always a category
+    memory: str | None = None  # peak memory, which is an outcome
 
     def resolved(self, table: Table) -> tuple["Roles", list[str]]:
         """These roles as the table spells its headers, and a note for each column left out."""
-        optional = filter(None, (self.date, self.machines, self.volume))
+        optional = filter(None, (self.date, self.machines, self.volume, self.by, self.memory))
         table.require(self.time, *(self.settings or ()), *self.ignore, *self.resources, *optional)
 
         def headers(*names: str | None) -> list[str]:
@@ -62,7 +64,8 @@ class Roles:
             return next(iter(headers(name)), None)
 
         results = headers(self.time, *self.resources, CLUSTER_PRICE, TIMED_OUT, FAILED, self.date)
-        required = headers(*(self.settings or ()), self.machines, self.volume)
+        results += headers(self.memory)
+        required = headers(*(self.settings or ()), self.machines, self.volume, self.by)
         ignored = headers(*self.ignore)
         if clashes := [name for name in required if name in results]:
             raise InputError(f"{table.name}: {quoted(clashes[0])} cannot also be a setting.")
@@ -100,6 +103,8 @@ class Roles:
             machines=header(self.machines) or next(counts, None),
             volume=header(self.volume),
             resources=headers(*self.resources),
+            by=header(self.by),
+            memory=header(self.memory),
         ), notes
 
 

@@ -80,7 +80,7 @@ def runs(
         str | None, Option(metavar="COLUMN", help="The times, such as 90, 1m30s or 0:01:30.")
     ] = None,
     unit: Annotated[
-        str | None, Option(metavar="ms|s|m|h", help="The unit of plain numbers, if not seconds.")
+        str | None, Option(metavar="ms|s|m|h", help="The unit of plain numbers in the times.")
     ] = None,
     settings: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="Use only these as settings.")
@@ -98,6 +98,12 @@ def runs(
     ] = None,
     resources: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="The time spent on each resource.")
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Each run's program, to fit many at once.")
+    ] = None,
+    memory: Annotated[
+        str | None, Option(metavar="COLUMN", help="Peak memory, in bytes or such as 3.1 MB.")
     ] = None,
     extend: Annotated[
         Path | None, Option(metavar="FIT", help="Add the table's runs to those of this fit.")
@@ -121,6 +127,8 @@ def runs(
         machines=machines,
         volume=volume,
         resources=options.names(resources),
+        by=by,
+        memory=memory,
         extend=extend,
         seed=seed,
         draws=draws,

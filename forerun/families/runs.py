@@ -50,6 +50,8 @@ def fit_runs(
     machines: str | None = None,
     volume: str | None = None,
     resources: Names = (),
+    by: str | None = None,
+    memory: str | None = None,
     extend: Fit | Location | None = None,
     priors: Priors = None,
     seed: int | None = None,
@@ -60,11 +62,16 @@ def fit_runs(
 ) -> Fit:
     """Fit a Gaussian process to a table with one row for each run.
 
-    `time` is the column of times: numbers of `unit` (seconds by default), or text such as "1m30s".
+    `time` is the column of times: numbers of `unit`, or text such as "1m30s". Without a `unit`,
+    the column's header or units row gives it, and otherwise it is seconds. The output of sacct,
+    hyperfine and Snakemake's benchmarks is recognised, and needs no `time`.
     A run timed out if its time starts with ">", if it is at least `timeout`, or if a `timed_out`
     column says so. Every other column is a setting, unless it is in `ignore`, is left out of
     `settings`, or looks like an identifier or a date. `date` orders the runs for a backtest, and
     `machines` counts the machines for pricing. Both are found by their names if they can be.
+
+    `by` is the column that names each run's program, and `memory` the column of peak memory: bytes,
+    or text such as "3.1 MB" or "2252800K".
 
     Time is taken as proportional to the column `volume`. `resources` are columns with the time
     spent on each resource, which each get a model and are added up.
@@ -72,10 +79,12 @@ def fit_runs(
     `priors` is a `RunPriors`, or a dict of the fields to change. Each takes a PyMC distribution.
 
     `extend` is an earlier fit, or its file. The table's runs are then added to its own, and the
-    columns, unit, timeout and priors are the earlier fit's.
+    columns, timeout and priors are the earlier fit's. So is the unit, unless the table states one.
     """
     named = None if settings is None else _names(settings)
-    roles = Roles(time or "", named, _names(ignore), date, machines, volume, _names(resources))
+    roles = Roles(
+        time or "", named, _names(ignore), date, machines, volume, _names(resources), by, memory
+    )
     return fit_family(
         FAMILY,
         Sampler(draws, tune, chains),
@@ -97,10 +106,11 @@ def run_model(
     unit: str | None = None,
     settings: Names | None = None,
     volume: str | None = None,
+    by: str | None = None,
     priors: Priors = None,
 ) -> "pm.Model":
     """The PyMC model of a table of runs. `from_draws` turns its draws into a `Fit`."""
-    roles = Roles(time, None if settings is None else _names(settings), volume=volume)
+    roles = Roles(time, None if settings is None else _names(settings), volume=volume, by=by)
     return family_model(
         FAMILY, table=table, roles=roles, unit=unit, priors=priors, keep_empty=False
     )
@@ -117,11 +127,12 @@ def _extended(
 
     if record.family != "runs":
         raise InputError(f"extend: found a {record.family} fit, expected a fit of runs.")
-    if roles != Roles(roles.time):
-        raise InputError("extend: the columns are the earlier fit's. Only the time may be named.")
+    if roles != Roles(roles.time, memory=roles.memory):
+        raise InputError(
+            "extend: the columns are the earlier fit's. Only the time and the memory may be named."
+        )
     earlier = replace(stored_runs(next(iter(record.idatas.values())))[0], sources=record.sources)
-    roles = replace(earlier.roles, time=roles.time or earlier.roles.time)
-    return read_runs(table, roles, unit=unit or earlier.unit, timeout=timeout, earlier=earlier)
+    return read_runs(table, roles, unit=unit, timeout=timeout, earlier=earlier)
 
 
 class RunInputs(NamedTuple):
@@ -156,12 +167,8 @@ class RunFamily(Family[RunInputs]):
             limit = limit or record.settings.get("timeout")
             runs = _extended(record, table, roles, unit, limit)
             priors = record.settings["priors"] if priors is None else priors
-        elif roles.time:
-            runs = read_runs(table, roles, unit=unit, timeout=limit)
         else:
-            raise InputError(
-                "time: name the column that holds each run's time, as in --time seconds."
-            )
+            runs = read_runs(table, roles, unit=unit, timeout=limit)
         chosen = as_priors(RunPriors, priors)
         return RunInputs(runs, Space.of(runs.settings), chosen, limit, keep_empty)
 

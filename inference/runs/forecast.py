@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats
-from forerun.data.errors import InputError, counted, quoted, warn
-from forerun.data.runs.reader import read_setting, read_times, without_failures
+from forerun.data.errors import InputError, quoted
+from forerun.data.runs.reader import read_setting, scorable_runs
 from forerun.data.runs.space import Collinearity, find_collinearities
 from forerun.data.tables import Table, nearest_name
 from forerun.inference.fits.record import Record
@@ -174,12 +174,4 @@ class RunPredictor(TimePredictor):
         return self.forecaster.runs.roles.time
 
     def measured(self, table: Table, time: str, unit: str | None) -> tuple[Table, Floats]:
-        table, notes = without_failures(table)
-        seconds, stopped = read_times(table, time, unit or self.forecaster.runs.unit, self.timeout)
-        if stopped.all():
-            raise InputError(f"{table.name}: every run timed out, so no error can be measured.")
-        if stopped.any():
-            notes.append(f"{counted(int(stopped.sum()), 'run')} timed out, and cannot be scored.")
-        for note in notes:
-            warn(f"{table.name}: {note}")
-        return table.take(np.flatnonzero(~stopped), {}), seconds[~stopped]
+        return scorable_runs(table, self.forecaster.runs, time, unit, self.timeout)

@@ -1,5 +1,6 @@
 """How forerun tells its user that something is wrong."""
 
+import logging
 import warnings
 from collections.abc import Sequence
 
@@ -15,6 +16,11 @@ class ForerunWarning(UserWarning):
 def warn(message: str) -> None:
     """Tell the user something without stopping. The command line prints it to standard error."""
     warnings.warn(message, ForerunWarning, stacklevel=3)
+
+
+def inform(message: str) -> None:
+    """Say something that is no cause for concern. The command line prints it to standard error."""
+    logging.getLogger("forerun").info(message)
 
 
 def quoted(value: object) -> str:

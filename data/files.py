@@ -6,9 +6,13 @@ import json
 import os
 import re
 import secrets
+import select
+import stat
+import sys
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +23,8 @@ type Location = str | os.PathLike[str]
 
 MAX_BYTES = 256 * 2**20
 ACCEPTED = "expected CSV or TSV (plain or gzipped), Parquet or xlsx"
+STANDARD_INPUT = "-"
+PIPE_WAIT = 5.0  # seconds for a program to start writing to a named pipe
 
 WESTERN = ("cp1252", "latin-1")  # the second has the five bytes that the first leaves undefined
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
@@ -26,12 +32,50 @@ _SAMPLE = 8192
 _PIECE = 2**20
 
 
-def load(path: str | os.PathLike[str], name: str) -> bytes:
-    """The content of a file, decompressed if it is gzipped."""
+@dataclass(frozen=True)
+class Piped:
+    """The path of a pipe, with what came through it."""
+
+    path: str
+    content: bytes = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def rereadable[T](source: T) -> T | Piped:
+    """The same source, in a form that can be read more than once even if it is a pipe."""
+    if isinstance(source, str | os.PathLike):
+        path = os.fsdecode(source)
+        is_stored = is_folder(path) or os.path.isfile(path)  # noqa: PTH113
+        # On macOS, /dev/stdin keeps its position even when it stands for a file.
+        if path == STANDARD_INPUT or path.startswith(("/dev/stdin", "/dev/fd/")) or not is_stored:
+            return Piped(path, load(source, name_of(path)))
+    return source
+
+
+def is_folder(path: Location) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
+
+
+def name_of(path: Location) -> str:
+    """What messages call a file."""
+    return "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
+
+
+def load(path: Location, name: str) -> bytes:
+    """The content of a file, a pipe or standard input, decompressed if it is gzipped."""
+    if isinstance(path, Piped):
+        return path.content
     try:
-        with open(path, "rb", opener=_open_without_waiting) as file:
-            check_size(name, os.fstat(file.fileno()).st_size)
-            content = _read_within_limit(file, name)
+        if os.fspath(path) == STANDARD_INPUT:
+            if not hasattr(sys.stdin, "buffer"):
+                raise InputError(f"{name}: it is closed; name a file instead")
+            content = _read_within_limit(sys.stdin.buffer, name)
+        else:
+            with open(path, "rb", opener=_open_without_hanging) as file:
+                check_size(name, os.fstat(file.fileno()).st_size)
+                content = _read_within_limit(file, name)
     except InputError:
         raise
     except FileNotFoundError:
@@ -43,6 +87,24 @@ def load(path: str | os.PathLike[str], name: str) -> bytes:
     return _gunzip(content, name) if content.startswith(b"\x1f\x8b") else content
 
 
+def files_in(folder: Location) -> list[Path]:
+    """The files at any depth, without hidden ones and those that Spark marks with an underscore."""
+    found = []
+    for parent, folders, files in Path(folder).walk():
+        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
+        found += [parent / name for name in files if not name.startswith((".", "_"))]
+    return sorted(path for path in found if path.is_file())
+
+
+def starts_with(path: Path, *signatures: bytes) -> bool:
+    """Whether a file starts in one of these ways. The rest of it is not read."""
+    try:
+        with path.open("rb") as file:
+            return file.read(max(map(len, signatures))).startswith(signatures)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
+
+
 def _read_within_limit(file: BinaryIO, name: str) -> bytes:
     """In pieces, since one `read` up to the limit reserves that much memory for any file."""
     content = io.BytesIO()
@@ -52,11 +114,14 @@ def _read_within_limit(file: BinaryIO, name: str) -> bytes:
     return content.getvalue()
 
 
-def _open_without_waiting(path: str, flags: int) -> int:
+def _open_without_hanging(path: str, flags: int) -> int:
     """Opening a named pipe that nobody writes to would otherwise block for ever."""
     if not hasattr(os, "O_NONBLOCK"):
         return os.open(path, flags)
     descriptor = os.open(path, flags | os.O_NONBLOCK)
+    if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+        # After this, reading waits for a writer however slow, and ends at once if there is none.
+        select.select([descriptor], [], [], PIPE_WAIT)
     os.set_blocking(descriptor, True)
     return descriptor
 

@@ -3,16 +3,17 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from forerun.data.errors import InputError, quoted
+from forerun.data.errors import InputError, quoted, warn
 from forerun.data.tables import Source, Table, column_key, nearest_name, read_table
+from forerun.data.tables.cells import is_numeric
 from forerun.data.tables.grid import check_shape
-from forerun.data.tables.numerals import DECIMAL
+from forerun.data.tables.numerals import DECIMAL, Convention
+from forerun.data.tables.table import LABEL_NUMERAL, check_distinct
 
 type Value = int | float | str
 # A table, or a value or list of values for each setting, which stands for every combination.
@@ -29,7 +30,11 @@ _UNDECODED = re.compile(r"[\ud800-\udfff]")  # how Python passes on bytes that a
 
 
 def parse_settings(words: Sequence[str]) -> dict[str, list[Value]]:
-    """The values of each setting in words such as "slots=1,2" and "machines=2..4,8"."""
+    """The values of each setting in words such as "slots=1,2" and "machines=2..4,8".
+
+    A numeral that Python would spell otherwise, such as 3.10 or 1e3, stays text. Only a fit can
+    tell whether it is a number or a label.
+    """
     settings: dict[str, list[Value]] = {}
     for word in words:
         written_name, equals, items = word.partition("=")
@@ -72,7 +77,7 @@ def _expand(item: str, word: str) -> Sequence[Value]:
     if re.fullmatch(_WHOLE, numeric):
         return [int(numeric)]
     if re.fullmatch(f"[+-]?{DECIMAL}", numeric) and math.isfinite(float(numeric)):
-        return [float(numeric)]
+        return [item if re.fullmatch(LABEL_NUMERAL, item) else float(numeric)]
     return [item]
 
 
@@ -107,7 +112,29 @@ def settings_grid(settings: Mapping[str, Sequence[object]]) -> pd.DataFrame:
 
 def grid_table(grid: pd.DataFrame) -> Table:
     """A table whose errors speak of settings, since the user wrote no rows or columns."""
-    return replace(read_table(grid, name="the settings"), is_grid=True)
+    name = "the settings"
+    if grid.empty:
+        raise InputError(f"{name}: found no rows")
+    check_distinct(grid.columns, name)
+    numbers = {
+        label: pd.to_numeric(values)
+        for label, values in grid.items()
+        if not is_numeric(values) and _are_numerals(values)
+    }
+    frame = grid.assign(**{str(label): values for label, values in numbers.items()})
+    written = grid[list(numbers)]
+    return Table(name, frame, (), name, grid.index, Convention(), is_grid=True, _raw_cells=written)
+
+
+def _are_numerals(values: pd.Series) -> bool:
+    return all(map(is_number, set(map(str, values))))
+
+
+def is_number(text: str) -> bool:
+    """Whether a text is a finite number. 007 and very long runs of digits are names."""
+    if re.fullmatch(_IDENTIFIER, text) or not re.fullmatch(f"[+-]?{DECIMAL}", text):
+        return False
+    return math.isfinite(float(text))
 
 
 def check_names(given: Iterable[str], valid: Collection[str]) -> None:
@@ -127,4 +154,18 @@ def as_table(settings: Settings, names: Sequence[str]) -> Table:
         check_names(settings, names)
         listed = {name: [v] if np.isscalar(v) else list(v) for name, v in settings.items()}
         return grid_table(settings_grid(listed))
-    return read_table(settings, expect=names)
+    table = read_table(settings, expect=names)
+    warn_of_misspellings(table, names)
+    return table
+
+
+def warn_of_misspellings(table: Table, names: Collection[str]) -> None:
+    """A setting that is misspelt would be carried through unread, and its default be used."""
+    known = {*map(column_key, names), "time", "seconds"}
+    absent = [name for name in names if not table.find(name)]
+    for column in map(str, table.frame):
+        if column_key(column) not in known and (near := nearest_name(column, absent)):
+            warn(
+                f"{table.name}: {quoted(column)} is not a setting, so it is not used. "
+                f"Is {quoted(near)} meant?"
+            )

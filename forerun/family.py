@@ -107,5 +107,8 @@ def inspect(source: "Source", *, kind: str | None = None) -> dict[str, Any]:
 
     Without a `kind`, the content tells a Spark log, a trace of tasks and a table of runs apart.
     """
+    from forerun.data.files import rereadable
+
+    source = rereadable(source)
     kind = kind or next(name for name in INPUT_KINDS if family(name).recognises(source))
     return {"kind": kind, **family(kind).inspect(source)}

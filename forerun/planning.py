@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from forerun.data.errors import warn
-from forerun.data.files import Location, check_writable
+from forerun.data.files import Location, check_writable, rereadable
 from forerun.data.prices import CLUSTER_PRICE, Prices
 from forerun.data.quantities import Duration, as_bytes
 from forerun.data.settings import Settings, as_table
@@ -73,6 +73,7 @@ def plan(
         others = [*given.values(), settings, prices, price_history]
         check_writable(report, inputs=input_files(records.values(), *others))
 
+    settings = rereadable(settings)  # each fit reads it
     on_demand: dict[str, Candidates] = {}
     interruptible: dict[str, Candidates] = {}
     for name, record in records.items():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from forerun.data.files import Location, check_writable
+from forerun.data.files import Location, check_writable, rereadable
 from forerun.data.tables import Source
 from forerun.family import family
 from forerun.inference.checks.check import Diagnosis
@@ -33,7 +33,7 @@ def report(fits: Fits, path: Location, against: Source | None = None, **options:
     given = named_fits(fits)
     records = {name: open_record(fit) for name, fit in given.items()}
     check_writable(path, inputs=input_files(records.values(), *given.values(), against))
-    write_page(page(records, against, **options), path)
+    write_page(page(records, rereadable(against), **options), path)
 
 
 def page(records: dict[str, Record], against: Source | None, **options: Any) -> Page:

@@ -15,6 +15,8 @@ import xarray as xr
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError, warn
 from forerun.data.quantities import read_durations, unit_seconds
+from forerun.data.runs.times import choose_unit
+from forerun.data.settings import warn_of_misspellings
 from forerun.data.tables import Source, Table, read_table
 from forerun.inference.parallel import batches
 
@@ -108,7 +110,7 @@ def forecast(forecaster: Forecaster, table: Table, level: float) -> pd.DataFrame
             "varies with the seed. Go by the median and the interval, or measure nearer these "
             "settings."
         )
-    return beside(table.frame, pd.concat(summaries))
+    return beside(table.labelled(settings).frame, pd.concat(summaries))
 
 
 def summarise(draws: Floats, level: float) -> pd.DataFrame:
@@ -210,11 +212,7 @@ class Accuracy:
 class ReadsTimes(Protocol):
     """A predictor whose fit came from a table of times, and so knows how to read another."""
 
-    @property
-    def time(self) -> str:
-        """The column that had them."""
-
-    def measured(self, table: Table, time: str, unit: str | None) -> tuple[Table, Floats]:
+    def measured(self, source: Source, time: str | None, unit: str | None) -> tuple[Table, Floats]:
         """The rows that can be scored, and their seconds."""
 
 
@@ -222,14 +220,18 @@ def accuracy(
     predictor: TimePredictor, source: Source, time: str | None, unit: str | None
 ) -> Accuracy:
     """`time` is the column of measured times, and `unit` that of its plain numbers."""
-    time = time or (predictor.time if isinstance(predictor, ReadsTimes) else "seconds")
-    table = read_table(source, expect=(*predictor.names, time))
     if isinstance(predictor, ReadsTimes):
-        table, measured = predictor.measured(table, time, unit)
+        table, measured = predictor.measured(source, time, unit)
     else:
-        measured = read_durations(table, time, unit=unit_seconds(unit or "s"))
+        time = time or "seconds"
+        table = read_table(source, expect=(*predictor.names, time))
+        chosen = choose_unit(table, time, unit)
+        if not chosen.is_evident:
+            warn(f"{table.name}: {chosen.reason}")
+        measured = read_durations(table, time, unit=unit_seconds(chosen.name))
         if (invalid := np.flatnonzero(measured <= 0)).size:
             raise table.reject(invalid[0], time, "a time above 0")
+    warn_of_misspellings(table, predictor.names)
     forecaster = predictor.forecaster
     settings = forecaster.settings(table)
     jobs = scored(forecast(forecaster, table, LEVEL), measured)

@@ -1,6 +1,5 @@
 """The runs that a study may choose among."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,16 +14,13 @@ from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import MEGABYTE, as_bytes
 from forerun.data.runs.reader import MAX_SETTINGS
 from forerun.data.runs.roles import FAILED, LOGGED, TIMED_OUT
-from forerun.data.settings import check_names, grid_table, settings_grid
+from forerun.data.settings import check_names, grid_table, is_number, settings_grid
 from forerun.data.tables import Source, column_key, read_table
 from forerun.data.tables.cells import is_blank, spell
-from forerun.data.tables.numerals import DECIMAL
 from forerun.data.tables.table import check_distinct
 
 # The log's columns after the settings. It relies on a flag coming last to detect a partial line.
 RESULTS = ("seconds", *LOGGED, "date", TIMED_OUT, FAILED)
-# As on the command line, 007 and very long runs of digits are names.
-_NUMBER = re.compile(rf"(?!0[0-9]+$|[0-9]{{19,}}$)[+-]?{DECIMAL}")
 _UNWRITABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
@@ -42,12 +38,16 @@ class CandidateRuns:
 
     @classmethod
     def read(cls, given: Source | Mapping[str, Any], memory: str | None = None) -> "CandidateRuns":
-        table = grid_table(_grid(given)) if isinstance(given, Mapping) else read_table(given)
         # A table tidies its text, while values that were given one by one must stay as they are.
-        exact = isinstance(given, Mapping)
+        if isinstance(given, Mapping):
+            table = grid_table(exact := _grid(given))
+        else:
+            table, exact = read_table(given), None
         written = pd.DataFrame(
             {
-                column_key(name): table.frame[name].to_numpy() if exact else table.as_written(name)
+                column_key(name): table.as_written(name)
+                if exact is None
+                else exact[name].to_numpy()
                 for name in table.frame.columns
                 if column_key(name) != CLUSTER_PRICE
             },
@@ -99,10 +99,6 @@ class CandidateRuns:
         place = {row: position for position, row in enumerate(rows[: len(self)])}
         positions = np.array([place.get(row, -1) for row in rows[len(self) :]], np.int64)
         return both[: len(self)], both[len(self) :].reset_index(drop=True), positions
-
-
-def is_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text)) and math.isfinite(float(text))
 
 
 def megabytes(name: str, text: str) -> str:

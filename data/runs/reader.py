@@ -1,9 +1,8 @@
 """Reading a table with one row for each run: its settings, its time and how it ended.
 
-`roles.py` decides what each column is for.
+`formats` makes such a table of other tools' files, and `roles.py` decides what each column is for.
 """
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,12 +10,31 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats
-from forerun.data.errors import InputError, counted, quoted, warn
+from forerun.data.errors import InputError, counted, first_few, inform, quoted, warn
 from forerun.data.prices import CLUSTER_PRICE, read_money
-from forerun.data.quantities import read_durations, read_timestamps, unit_seconds
-from forerun.data.runs.roles import FAILED, TIMED_OUT, Roles, logged_settings
+from forerun.data.quantities import (
+    read_durations,
+    read_timestamps,
+    stated_unit,
+    unit_name,
+    unit_seconds,
+)
+from forerun.data.runs.endings import Endings, read_endings
+from forerun.data.runs.formats import RunSource, RunTable, read_run_table
+from forerun.data.runs.memory import least_needed, likely_memory, read_peaks
+from forerun.data.runs.roles import Roles
+from forerun.data.runs.settings import (
+    category_notes,
+    holds_numbers,
+    read_setting,
+    read_settings,
+    readable,
+)
 from forerun.data.runs.space import Space, find_collinearities
-from forerun.data.tables import Source, Table, column_key, read_table
+from forerun.data.runs.times import Unit, choose_unit, likely_times, read_times, renamed_time
+from forerun.data.tables import Table, column_key
+
+__all__ = ["Failures", "Runs", "overview", "read_runs", "read_setting", "scorable_runs"]
 
 MIN_RUNS = 3
 MAX_SETTINGS = 32
@@ -24,20 +42,6 @@ MAX_DISTINCT = 1_000_000
 MAX_PROGRAMS = 1_000
 UNEXPLAINED = "other"  # the resource for whatever part of a run the named ones do not cover
 MIN_SHARE = 1e-3  # of a run's time for each resource, since the model takes logarithms
-
-# Certainly a number, although its mark may separate either decimals or thousands.
-_AMBIGUOUS = r"[-+]?[0-9]{1,3}[.,][0-9]{3}"
-# A bare "min" is left out, since it may be a minimum.
-_UNITS = {
-    "ms": r"ms|msecs?|millis|milliseconds",
-    "minutes": r"mins|minutes|[(\[]min",
-    "hours": r"hrs|hours|[(\[]h",
-}
-_DAYS_AND_CLOCK = r"^(\d+) days?,? (\d+):(\d\d):([\d.]+)$"  # as pandas and Python write a timedelta
-_TIMEOUT_WORD = r"time[d _-]*out"
-# Headers that suggest a run time, the most reliable first, and those that are timestamps instead.
-_TIME_NAMES = ("^seconds$", "run_?time|duration|elapsed|wall", "(^|_)(time|seconds|secs|ms)$")
-_TIMESTAMP_NAME = "(start|end|finish|submit|date)_?time"
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Runs:
 
 
 def read_runs(
-    source: Source,
+    source: RunSource,
     roles: Roles,
     *,
     unit: str | None = None,
@@ -103,121 +107,212 @@ def read_runs(
 ) -> Runs:
     """Read and check a table of runs, and append them to any `earlier` ones.
 
-    `unit` is that of plain numbers: by default the one in the column's name, or else seconds.
-    Runs that took `timeout` seconds or more count as timed out.
+    `unit` is that of plain numbers, and overrules the table's. Runs that took `timeout` seconds or
+    more count as timed out. With `earlier` runs, `roles` may name only the time and the memory.
     """
-    if earlier is not None:
-        time, memory = roles.time or earlier.roles.time, roles.memory or earlier.roles.memory
-        roles, unit = replace(earlier.roles, time=time, memory=memory), unit or earlier.unit
-    if not roles.time:
-        raise InputError("time: name the column that holds each run's time, as in --time seconds.")
-    whole = read_table(source, expect=(roles.time, *(roles.settings or ())))
-    table, notes = without_failures(whole)
-    if earlier is not None:
-        # A later table may lack the dates, and that is no reason to refuse its times.
-        roles = replace(roles, date=table.find(roles.date) if roles.date else None)
+    known = earlier.roles if earlier is not None else roles
+    expect = filter(None, (roles.time or known.time, *(known.settings or ())))
+    runs, chosen = _read(read_run_table(source, list(expect)), roles, unit, timeout, earlier)
+    if chosen.is_evident:
+        inform(f"{runs.sources[-1]}: {chosen.reason}")
+    return _checked(runs)
+
+
+def _read(
+    found: RunTable, roles: Roles, unit: str | None, timeout: float | None, earlier: Runs | None
+) -> tuple[Runs, Unit]:
+    whole, notes = found.table, list(found.table.notes)
+    time = _time_column(found, roles.time, earlier)
+    if earlier is None:
+        roles = replace(roles, time=time)
+    else:
+        roles, lacking = _later_roles(whole, earlier.roles, time, roles.memory)
+        notes += lacking
+    whole.require(*filter(None, [time, roles.memory]))
+    named = filter(None, (*(roles.settings or ()), roles.by, time))
+    endings = read_endings(whole, roles.memory, list(named), roles.ignore)
+    if earlier is None:
+        _check_some_timed(whole, endings)
+    table = whole.take(np.flatnonzero(endings.timed), {})
+    notes += endings.notes
+
     named_date = roles.date
-    roles, left_out = roles.resolved(table)
-    if unit is None and (unit := unit_in_name(roles.time)):
-        notes.append(f"Plain numbers in {quoted(roles.time)} are taken as {unit} (see --unit).")
-    unit = unit or "s"
-    seconds, timed_out = read_times(table, roles.time, unit, timeout)
+    if earlier is None:
+        roles, left_out = _first_roles(found, table, roles, endings)
+        numeric = {name: holds_numbers(table, name, roles) for name in roles.settings or ()}
+    else:
+        left_out = _unused_columns(found, roles, endings)
+        numeric = {str(name): values.dtype.kind == "f" for name, values in earlier.settings.items()}
+    chosen = choose_unit(whole, roles.time, unit, _fitted_unit(earlier))
+    if not chosen.is_evident:
+        notes.append(chosen.reason)
+    flagged = endings.timed_out[endings.timed]
+    seconds, timed_out, zeros = read_times(table, roles.time, chosen.name, timeout, flagged)
     results = pd.DataFrame({"seconds": seconds, "timed_out": timed_out, "price": _prices(table)})
-    results["memory_bytes"] = np.nan
-    if roles.memory:
-        peaks = table.numbers(roles.memory, minimum=0, blank=True)
-        results["memory_bytes"] = np.where(peaks > 0, peaks, np.nan)
+    results["date"] = results["memory_bytes"] = np.nan
     try:
-        results["date"] = read_timestamps(table, roles.date) if roles.date else np.nan
+        if roles.date and len(results):
+            results["date"] = read_timestamps(table, roles.date)
     except InputError as error:
         if named_date:
             raise
-        results["date"], roles = np.nan, replace(roles, date=None)
+        roles = replace(roles, date=None)
         left_out.append(f"The runs cannot be put in order of time ({error}).")
+    if roles.memory:
+        results["memory_bytes"], about_memory = read_peaks(table, roles.memory)
+        notes += [*about_memory, *found.memory_notes]
 
-    if earlier is None:
-        numeric = {n: n != roles.by and _is_numeric(table, n) for n in roles.settings or ()}
-        settings = _settings(table, roles, numeric)
-    else:
-        numeric = {str(name): values.dtype.kind == "f" for name, values in earlier.settings.items()}
-        settings = _settings(table, earlier.roles, numeric)
-    notes = [*whole.notes, *notes, *left_out, *_unordered_categories(settings)]
-    notes += _case_variants(settings)
+    settings = read_settings(table, roles, numeric)
+    failures, about_failures = _failures(found, roles, numeric, endings)
+    notes += [*zeros, *about_failures, *left_out, *category_notes(settings, roles)]
     runs = Runs(
         settings=settings,
         results=results,
-        resources=_resources(table, roles, unit_seconds(unit), seconds),
+        resources=_resources(table, roles, chosen.name, seconds),
         roles=roles,
-        unit=unit,
+        unit=chosen.name,
         sources=(table.name,),
         notes=tuple(f"{table.name}: {note}" for note in notes),
-        failures=Failures(settings.iloc[:0]),
+        failures=failures,
     )
-    return _checked(runs if earlier is None else _joined(earlier, runs, table))
+    return runs if earlier is None else _joined(earlier, runs), chosen
 
 
 def scorable_runs(
-    table: Table, fitted: Runs, time: str, unit: str | None, timeout: float | None
+    source: RunSource, fitted: Runs, time: str | None, unit: str | None, timeout: float | None
 ) -> tuple[Table, Floats]:
     """The finished runs of a table that tests a fit, and their seconds."""
-    table, notes = without_failures(table)
-    seconds, stopped = read_times(table, time, unit or fitted.unit, timeout)
+    names = list(map(str, fitted.settings))
+    found = read_run_table(source, [*names, time or fitted.roles.time])
+    whole, time = found.table, _time_column(found, time, fitted)
+    memory = whole.find(fitted.roles.memory) if fitted.roles.memory else None
+    endings = read_endings(whole, memory, names, ())
+    _check_some_timed(whole, endings)
+    table = whole.take(np.flatnonzero(endings.timed), {})
+    chosen = choose_unit(table, time, unit, _fitted_unit(fitted))
+    flagged = endings.timed_out[endings.timed]
+    seconds, stopped, notes = read_times(table, time, chosen.name, timeout, flagged)
     if stopped.all():
         raise InputError(f"{table.name}: every run timed out, so no error can be measured.")
+    if not chosen.is_evident:
+        notes.append(chosen.reason)
+    if endings.failed.any():
+        notes.append(f"{counted(int(endings.failed.sum()), 'failed run')} cannot be scored.")
     if stopped.any():
         notes.append(f"{counted(int(stopped.sum()), 'run')} timed out, and cannot be scored.")
-    for note in notes:
+    for note in (*endings.notes, *notes):
         warn(f"{table.name}: {note}")
     return table.take(np.flatnonzero(~stopped), {}), seconds[~stopped]
 
 
-def read_setting(table: Table, name: str, *, numeric: bool) -> Floats | pd.Series:
-    return table.numbers(name) if numeric else pd.Series(table.text(name), dtype=object)
+def _fitted_unit(fitted: Runs | None) -> tuple[str, str] | None:
+    return None if fitted is None else (fitted.roles.time, fitted.unit)
 
 
-def _settings(table: Table, roles: Roles, numeric: dict[str, bool]) -> pd.DataFrame:
-    """`numeric` names the settings in order, and says which of them are numbers."""
-    columns = {}
-    for name in numeric:
-        is_amount = name in (roles.machines, roles.volume)
-        columns[name] = read_setting(table, name, numeric=numeric[name] or is_amount)
-        if is_amount and (invalid := np.asarray(columns[name]) <= 0).any():
-            raise table.reject(int(invalid.argmax()), name, "a number above 0")
-    return pd.DataFrame(columns, index=range(len(table.frame)))
+def _time_column(found: RunTable, named: str | None, fitted: Runs | None) -> str:
+    """The column that the user named, or else the fit's, or else the one that the format has."""
+    table = found.table
+    if named:
+        is_alias = not table.find(named) and column_key(named) in found.time_aliases
+        return found.time if is_alias and found.time else named
+    if fitted is not None:
+        roles = fitted.roles
+        if table.find(roles.time):
+            return roles.time
+        taken = [*(roles.settings or ()), *roles.resources]
+        return found.time or renamed_time(table, taken) or roles.time
+    if found.time:
+        return found.time
+    if found.format == "sacct":
+        raise InputError(
+            f"{table.name}: found sacct's output without the jobs' times. Ask for them, as in: "
+            "sacct -P --format JobID,JobName,NCPUS,Elapsed,State,MaxRSS,ReqMem"
+        )
+    example = next(iter(likely_times(table)), "seconds")
+    raise InputError(f"time: name the column that holds each run's time, as in --time {example}.")
 
 
-def _is_numeric(table: Table, name: str) -> bool:
-    """A stray word among numbers is a mistake to report, not a reason to make categories."""
-    text = pd.Series(table.text(name, blank=True), dtype=object)
-    read = ~np.isnan(table.numbers_or_nan(name))
-    if name in logged_settings(table):  # The command was run with each value, so none is a typo.
-        return bool(read.all())
-    return bool((read | text.str.fullmatch(_AMBIGUOUS)).sum() >= 0.75 * (text != "").sum())
+def _check_some_timed(table: Table, endings: Endings) -> None:
+    if endings.failed.all():
+        read_from = (
+            f" (by {first_few(list(map(quoted, endings.columns)))})" if endings.columns else ""
+        )
+        raise InputError(
+            f"{table.name}: every run failed{read_from}, so there is no time to learn from."
+        )
+    if not endings.timed.any():
+        raise InputError(
+            f"{table.name}: no run finished, so there is no time to learn from "
+            f"({'; '.join(endings.notes)})."
+        )
 
 
-def _unordered_categories(settings: pd.DataFrame) -> list[str]:
-    """Values such as 4GB and 8GB have an order, which the model cannot see."""
+def _first_roles(
+    found: RunTable, table: Table, roles: Roles, endings: Endings
+) -> tuple[Roles, list[str]]:
+    """The roles of a new fit's columns, and notes on those that are left out."""
+    ignore = (*roles.ignore, *endings.columns, *found.not_settings)
+    resolved, notes = replace(roles, ignore=ignore, date=roles.date or found.date).resolved(table)
+    used = [resolved.time, resolved.date, resolved.memory, *(resolved.settings or ())]
+    unused = [name for name in found.not_settings if name not in (*used, *endings.columns)]
+    if unused and roles.settings is None:
+        listed = first_few(list(map(quoted, unused)), 6)
+        notes.append(f"In this format ({found.format}), these are not settings: {listed}.")
+    return resolved, notes
+
+
+def _later_roles(
+    table: Table, earlier: Roles, time: str, memory: str | None
+) -> tuple[Roles, list[str]]:
+    """A later table may lack the dates or the memory, and that is no reason to refuse its times."""
+    table.require(time, *(earlier.settings or ()), *earlier.resources)
+    for name in filter(None, (time, memory)):
+        if column_key(name) in map(column_key, earlier.settings or ()):
+            raise InputError(f"{table.name}: {quoted(name)} is a setting of the earlier fit.")
+    roles = replace(
+        earlier,
+        time=str(table.find(time)),
+        date=table.find(earlier.date) if earlier.date else None,
+        memory=memory or (table.find(earlier.memory) if earlier.memory else None),
+    )
+    notes = []
+    if earlier.date and not roles.date:
+        notes.append("these runs have no dates, so the backtest leaves them out.")
+    if earlier.memory and not roles.memory:
+        notes.append(f"these runs have no {quoted(earlier.memory)}, so their memory is unknown.")
+    return roles, notes
+
+
+def _unused_columns(found: RunTable, roles: Roles, endings: Endings) -> list[str]:
+    used = [*(roles.settings or ()), *roles.resources, *endings.columns, *found.not_settings]
+    others = Roles(roles.time, ignore=used, date=roles.date, memory=roles.memory)
     return [
-        f"{quoted(name)} is not all plain numbers, so its values are categories without an order."
-        for name, values in settings.items()
-        if values.dtype.kind != "f" and values.nunique() > 1
-        if values.str.match("[0-9]").mean() > 0.5
+        f"{quoted(name)} is not a setting of the earlier fit, so it is not used."
+        for name in others.resolved(found.table)[0].settings or ()
     ]
 
 
-def _case_variants(settings: pd.DataFrame) -> list[str]:
-    """A spreadsheet turns true into TRUE. But -c and -C may be two flags, so they stay apart."""
-    notes = []
-    for name, values in settings.select_dtypes(exclude="number").items():
-        first: dict[str, str] = {}
-        for word in values.unique():
-            if (other := first.setdefault(word.casefold(), word)) != word:
-                notes.append(
-                    f"{quoted(name)} has both {quoted(other)} and {quoted(word)}, which are two "
-                    "categories. If they are one, spell them alike."
-                )
-                break
-    return notes
+def _failures(
+    found: RunTable, roles: Roles, numeric: dict[str, bool], endings: Endings
+) -> tuple[Failures, list[str]]:
+    """The failed runs whose settings can be read, and a note on them all."""
+    rows = np.flatnonzero(endings.failed)
+    count, killed = len(rows), int(endings.out_of_memory.sum())
+    rows = rows[readable(found.table.take(rows, {}), roles, numeric)]
+    table = found.table.take(rows, {})
+    limits = None if found.memory_limit is None else found.memory_limit[rows]
+    needed = np.where(
+        endings.out_of_memory[rows], least_needed(table, roles.memory, limits), np.nan
+    )
+    failures = Failures(read_settings(table, roles, numeric), needed)
+    if not count:
+        return failures, []
+    note = f"The times of {counted(count, 'failed run')} are not used."
+    if killed:
+        note += f" {killed:,} ran out of memory."
+    if unread := count - len(rows):
+        note += f" The settings of {unread:,} cannot be read."
+    return failures, [note]
 
 
 def _prices(table: Table) -> Floats:
@@ -229,10 +324,13 @@ def _prices(table: Table) -> Floats:
     return prices
 
 
-def _resources(table: Table, roles: Roles, unit: float, total: Floats) -> pd.DataFrame:
-    columns = {name: read_durations(table, name, unit=unit) for name in roles.resources}
-    for name, seconds in columns.items():
-        if (negative := seconds < 0).any():
+def _resources(table: Table, roles: Roles, unit: str, total: Floats) -> pd.DataFrame:
+    """Each is in the unit that the table states for it, or else in that of the time."""
+    columns = {}
+    for name in roles.resources:
+        step = unit_seconds(stated_unit(table, name) or unit)
+        columns[name] = read_durations(table, name, unit=step)
+        if (negative := columns[name] < 0).any():
             raise table.reject(int(negative.argmax()), name, "a time of at least 0")
     if (overlapping := sum(columns.values()) > 1.05 * total).any():
         accepted = f"at least the sum of {', '.join(map(quoted, columns))}, which must not overlap"
@@ -240,27 +338,24 @@ def _resources(table: Table, roles: Roles, unit: float, total: Floats) -> pd.Dat
     return pd.DataFrame(columns, index=range(len(total)))
 
 
-def _joined(earlier: Runs, later: Runs, table: Table) -> Runs:
-    frames = {}
-    for name in ("settings", "results", "resources"):
-        old, new = getattr(earlier, name), getattr(later, name)
-        new = new if name == "results" else new.set_axis(old.columns, axis="columns")
-        frames[name] = pd.concat([old, new], ignore_index=True)
-    roles = replace(earlier.roles, date=earlier.roles.date or later.roles.date)
-    used = set(map(column_key, [*earlier.settings, *earlier.resources, roles.time]))
-    notes = [
-        f"{table.name}: {quoted(name)} is not a setting of the earlier fit, so it is not used."
-        for name in Roles(later.roles.time, date=later.roles.date).resolved(table)[0].settings or ()
-        if column_key(name) not in used
-    ]
-    if earlier.roles.date and not later.roles.date:
-        notes.append(f"{table.name}: these runs have no dates, so the backtest leaves them out.")
+def _joined(earlier: Runs, later: Runs) -> Runs:
+    frames = {
+        name: pd.concat([getattr(earlier, name), getattr(later, name)], ignore_index=True)
+        for name in ("settings", "results", "resources")
+    }
+    failures = later.failures
+    if len(earlier.failures):
+        failures = Failures(
+            pd.concat([earlier.failures.settings, failures.settings], ignore_index=True),
+            np.concatenate([earlier.failures.memory_bytes, failures.memory_bytes]),
+        )
     return replace(
         earlier,
         **frames,
-        roles=roles,
+        roles=replace(earlier.roles, memory=earlier.roles.memory or later.roles.memory),
         sources=earlier.sources + later.sources,
-        notes=(*later.notes, *notes),
+        notes=later.notes,
+        failures=failures,
     )
 
 
@@ -278,7 +373,17 @@ def _checked(runs: Runs) -> Runs:
             f"{where}: found {varied} settings, expected at most {MAX_SETTINGS}. "
             "Name those to use with --settings."
         )
-    if varied and (distinct := len(settings.drop_duplicates())) > MAX_DISTINCT:
+    if (by := runs.roles.by) and (programs := settings[by].nunique()) > MAX_PROGRAMS:
+        raise InputError(
+            f"{where}: found {programs:,} programs in {quoted(by)}, and at most {MAX_PROGRAMS:,} "
+            "can be fitted together. Split the table, or keep those that matter."
+        )
+    if runs.roles.memory and runs.results["memory_bytes"].isna().all():
+        raise InputError(
+            f"{where}: no finished run has a peak above 0 in {quoted(runs.roles.memory)}. "
+            "Fit without --memory. If this is sacct's output, run it again without -X."
+        )
+    if len(runs) > MAX_DISTINCT and (distinct := len(settings.drop_duplicates())) > MAX_DISTINCT:
         raise InputError(
             f"{where}: found {distinct:,} distinct settings, and at most {MAX_DISTINCT:,} can be "
             "fitted. Round the settings, keep the latest runs, or name fewer with --settings."
@@ -287,71 +392,38 @@ def _checked(runs: Runs) -> Runs:
     return replace(runs, notes=(*runs.notes, *notes))
 
 
-def unit_in_name(column: str) -> str | None:
-    """The unit that ends a header such as "runtime_ms" or "Time (min)"."""
-    for unit, words in _UNITS.items():
-        if re.search(rf"(^|[_(\[]|(?=[(\[]))({words})[)\]]?$", column_key(column)):
-            return unit
-    return None
-
-
-def without_failures(table: Table) -> tuple[Table, list[str]]:
-    """The runs that have a time to learn from, and a note about any others."""
-    failed = _flagged(table, FAILED) & ~_flagged(table, TIMED_OUT)
-    if failed.all():
-        raise InputError(f"{table.name}: every run failed, so there is no time to learn from.")
-    if not failed.any():
-        return table, []
-    note = f"{counted(int(failed.sum()), 'failed run')} cannot be used."
-    return table.take(np.flatnonzero(~failed), {}), [note]
-
-
-def read_times(table: Table, column: str, unit: str, timeout: float | None) -> tuple[Floats, Bools]:
-    """Each run's seconds, and whether it was stopped, so that they are only a lower bound."""
-    text = pd.Series(table.text(column, blank=True), dtype=object)
-    flagged, bounded = _flagged(table, TIMED_OUT), text.str.match("[>≥]").to_numpy(bool)
-    unstated = text.str.fullmatch(_TIMEOUT_WORD, case=False).to_numpy(bool) | (
-        flagged & (text == "")
-    )
-    if timeout is None and unstated.any():
-        accepted = "when it was stopped, as in >600, or else give --timeout"
-        raise table.reject(int(unstated.argmax()), column, accepted)
-    stated = np.flatnonzero(~unstated)
-    plain = text.str.lstrip(">≥= ").str.replace(_DAYS_AND_CLOCK, r"\1d\2h\3m\4s", regex=True)
-    cleaned = {} if plain.equals(text) else {column: plain.to_numpy()[stated]}
-    seconds = np.full(len(text), timeout or np.inf, float)
-    if len(stated):
-        seconds[stated] = read_durations(
-            table.take(stated, cleaned), column, unit=unit_seconds(unit)
-        )
-    if (invalid := seconds <= 0).any():
-        raise table.reject(int(invalid.argmax()), column, "a time above 0")
-    return seconds, bounded | flagged | (seconds >= (timeout or np.inf))
-
-
-def _flagged(table: Table, column: str) -> Bools:
-    return table.flags(column) == 1 if table.find(column) else np.zeros(len(table.frame), bool)
-
-
-def overview(source: Source) -> dict[str, Any]:
-    """What `inspect` shows of a table. Nobody has named its time column, so that is guessed."""
-    columns = list(map(str, read_table(source).frame))
-    likely = [c for name in _TIME_NAMES for c in columns if re.search(name, column_key(c))]
-    likely = [name for name in likely if not re.search(_TIMESTAMP_NAME, column_key(name))]
-    runs = read_runs(source, Roles([*likely, columns[-1]][0]))
+def overview(source: RunSource) -> dict[str, Any]:
+    """What `inspect` shows of a table. Nobody has named its time column, so that may be guessed."""
+    found = read_run_table(source)
+    columns = list(map(str, found.table.frame))
+    time, notes = found.time, []
+    if time is None and found.format != "sacct":
+        time = [*likely_times(found.table), columns[-1]][0]
+        notes.append(f"{quoted(time)} was taken for the time. For a fit, name it with --time.")
+    if memory := found.memory or likely_memory(found.table):
+        notes.append(f"{quoted(memory)} looks like peak memory. To fit it, name it with --memory.")
+    runs, _ = _read(found, Roles(time or ""), None, None, None)
+    # A file may be worth a look although it has too few runs for a fit.
+    runs = _checked(runs) if len(runs) >= MIN_RUNS else runs
+    if len(runs) < MIN_RUNS:
+        notes.append(f"A fit needs at least {MIN_RUNS} runs.")
     space = Space.of(runs.settings)
     collinearities = find_collinearities(space, space.encode(runs.settings))
     return {
+        "format": found.format,
         "runs": len(runs),
         "distinct_settings": len(runs.settings.drop_duplicates()) if space.axes else 1,
         "timed_out": int(runs.results["timed_out"].sum()),
+        "failed": len(runs.failures),
         "time": runs.roles.time,
+        "unit": unit_name(runs.unit),
+        "memory": memory,
         "numbers": [axis.name for axis in space.axes if not axis.levels],
         "categories": [axis.name for axis in space.axes if axis.levels],
         "machines": runs.roles.machines,
         "date": runs.roles.date,
         "notes": [
-            f"{quoted(runs.roles.time)} was taken for the time. For a fit, name it with --time.",
+            *notes,
             *runs.notes,
             *(f"{relation.description}." for relation in collinearities),
         ],

@@ -13,20 +13,24 @@ import pandas as pd
 
 from forerun.data.errors import InputError, quoted
 from forerun.data.prices import CLUSTER_PRICE
+from forerun.data.runs.endings import FAILED, TIMED_OUT
 from forerun.data.tables import Table, column_key
+from forerun.data.tables.cells import is_numeric
 
-TIMED_OUT, FAILED = "timed_out", "failed"
+__all__ = ["FAILED", "LOGGED", "PEAK_MEMORY", "RESOURCES", "TIMED_OUT", "Roles", "logged_settings"]
+
 # What a learning log records beside the time. These are outcomes of a run, so never settings.
 RESOURCES = ("processor_seconds", "io_seconds", "waiting_seconds")
 LOGGED = (*RESOURCES, "peak_memory_mb", "exit_status", "timed_fraction", "chosen_by")
 
-_MACHINES = re.compile(r"(n_|num_|number_of_)?(machine|node|instance)(s|_?count)")
+PEAK_MEMORY = re.compile(r"(peak_?(rss|mem|memory|bytes)|max_?rss)(\W.*|_.*)?")
+_MACHINES = re.compile(r"(n_?|num_|number_of_|alloc|req)?(machine|node|instance)(s|_?count)")
 _LABEL = re.compile(
     r"(run|row|trial|attempt|repeat|repetition|replicate|rep)(_?(id|no|num|number|name))?"
     r"|job_?(id|no|num|number)|no|nr|id|uuid|seed|notes?|comments?|description|remarks?|unnamed.*|#|"
 )
 # These are identifiers if all their values differ, and otherwise settings.
-_MAYBE_LABEL = re.compile(r"(.*_)?(id|uuid|name|label)|job|index")
+_MAYBE_LABEL = re.compile(r"(.*_)?(id|uuid|name|label)|job(name)?|index")
 _DATE_NAME = re.compile(
     r"(.*_)?(date|timestamp|datetime)|(start|end)_time|started|finished|.*ed_at"
 )
@@ -69,6 +73,10 @@ class Roles:
         ignored = headers(*self.ignore)
         if clashes := [name for name in required if name in results]:
             raise InputError(f"{table.name}: {quoted(clashes[0])} cannot also be a setting.")
+        if header(self.by) in headers(self.machines, self.volume):
+            raise InputError(f"{table.name}: {quoted(self.by)} cannot also name the programs.")
+        if header(self.memory) in headers(self.time, *self.resources):
+            raise InputError(f"{table.name}: {quoted(self.memory)} cannot also be the memory.")
         if self.settings is None:
             required += [name for name in logged_settings(table) if name not in ignored]
 
@@ -94,6 +102,7 @@ class Roles:
                 notes.append(f"{quoted(name)} looks like {kind}, so it is not a setting.{hint}")
 
         counts = (name for name in settings if _MACHINES.fullmatch(column_key(name)))
+        counts = (name for name in counts if name != header(self.by))
         return replace(
             self,
             time=results[0],
@@ -120,13 +129,18 @@ def logged_settings(table: Table) -> list[str]:
 
 def _other_kind(table: Table, name: str) -> str | None:
     """What the column seems to be, such as "a date", or None if it may be a setting."""
-    key, text = column_key(name), pd.Series(table.text(name, blank=True), dtype=object)
-    filled = text[text != ""]
+    key, has_numbers = column_key(name), is_numeric(table.frame[name])
+    if has_numbers:  # Spelling each of them would take most of the time for a long table.
+        text = table.frame[name]
+        filled = text.dropna()
+    else:
+        text = pd.Series(table.text(name, blank=True), dtype=object)
+        filled = text[text != ""]
     if filled.empty:
         return "an empty column"
-    if key in LOGGED:
+    if key in LOGGED or PEAK_MEMORY.fullmatch(key):
         return "a measurement"
-    if _DATE_NAME.fullmatch(key) or filled.str.fullmatch(_DATE).mean() > 0.5:
+    if _DATE_NAME.fullmatch(key) or (not has_numbers and filled.str.fullmatch(_DATE).mean() > 0.5):
         return "a date"
     distinct = filled.nunique() / len(text)
     if _LABEL.fullmatch(key) or (_MAYBE_LABEL.fullmatch(key) and distinct == 1):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 _SPACES = " \t\n\r\v\f\u00a0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u2060\u3000\ufeff"
-_BLANK = "(?i)na|n/a|#n/a|<na>|nan|null"
+BLANK_WORD = "(?i)na|n/a|#n/a|<na>|nan|null"
 _UNIFORM = ("integer", "floating", "string", "boolean")
 #: How a formula starts, in ASCII or at full width, and how a comment does.
 NEEDS_TEXT_MARK = "(?:[-=+@－＝＋＠]|# )"
@@ -43,11 +43,23 @@ def as_text(column: pd.Series) -> pd.Series:
     return text.take(codes).set_axis(column.index)
 
 
+def as_spelt(column: pd.Series) -> pd.Series:
+    """The same as `as_text`, but words for a blank, such as NA, stay as they are."""
+    codes, text = _distinct_spellings(column)
+    return text.take(codes).set_axis(column.index)
+
+
 def distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     """The same as `as_text`, as each row's position in a list of the texts that occur.
 
     Most columns repeat a few values, so work done on that list is far quicker.
     """
+    codes, text = _distinct_spellings(column)
+    blank = matches(text, BLANK_WORD)
+    return codes, text.mask(blank, "") if blank.any() else text
+
+
+def _distinct_spellings(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if pd.api.types.infer_dtype(column) not in _UNIFORM:
@@ -59,8 +71,7 @@ def distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
         text = text.str.normalize("NFC")  # macOS writes accents as separate characters.
     if matches(text, _TEXT_MARK).any():
         text = text.str.replace(_TEXT_MARK, r"\1\2", regex=True).str.strip(_SPACES)
-    blank = matches(text, _BLANK)
-    return codes, text.mask(blank, "") if blank.any() else text
+    return codes, text
 
 
 def _spell_each(values: pd.Series) -> pd.Series:
@@ -93,7 +104,11 @@ def is_blank(column: pd.Series) -> NDArray[np.bool_]:
 
 
 def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
-    """Which rows are blank in every column."""
+    """Which rows are blank in every column. In a lone column of words, NA is one of them."""
+    if len(frame.columns) == 1 and not is_numeric(frame.iloc[:, 0]):
+        codes, text = _distinct_spellings(frame.iloc[:, 0])
+        if not matches(text, "[-+.,0-9]+").any():
+            return matches(text, "")[codes]
     empty = np.ones(len(frame), dtype=bool)
     for _, column in frame.items():
         if empty.any():

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.csv
 
 from forerun.data.errors import InputError, counted
-from forerun.data.files import decode
 from forerun.data.tables.cells import NEEDS_TEXT_MARK, TEXT, trim
 from forerun.data.tables.grid import (
     SAMPLE_ROWS,
@@ -68,10 +67,9 @@ class CsvLayout:
         return len(names) > 1 and has_names(names), count_expected(names, expect), share
 
 
-def read_delimited(content: bytes, name: str, expect: Collection[str]) -> Grid:
-    """The header and cells of a text file."""
-    check_shape(name, content.count(b"\n"), 1)  # before decoding makes its copies
-    text, notes = decode(content, name)
+def read_delimited(text: str, name: str, expect: Collection[str], notes: list[str]) -> Grid:
+    """The header and cells of a text file. `notes` are those on its decoding."""
+    notes = list(notes)
     text = text.rstrip("\n") + "\n"
     if text.startswith("```") and text.endswith("\n```\n"):  # Copied with its Markdown fence.
         text = text[text.index("\n") : -len("```\n")]

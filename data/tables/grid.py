@@ -22,12 +22,11 @@ from forerun.data.tables.cells import (
 )
 from forerun.data.tables.numerals import assign_types
 from forerun.data.tables.table import Table, check_distinct, column_key
+from forerun.data.tables.units import TIME_UNITS
 
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 50_000_000
-#: A table up to this size also keeps its cells as text, for `Table.as_written`.
-MAX_RAW_CELLS = 200_000
 #: How many non-empty rows are searched for the header.
 SAMPLE_ROWS = 200
 
@@ -37,7 +36,8 @@ _NUMBER = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,\s']*(?:[eE][-+]?[0-9]+)?")
 # What pandas and R's readr call a column that had no name when they read it.
 _PLACEHOLDER = re.compile(r"(?:unnamed: ?[0-9]+(?:\.[0-9]+)?|\.\.\.[0-9]+)?", re.IGNORECASE)
 _TOTAL = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
-_UNIT = r"(?:|[-–#%$€]|\[.*\]|\(.*\)|[mµμun]?s|sec|seconds|min|h|(?:[kmgt]i?)?b|bytes|count)"
+_UNIT = re.compile(r"|[-–#%$€]|\[.*\]|\(.*\)|(?:[kmgt]i?)?b|[kmgt]?bytes|count|h+:m+(?::s+)?|m+:s+")
+_AMOUNT = re.compile(r"[>≥]? ?[-0-9.,:]*[0-9](?:e[-+]?[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def tidy(grid: Grid) -> Table:
 
     empty = empty_rows(grid.cells[list(names)])
     repeated = _repeated_headers(grid, names)
-    units = _units_row(grid.cells[list(names)]) & ~repeated
+    units = _units_row(grid.cells[list(names)], ~(empty | repeated))
     totals = _totals_row(grid.cells[list(names)], ~empty)
     keep = ~(empty | repeated | units | totals)
     if not keep.any():
@@ -175,21 +175,37 @@ def tidy(grid: Grid) -> Table:
     if "," in convention.pooled.decimal:
         notes.append("read commas in numbers as decimal marks")
     frame = frame.reset_index(drop=True)
-    raw = cells if cells.size <= MAX_RAW_CELLS else None
+    stated = {}
+    if units.any():
+        row = as_text(grid.cells[list(names)].iloc[int(units.argmax())])
+        stated = dict(zip(names.values(), row, strict=True))
     return Table(
-        grid.name, frame, tuple(notes), grid.row_prefix, cells.index, convention, _raw_cells=raw
+        grid.name,
+        frame,
+        tuple(notes),
+        grid.row_prefix,
+        cells.index,
+        convention,
+        units=stated,
+        _raw_cells=cells,
     )
 
 
-def _units_row(cells: pd.DataFrame) -> NDArray[np.bool_]:
-    """The first row, if it holds only units and stands above numbers."""
+def _units_row(cells: pd.DataFrame, filled: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The first row, if it holds only units and stands above numbers.
+
+    Beside a known unit, any word above a number is one too, such as "cores".
+    """
     units = np.zeros(len(cells), dtype=bool)
-    if len(cells) > 1:
-        first, second = ([trim(spell(cell)) for cell in row] for row in cells.head(2).to_numpy())
-        units[0] = all(re.fullmatch(_UNIT, cell.lower()) for cell in first) and any(
-            unit and re.fullmatch("[-0-9.,]*[0-9]", below)
-            for unit, below in zip(first, second, strict=True)
-        )
+    rows = np.flatnonzero(filled)[:2]
+    if len(rows) < 2:
+        return units
+    first, second = (as_text(cells.iloc[row]).str.lower().tolist() for row in rows)
+    known = [cell in TIME_UNITS or bool(_UNIT.fullmatch(cell)) for cell in first]
+    above_number = [bool(_AMOUNT.fullmatch(cell)) for cell in second]
+    words = [cell.isalpha() and above for cell, above in zip(first, above_number, strict=True)]
+    is_unit = np.array(known) & np.array(above_number) & (np.array(first) != "")
+    units[rows[0]] = is_unit.any() and (np.array(known) | np.array(words)).all()
     return units
 
 

@@ -13,12 +13,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forerun.data.errors import InputError, quoted
-from forerun.data.tables.cells import as_text, is_blank, is_numeric, spell, stored_numbers
+from forerun.data.tables.cells import (
+    as_spelt,
+    as_text,
+    is_blank,
+    is_numeric,
+    matches,
+    spell,
+    stored_numbers,
+)
 from forerun.data.tables.numerals import UNAMBIGUOUS, Convention, Numerals
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _WORD_BREAKS = re.compile(r"[\s_.\-\u2010-\u2015\u2212]+")
 _FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+#: Numerals that may be labels, and that would not be spelt the same again as numbers.
+LABEL_NUMERAL = r"[0-9]+\.[0-9]*[1-9]0+|[0-9]+[eE]-?[0-9]+"
 _MAX_COLUMNS_LISTED = 40
 
 
@@ -38,7 +48,9 @@ class Table:
     _convention: Convention = field(repr=False)
     #: Whether the rows are a grid of settings that forerun generated, not rows of a file.
     is_grid: bool = False
-    #: A small file's cells before they became numbers, by row label.
+    #: What a units row, or the tool that wrote the file, says of each column, by its label.
+    units: Mapping[str, str] = field(default_factory=dict)
+    #: A file's cells before they became numbers, by row label.
     _raw_cells: pd.DataFrame | None = field(default=None, repr=False)
 
     def find(self, column: str) -> str | None:
@@ -124,22 +136,52 @@ class Table:
             raise self.reject(int(empty.argmax()), column, "a value")
         return text.to_numpy(dtype=object)
 
-    def as_written(self, column: str) -> NDArray[np.object_]:
-        """`text`, but 3.10 keeps its zero, since it may be a version."""
-        text, label = self.text(column), self._labels[column_key(column)]
-        if self._raw_cells is None:
-            return text
-        raw = as_text(self._raw_cells[label].loc[self._row_labels])
-        same = raw.str.fullmatch(r"[0-9]+\.[0-9]+").to_numpy() & (
-            raw.str.rstrip("0").to_numpy(object) == text
-        )
-        return np.where(same, raw.to_numpy(object), text)
+    def raw(self, column: str) -> pd.Series:
+        """A column's trimmed text from before any of it became a number or a blank."""
+        cells = self._cells(column)
+        if self._raw_cells is not None and cells.name in self._raw_cells:
+            cells = self._raw_cells[cells.name].loc[self._row_labels]
+        return as_spelt(cells).reset_index(drop=True)
+
+    def as_written(self, column: str, *, blank: bool = False) -> NDArray[np.object_]:
+        """`text`, but 3.10 and 1e3 keep their spelling, since they may be a version and a name."""
+        text = self.text(column, blank=blank)
+        if self._raw_cells is not None and is_numeric(self._cells(column)):
+            raw = self.raw(column)
+            kept = matches(raw, LABEL_NUMERAL)
+            # The point in 4.608 may have been read as a thousands separator.
+            kept[kept] = raw[kept].to_numpy(float) == self.numbers_or_nan(column)[kept]
+            text = np.where(kept, raw.to_numpy(object), text)
+        return text
+
+    def labels(self, column: str, *, blank: bool = False) -> NDArray[np.object_]:
+        """A column of categories: `as_written`, but NA and null are names like any other."""
+        text = self.as_written(column, blank=True)
+        if (text == "").any():
+            raw = self.raw(column)
+            text = np.where((text == "") & ~matches(raw, "[#<].*"), raw.to_numpy(object), text)
+        if not blank and (text == "").any():
+            raise self.reject(int((text == "").argmax()), column, "a value")
+        return text
+
+    def labelled(self, settings: pd.DataFrame) -> "Table":
+        """The table to show beside its settings: where these are categories, 3.10 is not 3.1."""
+        categories = (str(name) for name, values in settings.items() if not is_numeric(values))
+        changed = {}
+        for name in filter(None, map(self.find, categories)):
+            labels = self.labels(name, blank=True)
+            if (labels != self.text(name, blank=True)).any():
+                changed[name] = self.raw(name).to_numpy(object)
+        return replace(self, frame=self.frame.assign(**changed)) if changed else self
 
     def take(self, positions: NDArray[np.int64], added: Mapping[str, Any]) -> "Table":
         """These rows, which may repeat, with these columns added or replaced."""
-        frame = self.frame.iloc[positions].reset_index(drop=True)
-        frame = frame.assign(**{self.find(name) or name: values for name, values in added.items()})
-        return replace(self, frame=frame, _row_labels=self._row_labels[positions])
+        added = {self.find(name) or name: values for name, values in added.items()}
+        frame = self.frame.iloc[positions].reset_index(drop=True).assign(**added)
+        raw = self._raw_cells
+        if raw is not None:
+            raw = raw.drop(columns=list(added), errors="ignore")
+        return replace(self, frame=frame, _row_labels=self._row_labels[positions], _raw_cells=raw)
 
     def place(self, position: int) -> str:
         """Where the user will find a row, such as "trace.csv, line 12"."""

@@ -50,16 +50,19 @@ class Sheet:
 
 
 def read_workbook(content: bytes, name: str, expect: Collection[str]) -> Grid:
-    """The header and cells of the first sheet that looks most like a table."""
-    loaded = _load(content, name)
+    """The header and cells of the first visible sheet that looks most like a table."""
+    loaded, hidden = _load(content, name)
     sheets = [sheet for title, rows in loaded.items() if (sheet := _as_sheet(title, rows, expect))]
     if not sheets:
-        raise InputError(f"{name}: every sheet of the workbook is empty")
+        advice = " or hidden; unhide the one to read" if hidden else ""
+        raise InputError(f"{name}: every sheet of the workbook is empty{advice}")
     sheet = max(sheets, key=lambda sheet: sheet.score(expect))
 
     notes = []
     if len(loaded) > 1:
         notes.append(f"read only sheet {quoted(sheet.title)}, of {len(loaded)} sheets")
+    if hidden:
+        notes.append(f"skipped {counted(hidden, 'hidden sheet')}")
     if sheet.titles:
         notes.append(f"skipped {counted(sheet.titles, 'title row')}")
     cells = pd.DataFrame(
@@ -93,17 +96,20 @@ def _as_sheet(title: str, rows: Rows, expect: Collection[str]) -> Sheet | None:
     return Sheet(title, below, header_row, header, titles=position)
 
 
-def _load(content: bytes, name: str) -> dict[str, Rows]:
-    from python_calamine import CalamineWorkbook, SheetTypeEnum
+def _load(content: bytes, name: str) -> tuple[dict[str, Rows], int]:
+    """The visible sheets by their titles, and the number of hidden ones."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
         _check_archive(content, name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        return {
+        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        visible = {
             sheet.name: _filled(book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False))
-            for sheet in book.sheets_metadata
-            if sheet.typ == SheetTypeEnum.WorkSheet
+            for sheet in sheets
+            if sheet.visible == SheetVisibleEnum.Visible
         }
+        return visible, len(sheets) - len(visible)
     except (InputError, MemoryError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # A panic in calamine's Rust is not an Exception.

@@ -9,6 +9,7 @@ import pandas as pd
 
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import InputError
+from forerun.data.quantities import stated_unit
 from forerun.data.tables import Source, Table, read_table
 from forerun.data.tasks.sparsity import DENSE, SPARSITY, read_sparsity
 
@@ -100,6 +101,11 @@ def shown_settings(runs: pd.DataFrame) -> list[str]:
     return [*SIZES, *(name for name in SPARSITY if (runs[name] != DENSE[name]).any())]
 
 
+def _seconds(table: Table) -> Floats:
+    stated_unit(table, "seconds")  # refuses a units row that says otherwise
+    return table.numbers("seconds", minimum=0)
+
+
 def read_setting(table: Table, column: str, *, blank: bool = False) -> Floats:
     """A column of counts or sizes, small enough that the product of two fits in an integer."""
     values = table.numbers(column, minimum=1, whole=True, blank=blank)
@@ -124,7 +130,7 @@ def _read_events(table: Table) -> pd.DataFrame:
             **read_sparsity(table),
             "phase": phase,
             "bytes": np.where(moves_data, _read_bytes(table, moves_data), np.nan),
-            "seconds": table.numbers("seconds", minimum=0),
+            "seconds": _seconds(table),
             "streamed": is_read
             & (table.flags("streamed") == 1 if table.find("streamed") else False),
             "local": np.where(

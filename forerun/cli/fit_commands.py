@@ -74,7 +74,14 @@ def tasks(
 
 @fit_app.command()
 def runs(
-    table: Annotated[Path, Argument(metavar="TABLE", help="One row for each run.")],
+    table: Annotated[
+        list[Path],
+        Argument(
+            metavar="TABLE",
+            help="One row for each run, or the output of sacct, hyperfine or Snakemake's "
+            "benchmarks. Give - for standard input.",
+        ),
+    ],
     output: options.FitOutput,
     time: Annotated[
         str | None, Option(metavar="COLUMN", help="The times, such as 90, 1m30s or 0:01:30.")
@@ -115,7 +122,7 @@ def runs(
     form: options.Form = Format.table,
 ) -> None:
     """Fit a Gaussian process to a table of whole runs."""
-    check_writable(output, inputs=[table])
+    check_writable(output, inputs=table)
     fit = forerun.fit_runs(
         table,
         time,

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import sys
 import warnings
 from typing import Annotated, Any
@@ -20,6 +21,11 @@ class _InOrderOfUse(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         first = ["demo", "bench", "inspect", "fit"]
         return [*first, *(name for name in self.commands if name not in first)]
+
+
+class _Teller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
 
 
 app = Typer(
@@ -69,6 +75,9 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    logger = logging.getLogger("forerun")
+    logger.handlers, logger.propagate = [_Teller()], False
+    logger.setLevel(logging.INFO)
     with warnings.catch_warnings():
         if not sys.warnoptions:
             warnings.simplefilter("ignore")  # the libraries' warnings are not for our users

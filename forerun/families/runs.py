@@ -8,6 +8,7 @@ from forerun.data.errors import InputError
 from forerun.data.files import Location
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import Duration, as_seconds
+from forerun.data.runs.formats import RunSource
 from forerun.data.runs.reader import Runs, overview, read_runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
@@ -39,7 +40,7 @@ MAX_BATCH = 100
 
 
 def fit_runs(
-    table: Source,
+    table: RunSource,
     time: str | None = None,
     *,
     unit: str | None = None,
@@ -64,7 +65,8 @@ def fit_runs(
 
     `time` is the column of times: numbers of `unit`, or text such as "1m30s". Without a `unit`,
     the column's header or units row gives it, and otherwise it is seconds. The output of sacct,
-    hyperfine and Snakemake's benchmarks is recognised, and needs no `time`.
+    hyperfine and Snakemake's benchmarks is recognised, and needs no `time`. Benchmarks may come as
+    a folder or a list of files.
     A run timed out if its time starts with ">", if it is at least `timeout`, or if a `timed_out`
     column says so. Every other column is a setting, unless it is in `ignore`, is left out of
     `settings`, or looks like an identifier or a date. `date` orders the runs for a backtest, and
@@ -100,7 +102,7 @@ def fit_runs(
 
 
 def run_model(
-    table: Source,
+    table: RunSource,
     time: str,
     *,
     unit: str | None = None,
@@ -121,7 +123,7 @@ def _names(given: Names) -> tuple[str, ...]:
 
 
 def _extended(
-    record: "Record", table: Source, roles: Roles, unit: str | None, timeout: float | None
+    record: "Record", table: RunSource, roles: Roles, unit: str | None, timeout: float | None
 ) -> Runs:
     from forerun.inference.runs.posterior import stored_runs
 
@@ -153,7 +155,7 @@ class RunFamily(Family[RunInputs]):
 
     def read(
         self,
-        table: Source,
+        table: RunSource,
         roles: Roles,
         unit: str | None,
         priors: Priors,

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forerun.data.runs.formats import is_run_folder
 from forerun.data.spark.archives import holds_events
 from forerun.data.spark.log import overview
 from forerun.data.spark.reader import Logs, read_application
@@ -67,7 +68,9 @@ class SparkFamily(Family[SparkInputs]):
     repeated_checks = ("whole logs",)
 
     def recognises(self, source: Source) -> bool:
-        return isinstance(source, str | os.PathLike) and holds_events(source)
+        if not isinstance(source, str | os.PathLike) or is_run_folder(source):
+            return False
+        return holds_events(source)
 
     def inspect(self, source: Source) -> dict[str, Any]:
         return overview(source)

@@ -99,7 +99,10 @@ class TaskFamily(Family[TaskInputs]):
 
     def recognises(self, source: Source) -> bool:
         """A trace that lacks a column or two is still one, so that the error can name them."""
-        table = read_table(source, expect=REQUIRED)
+        try:
+            table = read_table(source, expect=REQUIRED)
+        except InputError:  # The reader of runs knows more formats, and else gives the same error.
+            return False
         found = {name for name in REQUIRED if table.find(name)}
         return len(found) >= len(REQUIRED) - 2 or {"task", "phase"} <= found
 

@@ -10,7 +10,7 @@ from forerun.data.arrays import Floats
 from forerun.data.errors import InputError, quoted
 from forerun.data.runs.reader import read_setting, scorable_runs
 from forerun.data.runs.space import Collinearity, find_collinearities
-from forerun.data.tables import Table, nearest_name
+from forerun.data.tables import Source, Table, nearest_name
 from forerun.inference.fits.record import Record
 from forerun.inference.forecasts import TimePredictor, outside_range
 from forerun.inference.parallel import batches
@@ -169,9 +169,5 @@ class RunPredictor(TimePredictor):
     forecaster: RunForecaster
     timeout: float | None
 
-    @property
-    def time(self) -> str:
-        return self.forecaster.runs.roles.time
-
-    def measured(self, table: Table, time: str, unit: str | None) -> tuple[Table, Floats]:
-        return scorable_runs(table, self.forecaster.runs, time, unit, self.timeout)
+    def measured(self, source: Source, time: str | None, unit: str | None) -> tuple[Table, Floats]:
+        return scorable_runs(source, self.forecaster.runs, time, unit, self.timeout)

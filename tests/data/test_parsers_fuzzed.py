@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,11 @@ from forerun.data.quantities import (
     as_bytes,
     parse_duration,
     read_durations,
+    read_memory,
     read_timestamps,
 )
+from forerun.data.runs.reader import read_runs
+from forerun.data.runs.roles import Roles
 from forerun.data.settings import parse_settings, settings_grid
 from forerun.data.tables import read_table, to_csv
 from forerun.data.workflow import read_workflow
@@ -70,6 +74,7 @@ def test_amounts(text):
         lambda: as_bytes("memory", text),
         lambda: read_money(column(text), "x"),
         lambda: read_durations(column(text), "x", unit=3600),
+        lambda: np.nan_to_num(read_memory(column(text), "x"), posinf=np.inf),
     ):
         with suppress(InputError):
             assert np.isfinite(read()).all()
@@ -92,6 +97,33 @@ def test_workflows(workflow, key, value):
         assert workflow(f"{key} = {value}").steps
 
 
+RUN_FILES = {
+    "sacct-parsable.txt": "MaxRSS",
+    "sacct-fixed.txt": "MaxRSS",
+    "hyperfine-1.csv": None,
+    "hyperfine-1.json": "memory_usage_byte",
+    "hyperfine-2.json": "memory_usage_byte",
+    "snakemake-extended.tsv": "max_rss",
+    "snakemake-extended.jsonl": "max_rss",
+}
+DAMAGE = joined(*'|+._-: ,"{}[]0K\t\n', "", "null", "1e999", "9" * 400, "NA", "é")
+
+
+@pytest.mark.parametrize("name", RUN_FILES)
+@settings(quick, max_examples=20)
+@given(edits=st.lists(st.tuples(st.integers(0, 999), st.integers(0, 12), DAMAGE), max_size=2))
+def test_files_of_runs(tmp_path_factory, name, edits):
+    text = (Path(__file__).parents[1] / "samples" / "run-files" / name).read_text()
+    for place, cut, piece in edits:
+        start = len(text) * place // 1000
+        text = text[:start] + piece + text[start + cut :]
+    path = tmp_path_factory.getbasetemp() / name
+    path.write_text(text, encoding="utf-8")
+    with suppress(InputError):
+        runs = read_runs(path, Roles("", memory=RUN_FILES[name]))
+        assert runs.results["seconds"].between(0, np.inf, inclusive="neither").all()
+
+
 @pytest.mark.parametrize("given", [10**400, True], ids=["huge", "flag"])
 def test_what_is_not_an_amount(given):
     with pytest.raises(InputError, match="expected a number above 0"):
@@ -111,7 +143,7 @@ def test_a_time_that_overflows_in_its_unit_is_refused():
 @pytest.mark.parametrize("piece", ["1", " ", "1h", "1:"])
 def test_long_texts_take_no_time(piece):
     text, start = f"-2025{piece * 50_000}x", time.process_time()
-    for read in (read_money, read_durations, read_timestamps):
+    for read in (read_money, read_durations, read_memory, read_timestamps):
         with pytest.raises(InputError):
             read(column(text), "x")
     with pytest.raises(InputError):

@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 
 import forerun
 from forerun.data.collect.study_folder import StudyLog
-from forerun.data.runs.reader import MAX_DISTINCT, read_runs
+from forerun.data.runs.reader import MAX_PROGRAMS, read_runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space, find_collinearities
 from forerun.inference.runs.posterior import store_runs, stored_runs
@@ -40,13 +40,13 @@ def test_the_unit_is_that_of_plain_numbers_only():
 
 @pytest.mark.parametrize(
     ("name", "seconds"),
-    [("runtime_ms", 0.08), ("Time (min)", 4800), ("time_min", 80), ("items", 80)],
+    [("runtime_ms", 0.08), ("Time (min)", 4800), ("time_min", 4800), ("items", 80)],
 )
 def test_a_unit_in_the_header_is_used_and_noted(name, seconds):
     source = table().rename(columns={"time": name})
     runs = read(source, time=name)
     assert runs.results["seconds"][0] == pytest.approx(seconds)
-    assert noted(runs, "--unit") == (seconds != 80)
+    assert noted(runs, "--unit")
     assert read(source, time=name, unit="s").results["seconds"][0] == 80
 
 
@@ -77,7 +77,6 @@ def test_failed_runs_are_left_out_with_a_note():
 
 BAD = {
     "row 1, column 'time': found a blank": (table(time=[80, None, 22, 13]), {}),
-    "row 2, column 'time': found '0', expected a time above 0": (table(time=[8, 4, 0, 1]), {}),
     "row 3, column 'time': found '-1'": (table(time=[8, 4, 2, -1]), {}),
     "found 'slow', expected a duration": (table(time=["8", "slow", "2", "1"]), {}),
     "give --timeout": (table(time=["timeout", "4", "2", "1"]), {}),
@@ -92,7 +91,10 @@ BAD = {
     "column 'when': found 'soon'": (table(when=["soon"] * 4), {"date": "when"}),
     "must not overlap": (table(cpu=50), {"resources": ["cpu"]}),
     "column 'size': found 'n/k'": (pd.DataFrame({"size": [*"1234", "n/k"], "time": 1}), {}),
-    "distinct settings": (pd.DataFrame({"size": np.arange(MAX_DISTINCT + 1), "time": 1}), {}),
+    "1,001 programs": (pd.DataFrame({"job": range(MAX_PROGRAMS + 1), "time": 1}), {"by": "job"}),
+    "found 'lots', expected an amount of memory": (table(peak="lots"), {"memory": "peak"}),
+    "no finished run has a peak above 0": (table(peak=0), {"memory": "peak"}),
+    "found 'odd', expected a state": (table(state=["ok", "ok", "odd", "failed"]), {}),
 }
 
 
@@ -127,7 +129,7 @@ def test_the_user_has_the_last_word_on_settings():
 
 def test_amounts_with_units_become_categories_with_a_note():
     assert noted(read(table(heap=["4GB", "8GB"] * 2)), "'heap' is not all plain numbers")
-    assert not read(table(kind=["c4", "m4"] * 2)).notes
+    assert not read(table(kind=["c4", "m4"] * 2), unit="s").notes
 
 
 def test_a_price_is_no_setting_and_may_be_unknown():

@@ -21,7 +21,8 @@ quick = settings(derandomize=True, max_examples=150, deadline=None, database=Non
         ("2…3", [2, 3]),
         ("-1..1", [-1, 0, 1]),
         ("4,2..4,4.0", [4, 2, 3]),
-        ("0.5,1e3,−2", [0.5, 1000.0, -2]),
+        ("0.5,1e3,−2", [0.5, "1e3", -2]),
+        ("3.1,3.10,3.0", [3.1, "3.10", 3.0]),
         ("m5.large,C5.xlarge", ["m5.large", "C5.xlarge"]),
         (
             "007,nan,inf,1e999,1_000,a=b,../in",

@@ -186,7 +186,8 @@ def test_bad_source(source, message):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
-def test_pipe_without_a_writer_does_not_hang():
+def test_pipe_without_a_writer_does_not_hang(monkeypatch):
+    monkeypatch.setattr(files, "PIPE_WAIT", 0.01)
     os.mkfifo("pipe")
     with pytest.raises(InputError, match="empty"):
         read_table("pipe")

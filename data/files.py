@@ -145,6 +145,8 @@ def damaged(name: str, kind: str, cause: BaseException) -> InputError:
 
 def decode(content: bytes, name: str) -> tuple[str, list[str]]:
     """The text of a file with every line ending in LF, and notes on what was assumed."""
+    if not content:  # The decoder would log a complaint about it.
+        return "", []
     from bs4.dammit import UnicodeDammit  # a forecast from settings alone need not load it
 
     decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), *WESTERN])

@@ -131,15 +131,14 @@ def _read(
     whole.require(*filter(None, [time, roles.memory]))
     named = filter(None, (*(roles.settings or ()), roles.by, time))
     endings = read_endings(whole, roles.memory, list(named), roles.ignore)
-    if earlier is None:
-        _check_some_timed(whole, endings)
     table = whole.take(np.flatnonzero(endings.timed), {})
     notes += endings.notes
 
     named_date = roles.date
     if earlier is None:
-        roles, left_out = _first_roles(found, table, roles, endings)
-        numeric = {name: holds_numbers(table, name, roles) for name in roles.settings or ()}
+        sample = table if endings.timed.any() else whole
+        roles, left_out = _first_roles(found, sample, roles, endings)
+        numeric = {name: holds_numbers(sample, name, roles) for name in roles.settings or ()}
     else:
         left_out = _unused_columns(found, roles, endings)
         numeric = {str(name): values.dtype.kind == "f" for name, values in earlier.settings.items()}
@@ -187,7 +186,8 @@ def scorable_runs(
     whole, time = found.table, _time_column(found, time, fitted)
     memory = whole.find(fitted.roles.memory) if fitted.roles.memory else None
     endings = read_endings(whole, memory, names, ())
-    _check_some_timed(whole, endings)
+    if not endings.timed.any():
+        raise InputError(f"{whole.name}: no run finished, so no error can be measured.")
     table = whole.take(np.flatnonzero(endings.timed), {})
     chosen = choose_unit(table, time, unit, _fitted_unit(fitted))
     flagged = endings.timed_out[endings.timed]
@@ -230,21 +230,6 @@ def _time_column(found: RunTable, named: str | None, fitted: Runs | None) -> str
         )
     example = next(iter(likely_times(table)), "seconds")
     raise InputError(f"time: name the column that holds each run's time, as in --time {example}.")
-
-
-def _check_some_timed(table: Table, endings: Endings) -> None:
-    if endings.failed.all():
-        read_from = (
-            f" (by {first_few(list(map(quoted, endings.columns)))})" if endings.columns else ""
-        )
-        raise InputError(
-            f"{table.name}: every run failed{read_from}, so there is no time to learn from."
-        )
-    if not endings.timed.any():
-        raise InputError(
-            f"{table.name}: no run finished, so there is no time to learn from "
-            f"({'; '.join(endings.notes)})."
-        )
 
 
 def _first_roles(
@@ -307,7 +292,7 @@ def _failures(
     failures = Failures(read_settings(table, roles, numeric), needed)
     if not count:
         return failures, []
-    note = f"The times of {counted(count, 'failed run')} are not used."
+    note = f"{counted(count, 'failed run')} cannot be used for time."
     if killed:
         note += f" {killed:,} ran out of memory."
     if unread := count - len(rows):
@@ -362,9 +347,10 @@ def _joined(earlier: Runs, later: Runs) -> Runs:
 def _checked(runs: Runs) -> Runs:
     where, settings = ", ".join(runs.sources), runs.settings
     if len(runs) < MIN_RUNS:
-        raise InputError(
-            f"{where}: found {counted(len(runs), 'run')}, expected at least {MIN_RUNS}."
-        )
+        problem = f"found {counted(len(runs), 'run')}, expected at least {MIN_RUNS}"
+        if not len(runs):
+            problem = "every run failed or was interrupted, so there is no time to learn from"
+        raise InputError(f"{where}: {problem}. `forerun inspect` shows what was left out.")
     if runs.results["timed_out"].all():
         raise InputError(f"{where}: every run timed out. At least one must have finished.")
     constant = [str(name) for name in settings if settings[name].nunique() == 1]
@@ -403,16 +389,18 @@ def overview(source: RunSource) -> dict[str, Any]:
     if memory := found.memory or likely_memory(found.table):
         notes.append(f"{quoted(memory)} looks like peak memory. To fit it, name it with --memory.")
     runs, _ = _read(found, Roles(time or ""), None, None, None)
-    # A file may be worth a look although it has too few runs for a fit.
-    runs = _checked(runs) if len(runs) >= MIN_RUNS else runs
-    if len(runs) < MIN_RUNS:
-        notes.append(f"A fit needs at least {MIN_RUNS} runs.")
+    try:
+        runs = _checked(runs)
+    except InputError as error:  # A file is worth a look even if it cannot be fitted.
+        notes.append(f"It cannot be fitted as it is. {error}")
     space = Space.of(runs.settings)
-    collinearities = find_collinearities(space, space.encode(runs.settings))
+    collinearities = find_collinearities(space, space.encode(runs.settings)) if len(runs) else []
     return {
         "format": found.format,
         "runs": len(runs),
-        "distinct_settings": len(runs.settings.drop_duplicates()) if space.axes else 1,
+        "distinct_settings": len(runs.settings.drop_duplicates())
+        if space.axes
+        else min(len(runs), 1),
         "timed_out": int(runs.results["timed_out"].sum()),
         "failed": len(runs.failures),
         "time": runs.roles.time,

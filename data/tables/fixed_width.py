@@ -8,12 +8,13 @@ from forerun.data.errors import InputError, counted
 from forerun.data.tables.cells import TEXT
 from forerun.data.tables.grid import SAMPLE_ROWS, Grid, check_shape
 
+_SAMPLE_CHARACTERS = 2**16
 _RULE = re.compile(r" *-{2,}(?: +-{2,})+ *")
 
 
 def read_fixed_width(text: str, name: str, notes: list[str]) -> Grid | None:
     """The header and cells, or None for a text that has no such line of dashes."""
-    start = text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
+    start = text[:_SAMPLE_CHARACTERS].replace("\u00a0", " ").split("\n")[:SAMPLE_ROWS]
     rule = next((n for n, line in enumerate(start) if n and _RULE.fullmatch(line)), None)
     if rule is None:
         return None
@@ -21,7 +22,7 @@ def read_fixed_width(text: str, name: str, notes: list[str]) -> Grid | None:
     header = _cells(start[rule - 1], spans)
     if header is None or not all(header):
         return None
-    lines = text.split("\n")
+    lines = text.replace("\u00a0", " ").split("\n")
     check_shape(name, len(lines), len(spans))
     rows = {}
     for number, line in enumerate(lines[rule + 1 :], start=rule + 2):
@@ -42,8 +43,9 @@ def read_fixed_width(text: str, name: str, notes: list[str]) -> Grid | None:
 
 
 def _cells(line: str, spans: list[tuple[int, int]]) -> list[str] | None:
-    """None if anything stands outside the columns."""
-    cells = [line[start:end] for start, end in spans]
-    if len("".join(cells).replace(" ", "")) != len(line.replace(" ", "")):
+    """None if anything stands outside the columns. As in C's printf, widths count bytes."""
+    encoded = line.encode()
+    cells = [encoded[start:end] for start, end in spans]
+    if len(b"".join(cells).replace(b" ", b"")) != len(encoded.replace(b" ", b"")):
         return None
-    return [cell.strip() for cell in cells]
+    return [cell.decode(errors="ignore").strip() for cell in cells]

@@ -147,9 +147,9 @@ class Table:
         """`text`, but 3.10 and 1e3 keep their spelling, since they may be a version and a name."""
         text = self.text(column, blank=blank)
         if self._raw_cells is not None and is_numeric(self._cells(column)):
-            raw = self.raw(column)
+            raw = self.raw(column).str.replace(",", ".")
             kept = matches(raw, LABEL_NUMERAL)
-            # The point in 4.608 may have been read as a thousands separator.
+            # The mark in 4.610 may have been read as a thousands separator.
             kept[kept] = raw[kept].to_numpy(float) == self.numbers_or_nan(column)[kept]
             text = np.where(kept, raw.to_numpy(object), text)
         return text
@@ -169,8 +169,7 @@ class Table:
         categories = (str(name) for name, values in settings.items() if not is_numeric(values))
         changed = {}
         for name in filter(None, map(self.find, categories)):
-            labels = self.labels(name, blank=True)
-            if (labels != self.text(name, blank=True)).any():
+            if self._raw_cells is not None and name in self._raw_cells:
                 changed[name] = self.raw(name).to_numpy(object)
         return replace(self, frame=self.frame.assign(**changed)) if changed else self
 
@@ -182,6 +181,14 @@ class Table:
         if raw is not None:
             raw = raw.drop(columns=list(added), errors="ignore")
         return replace(self, frame=frame, _row_labels=self._row_labels[positions], _raw_cells=raw)
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """The table with new labels for these columns."""
+        frame, raw = self.frame.rename(columns=names), self._raw_cells
+        check_distinct(frame.columns, self.name)
+        units = {names.get(name, name): unit for name, unit in self.units.items()}
+        raw = None if raw is None else raw.rename(columns=names)
+        return replace(self, frame=frame, units=units, _raw_cells=raw)
 
     def place(self, position: int) -> str:
         """Where the user will find a row, such as "trace.csv, line 12"."""

@@ -39,6 +39,7 @@ SACCT = {
     "-P": PARSABLE,
     "-p": PARSABLE.replace("\n", "|\n"),
     "fixed width": (SAMPLES / "sacct-fixed.txt").read_text(),
+    "headers in words": PARSABLE.replace("JobID|JobName", "Job ID|Job Name").replace("|", ","),
     "joined": PARSABLE.replace("\n103|", "\n" + PARSABLE.split("\n")[0] + "\n103|"),
     **{name: PARSABLE.replace("|", name) for name in (",", ";", "\t", "^", "@@", "|~|")},
 }
@@ -98,6 +99,11 @@ def test_raw_seconds_gpus_and_a_delimiter_in_a_command(read):
     assert list(runs.results["seconds"]) == [10, 20, 40]
 
 
+def test_fixed_widths_count_bytes(read):
+    text = SACCT["fixed width"].replace(" align", "größ")
+    assert set(read(text).settings["JobName"]) == {"größ"}
+
+
 def test_a_number_too_wide_for_its_column(read):
     text = "JobID NCPUS  Elapsed\n----- ----- --------\n"
     text += "1         1 01:00:00\n2         2 12-01:00:00\n3         4 00:10:00\n"
@@ -111,7 +117,7 @@ def test_a_number_too_wide_for_its_column(read):
         (JOBS + "4|8|00:01:00\n", "line 5: found 3 cells, expected 4"),
         (JOBS + "4|many|00:01:00|COMPLETED\n", "line 5, column 'NCPUS': found 'many'"),
         (JOBS + "12345678_10+|8|00:01:00|COMPLETED\n", "line 5.* a whole identifier"),
-        (JOBS.replace("COMPLETED", "RUNNING"), "no run finished.*3 RUNNING"),
+        (JOBS.replace("COMPLETED", "RUNNING"), "every run failed or was interrupted"),
         ('{"jobs": []}', "use sacct -P"),
         ('{"results": [{"command": "a", "times": [1', "line 1: not valid JSON"),
         ('{"results": [{"command": "a"}]}', "what hyperfine --export-json writes"),
@@ -122,6 +128,13 @@ def test_a_number_too_wide_for_its_column(read):
 def test_bad_files(read, text, message):
     with pytest.raises(forerun.InputError, match=message):
         read(text)
+
+
+def test_inspect_shows_a_file_that_has_nothing_to_fit():
+    jobs = pd.read_csv(io.StringIO(JOBS.replace("COMPLETED", "RUNNING")), sep="|")
+    facts = forerun.inspect(jobs)
+    assert (facts["format"], facts["runs"]) == ("sacct", 0)
+    assert any("3 RUNNING" in note for note in facts["notes"])
 
 
 def test_later_accounting_extends_and_tests_a_fit(read):

@@ -62,6 +62,7 @@ def _read_text(path: Location) -> RunTable | None:
 
 
 def _recognised(table: Table) -> RunTable:
+    table = sacct.with_field_names(table)
     for tool in (sacct, hyperfine, snakemake):
         if tool.recognises(table):
             found: RunTable = tool.from_table(table)

@@ -46,6 +46,17 @@ def recognises(table: Table) -> bool:
     return any(map(table.find, _DISTINCTIVE)) and len(fields) >= (3 if has_time else 4)
 
 
+def with_field_names(table: Table) -> Table:
+    """Job steps show a table to be sacct's, even if its headers now read "Job ID" and so on."""
+    if (
+        not table.find("job_id")
+        or not matches(table.raw("job_id"), r"[0-9_+]+\.(batch|extern)").any()
+    ):
+        return table
+    joined = {name: re.sub(r"[\W_]", "", name) for name in map(str, table.frame)}
+    return table.renamed({old: new for old, new in joined.items() if _FIELD.fullmatch(new.lower())})
+
+
 def split_parsable(text: str, name: str) -> Table | None:
     """The output of -P or -p, which has any delimiter and no quoting, or None for other text.
 

@@ -169,3 +169,11 @@ def warn_of_misspellings(table: Table, names: Collection[str]) -> None:
                 f"{table.name}: {quoted(column)} is not a setting, so it is not used. "
                 f"Is {quoted(near)} meant?"
             )
+
+
+def format_settings(settings: Mapping[Any, Any]) -> str:
+    """As they are written on the command line."""
+    return " ".join(
+        f"{name}={value:.12g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in settings.items()
+    )

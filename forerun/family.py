@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
+    from forerun.data.settings import Settings
     from forerun.data.tables import Source
     from forerun.inference.checks.check import Check
     from forerun.inference.fits.record import Record
@@ -33,7 +34,6 @@ class Family[Inputs](ABC):
     """
 
     options: tuple[str, ...] = ()  # the keywords that `predictor` takes
-    repeated_checks: tuple[str, ...] = ()  # checks whose REVIEW is repeated with every forecast
 
     def recognises(self, source: "Source") -> bool:
         """Whether a file looks like this family's input."""
@@ -80,6 +80,16 @@ class Family[Inputs](ABC):
         self, record: "Record", seed: int, against: "Source | None"
     ) -> dict[str, "Contents"]:
         """The report's contents by model name. Findings on the sum of several go under ""."""
+
+    def bears_on_forecasts(self, check: "Check") -> bool:
+        """Whether this check's REVIEW is repeated with every forecast."""
+        return False
+
+    def recommend(
+        self, record: "Record", seed: int, settings: "Settings | None", risk: float
+    ) -> "pd.DataFrame":
+        """What to request from a batch system. See `Fit.recommend`."""
+        raise InputError(f"A {record.family} fit cannot recommend a request.")
 
     def log_likelihood(self, idata: "xr.DataTree") -> "xr.Dataset":
         """The pointwise log likelihood of all the observations."""

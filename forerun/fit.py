@@ -114,6 +114,19 @@ class Fit:
             record, seed_for(record, seed), candidates, goal, deadline, batch
         )
 
+    def recommend(
+        self, settings: Settings | None = None, risk: float = 0.01, *, seed: int | None = None
+    ) -> pd.DataFrame:
+        """The time limit and the memory to request, as `seconds` and `memory_bytes`.
+
+        `risk` is the chance that a run is killed for passing either. A setting that is left out
+        takes the values that it had in the runs, and with no settings each program gets a row.
+        `memory_bytes` is NaN if the fit has no model of memory.
+        """
+        record = self._record
+        repeat_warnings(record)
+        return family(self.family).recommend(record, seed_for(record, seed), settings, risk)
+
     def summary(self) -> pd.DataFrame:
         """Each variable's worst R-hat and effective draws, and the number of divergences."""
         return self._record.summary()

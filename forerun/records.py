@@ -81,7 +81,7 @@ def checked(record: Record) -> Record:
     for note in record.notes:
         warn(note)
     for check in Diagnosis(record.checks).problems:
-        warn(f"{check.status} on {check.title}. {check.message} {check.remedy}")
+        warn(check.warning)
     return record
 
 
@@ -91,8 +91,8 @@ def repeat_warnings(record: Record) -> None:
     if stored.verdict is Status.FAIL:
         warn(f"FAIL: {stored.headline} `forerun diagnose` says what to do.")
     for check in stored.problems:
-        if check.name in family(record.family).repeated_checks:
-            warn(f"{check.status} on {check.title}. {check.message} {check.remedy}")
+        if family(record.family).bears_on_forecasts(check):
+            warn(check.warning)
 
 
 def seed_for(record: Record, given: int | None) -> int:

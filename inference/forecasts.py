@@ -116,15 +116,22 @@ def forecast(forecaster: Forecaster, table: Table, level: float) -> pd.DataFrame
 def summarise(draws: Floats, level: float) -> pd.DataFrame:
     """The mean, median and equal-tailed interval of each row of draws."""
     tail = (1 - level) / 2
-    median, lower, upper = np.nanquantile(draws, [0.5, tail, 1 - tail], axis=1)
+    median, lower, upper = _quantiles(draws, [0.5, tail, 1 - tail])
     return pd.DataFrame(
         {"mean": np.nanmean(draws, axis=1), "median": median, "lower": lower, "upper": upper}
     )
 
 
+def _quantiles(draws: Floats, levels: list[float]) -> Floats:
+    """Of each row. `np.nanquantile` loops over the rows in Python, so it is the last resort."""
+    if np.isnan(draws).any():
+        return np.nanquantile(draws, levels, axis=1)
+    return np.quantile(np.sort(draws), levels, axis=1)  # sorting is quicker than its partitioning
+
+
 def _count_heavy_tailed(draws: Floats) -> int:
     """The rows in which the longest 1% of the draws make up over a tenth of the sum."""
-    longest = draws > np.nanquantile(draws, 0.99, axis=1, keepdims=True)
+    longest = draws > _quantiles(draws, [0.99]).T
     return int((np.nansum(draws, axis=1, where=longest) > np.nansum(draws, axis=1) / 10).sum())
 
 
@@ -135,13 +142,17 @@ def _in_rows(some: int, rows: int) -> str:
 def _checked_settings(forecaster: Forecaster, table: Table) -> pd.DataFrame:
     """The table's settings, with a warning for each that needs extrapolation."""
     settings = forecaster.settings(table)
+    warn_of_extrapolation(forecaster, settings)
+    return settings
+
+
+def warn_of_extrapolation(forecaster: Forecaster, settings: pd.DataFrame) -> None:
     outside = forecaster.outside(settings)
     for name in outside:
         rows = np.flatnonzero(outside[name] != "")
         if len(rows):
             where = _in_rows(len(rows), len(settings))
             warn(f"{outside[name].iloc[rows[0]]}. The forecast is an extrapolation{where}.")
-    return settings
 
 
 def outside_range(

@@ -131,6 +131,11 @@ def duration(seconds: float) -> str:
     return f"{number(seconds * 1e6)} µs"
 
 
+def byte_size(size: float) -> str:
+    power = int(np.clip(np.log2(max(size, 1)) // 10, 0, 4))
+    return f"{number(size / 1024**power)} {['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}"
+
+
 def shortened(name: object, max_length: int = 22) -> str:
     """A user's name for something, cut to fit on an axis."""
     text = str(name)

@@ -14,7 +14,7 @@ from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.quantities import MEGABYTE, as_bytes
 from forerun.data.runs.reader import MAX_SETTINGS
 from forerun.data.runs.roles import FAILED, LOGGED, TIMED_OUT
-from forerun.data.settings import check_names, grid_table, is_number, settings_grid
+from forerun.data.settings import check_names, format_settings, grid_table, is_number, settings_grid
 from forerun.data.tables import Source, column_key, read_table
 from forerun.data.tables.cells import is_blank, spell
 from forerun.data.tables.table import check_distinct
@@ -139,7 +139,3 @@ def _check_one_price(written: pd.DataFrame, price: Floats) -> None:
     if twice.any():
         settings = format_settings(written[twice].iloc[0].to_dict())
         raise InputError(f"The candidate {settings} has two prices. Give it one.")
-
-
-def format_settings(settings: Mapping[Any, Any]) -> str:
-    return " ".join(f"{name}={value}" for name, value in settings.items())

@@ -13,37 +13,44 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forerun.data.arrays import Bools, Floats
+from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.errors import quoted
 
 MIN_RESIDUAL_DF = 3  # degrees of freedom, so that a perfect fit is not a coincidence
 # The largest residual of a collinearity, and the least that violates it, in standard deviations.
 MAX_RESIDUAL, MIN_VIOLATION = 0.02, 0.1
 MAX_SETTINGS_FOR_PAIRS = 12  # with more, trying every pair of regressors takes too long
+MAX_ROWS, MAX_LEVELS = 2_000, 50  # of a table and of a category, in the search for collinearities
+ZERO_OFFSET = 0.1  # of the smallest positive value, which is added to a number that has been 0
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A number, on the log scale if it was always positive, or a category if it has `levels`."""
+    """A category if it has `levels`, or else a number.
+
+    A number that was never negative is `logged`, after adding an `offset` if it has been 0.
+    """
 
     name: str
     levels: tuple[str, ...] = ()
     logged: bool = False
     centre: float = 0.0
     scale: float = 1.0
+    offset: float = 0.0
 
     @classmethod
     def of(cls, name: str, values: "pd.Series[Any]") -> "Axis":
         if values.dtype.kind not in "iuf":
             return cls(name, tuple(sorted(set(map(str, values)))))
-        logged = bool((values > 0).all())
-        plain = np.log(values) if logged else values
-        return cls(name, (), logged, float(plain.mean()), float(np.std(plain)) or 1.0)
+        logged = bool(values.min() >= 0)
+        offset = ZERO_OFFSET * float(values[values > 0].min()) if values.min() == 0 else 0.0
+        plain = np.log(values + offset) if logged else values
+        return cls(name, (), logged, float(plain.mean()), float(np.std(plain)) or 1.0, offset)
 
     def encode(self, values: "pd.Series[Any]") -> Floats:
         """A category is its position among the levels. A new one gets a hash of its name."""
         if not self.levels:
-            numbers = values.to_numpy(float)
+            numbers: Floats = values.to_numpy(float) + self.offset
             return ((np.log(numbers) if self.logged else numbers) - self.centre) / self.scale
         codes, names = pd.factorize(values.astype(str))
         position = {level: code for code, level in enumerate(self.levels)}
@@ -53,15 +60,17 @@ class Axis:
 
 @dataclass(frozen=True)
 class Space:
-    """The settings that vary."""
+    """The settings that vary. `by` is the one that names the program, if there are several."""
 
     axes: tuple[Axis, ...]
+    by: str | None = None
 
     @classmethod
-    def of(cls, settings: pd.DataFrame) -> "Space":
+    def of(cls, settings: pd.DataFrame, by: str | None = None) -> "Space":
         distinct = settings.drop_duplicates()
-        varied = (name for name in distinct if distinct[name].nunique() > 1)
-        return cls(tuple(Axis.of(str(name), distinct[name]) for name in varied))
+        varied = [name for name in distinct if distinct[name].nunique() > 1]
+        axes = tuple(Axis.of(str(name), distinct[name]) for name in varied)
+        return cls(axes, by if by in varied else None)
 
     @property
     def names(self) -> list[str]:
@@ -70,6 +79,19 @@ class Space:
     @property
     def is_category(self) -> Bools:
         return np.array([bool(axis.levels) for axis in self.axes], bool)
+
+    @property
+    def is_program(self) -> Bools:
+        return np.array([axis.name == self.by for axis in self.axes], bool)
+
+    @property
+    def programs(self) -> tuple[str, ...]:
+        return self.axes[self.names.index(self.by)].levels if self.by else ("all",)
+
+    def program(self, x: Floats) -> Ints:
+        """Each encoded row's position in `programs`, or their number for a new one."""
+        codes = x[:, self.is_program].sum(axis=1)
+        return np.asarray(np.minimum(codes, len(self.programs)), np.int64)
 
     def encode(self, settings: pd.DataFrame) -> Floats:
         """Row × setting."""
@@ -117,7 +139,7 @@ class Collinearity:
         if axis.levels:
             return np.array(axis.levels, object)[fitted.argmax(axis=1)]
         plain: Floats = axis.centre + axis.scale * fitted[:, 0]
-        return np.exp(plain) if axis.logged else plain
+        return np.maximum(np.exp(plain) - axis.offset, 0) if axis.logged else plain
 
     def _fitted(self, x: Floats) -> Floats:
         return _design(self.space, x, self.regressors) @ self.coefficients
@@ -129,8 +151,14 @@ def find_collinearities(space: Space, x: Floats, keep: str | None = None) -> lis
     A setting that proves dependent is no longer tried as a regressor. The setting `keep` is the
     last to be tried as a dependent, and numbers are tried before categories.
     """
-    x, free = np.unique(x, axis=0), list(range(len(space.axes)))
-    found = []
+    x, found = np.unique(x, axis=0), []
+    x = x[np.random.default_rng(0).permutation(len(x))[:MAX_ROWS]]
+    # Programs often have their usual settings, but each has a curve, and so may be asked about any.
+    free = [
+        position
+        for position, axis in enumerate(space.axes)
+        if len(axis.levels) <= MAX_LEVELS and axis.name != space.by
+    ]
 
     def priority(axis: int) -> tuple[bool, bool, int]:
         return space.names[axis] == keep, bool(space.is_category[axis]), -axis

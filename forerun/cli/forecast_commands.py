@@ -1,4 +1,4 @@
-"""The commands that forecast from a fit: `predict`, `plan`, `workflow` and `next`."""
+"""The commands that forecast from a fit: `predict`, `plan`, `workflow`, `next`, `recommend`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 FORECAST = ("mean", "median", "lower", "upper")
 PROBABILITIES = ("p_low", "p_medium", "p_high", "p_low_lower", "p_low_upper")
-CHANCES = ("p_on_time", "p_in_budget", "p_best")
+CHANCES = ("p_on_time", "p_in_budget", "p_best", "p_fail")
 
 
 def predict(
@@ -62,7 +62,7 @@ def plan(
     confidence: options.Confidence = 0.95,
     budget: options.Budget = None,
     memory: Annotated[
-        str | None, Option(metavar="SIZE", help="Task fits: the memory of a slot, such as 2GB.")
+        str | None, Option(metavar="SIZE", help="The memory of a slot or a run, such as 2GB.")
     ] = None,
     discount: Annotated[
         float | None, Option(help="Interruptible machines: the share off the price, such as 0.7.")
@@ -164,7 +164,33 @@ def next_run(
     candidates = options.settings_or_table(words, among, "--among")
     check_whole("top", top, 0, 10**9)
     ranked = forerun.load(fit).suggest(candidates, goal, deadline=deadline, batch=batch, seed=seed)
-    show_table(ranked[: max(top, batch) if top else None], form, rounded=[*FORECAST, "score"])
+    show_table(
+        ranked[: max(top, batch) if top else None], form, rounded=[*FORECAST, "p_fail", "score"]
+    )
+
+
+def recommend(
+    fit: options.FitFile,
+    words: options.Words = None,
+    at: Annotated[Path | None, Option(metavar="TABLE", help="A table with one job a row.")] = None,
+    risk: Annotated[float, Option(help="The chance of being killed that you accept.")] = 0.01,
+    system: Annotated[
+        str | None, Option("--for", metavar="sbatch", help="Print lines to paste into this.")
+    ] = None,
+    seed: options.Seed = None,
+    form: options.Form = Format.table,
+) -> None:
+    """Say what time limit and memory to request."""
+    if system not in (None, "sbatch"):
+        raise InputError(f"--for: found {system!r}, expected sbatch.")
+    settings = options.settings_or_table(words, at, "--at") if words or at else None
+    requests = forerun.load(fit).recommend(settings, risk, seed=seed)
+    if system is None:
+        show_table(requests, form, rounded=["seconds", "memory_bytes"])
+    else:
+        from forerun.reports.requests import sbatch_lines
+
+        show_text(sbatch_lines(requests))
 
 
 def _show_and_exit(plans: "pd.DataFrame", form: Format) -> None:
@@ -184,6 +210,7 @@ def show_plans(plans: "pd.DataFrame", form: Format) -> None:
     plans, chunks = without_chunks(plans)
     settings = plans.iloc[:, : list(plans).index("mean")]
     shared = [name for name in settings if len(plans) > 1 and settings[name].nunique(False) == 1]
+    shared = [name for name in shared if name not in CHANCES]
     if shared:
         show_text(f"All with {as_settings(plans[shared].to_dict('records')[0])}\n")
     hidden = list(shared)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, warn
 from forerun.data.files import Location
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import Duration, as_seconds
@@ -17,10 +17,13 @@ from forerun.data.tables import Source
 from forerun.family import Family
 from forerun.fit import Fit
 from forerun.fitting import family_model, fit_family
+from forerun.inference.checks.check import Check, Diagnosis
 from forerun.inference.forecasts import TimePredictor
+from forerun.inference.runs.largest import LARGEST
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampled, Sampler
 from forerun.inference.seeds import check_whole
 from forerun.models.priors import as_priors
+from forerun.models.runs.observations import MEMORY
 from forerun.models.runs.priors import RunPriors
 from forerun.records import open_record
 
@@ -29,7 +32,6 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
-    from forerun.inference.checks.check import Check
     from forerun.inference.fits.record import Record
     from forerun.reports.page import Contents
 
@@ -37,6 +39,13 @@ type Priors = RunPriors | Mapping[str, Any] | None
 type Names = str | Iterable[str]
 
 MAX_BATCH = 100
+# These ask for more draws of the parameters than a forecast uses.
+PRECISION_CHECKS = (
+    "bulk effective draws",
+    "tail effective draws",
+    "Monte Carlo error",
+    "tree depth",
+)
 
 
 def fit_runs(
@@ -113,9 +122,7 @@ def run_model(
 ) -> "pm.Model":
     """The PyMC model of a table of runs. `from_draws` turns its draws into a `Fit`."""
     roles = Roles(time, None if settings is None else _names(settings), volume=volume, by=by)
-    return family_model(
-        FAMILY, table=table, roles=roles, unit=unit, priors=priors, keep_empty=False
-    )
+    return family_model(FAMILY, table=table, roles=roles, unit=unit, priors=priors, for_user=True)
 
 
 def _names(given: Names) -> tuple[str, ...]:
@@ -125,7 +132,7 @@ def _names(given: Names) -> tuple[str, ...]:
 def _extended(
     record: "Record", table: RunSource, roles: Roles, unit: str | None, timeout: float | None
 ) -> Runs:
-    from forerun.inference.runs.posterior import stored_runs
+    from forerun.inference.runs.stored import stored_runs
 
     if record.family != "runs":
         raise InputError(f"extend: found a {record.family} fit, expected a fit of runs.")
@@ -142,7 +149,7 @@ class RunInputs(NamedTuple):
     space: Space
     priors: RunPriors
     timeout: float | None
-    keep_empty: bool  # variables without entries, so that all tables share one compiled graph
+    for_user: bool  # to change and sample, so that it has no spare variables and is not refitted
 
 
 class RunFamily(Family[RunInputs]):
@@ -161,7 +168,7 @@ class RunFamily(Family[RunInputs]):
         priors: Priors,
         timeout: Duration | None = None,
         extend: Fit | Location | None = None,
-        keep_empty: bool = True,
+        for_user: bool = False,
     ) -> RunInputs:
         limit = None if timeout is None else as_seconds("timeout", timeout)
         if extend is not None:
@@ -172,12 +179,12 @@ class RunFamily(Family[RunInputs]):
         else:
             runs = read_runs(table, roles, unit=unit, timeout=limit)
         chosen = as_priors(RunPriors, priors)
-        return RunInputs(runs, Space.of(runs.settings), chosen, limit, keep_empty)
+        return RunInputs(runs, Space.of(runs.settings, runs.roles.by), chosen, limit, for_user)
 
     def build(self, inputs: RunInputs) -> dict[str, "pm.Model"]:
         from forerun.inference.runs.fitting import run_models
 
-        return run_models(inputs.runs, inputs.space, inputs.priors, keep_empty=inputs.keep_empty)
+        return run_models(inputs.runs, inputs.space, inputs.priors, keep_empty=not inputs.for_user)
 
     def draw(
         self, inputs: RunInputs, model: "pm.Model", sampler: Sampler, seed: int, progress: bool
@@ -190,10 +197,12 @@ class RunFamily(Family[RunInputs]):
         self, inputs: RunInputs, sampled: Sampled, settings: Mapping[str, Any], seed: int
     ) -> "Record":
         from forerun.inference.runs.fitting import run_record
+        from forerun.inference.runs.holdout import with_holdout
 
         if inputs.timeout is not None:
             settings = {**settings, "timeout": inputs.timeout}
-        return run_record(inputs.runs, inputs.space, inputs.priors, sampled, settings, seed)
+        record = run_record(inputs.runs, inputs.space, inputs.priors, sampled, settings, seed)
+        return record if inputs.for_user else with_holdout(record, inputs.priors)
 
     def predictor(self, record: "Record", seed: int, **options: Any) -> TimePredictor:
         from forerun.inference.runs.forecast import RunForecaster, RunPredictor
@@ -218,13 +227,30 @@ class RunFamily(Family[RunInputs]):
         wanted = as_table(candidates, (*forecaster.names, CLUSTER_PRICE))
         return ranked(forecaster, wanted, goal, limit, batch)
 
+    def recommend(
+        self, record: "Record", seed: int, settings: Settings | None, risk: float
+    ) -> "pd.DataFrame":
+        from forerun.inference.runs.forecast import RunForecaster
+        from forerun.inference.runs.requests import recommend
+
+        for check in Diagnosis(record.checks).problems:
+            if check.model == MEMORY and check.name != LARGEST.name:
+                warn(check.warning)
+        forecaster = RunForecaster(record, seed)
+        wanted = None if settings is None else as_table(settings, forecaster.names)
+        return recommend(forecaster, wanted, risk)
+
+    def bears_on_forecasts(self, check: "Check") -> bool:
+        """The check of the largest runs is repeated by the forecasts that go beyond them."""
+        return check.model != MEMORY and check.name not in (LARGEST.name, *PRECISION_CHECKS)
+
     def checks(self, idata: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
         from forerun.inference.runs.checks import run_checks
 
         return run_checks(idata, seed, thorough)
 
     def report(self, record: "Record", seed: int, against: Source | None) -> dict[str, "Contents"]:
-        from forerun.reports.runs import run_contents
+        from forerun.reports.runs.contents import run_contents
 
         return run_contents(record, seed)
 

@@ -65,7 +65,8 @@ class SparkInputs(NamedTuple):
 
 
 class SparkFamily(Family[SparkInputs]):
-    repeated_checks = ("whole logs",)
+    def bears_on_forecasts(self, check: "Check") -> bool:
+        return check.name == "whole logs"
 
     def recognises(self, source: Source) -> bool:
         if not isinstance(source, str | os.PathLike) or is_run_folder(source):

@@ -36,6 +36,10 @@ class Check:
     def title(self) -> str:
         return f"{self.name} ({self.model})" if self.model else self.name
 
+    @property
+    def warning(self) -> str:
+        return f"{self.status} on {self.title}. {self.message} {self.remedy}"
+
 
 @dataclass(frozen=True)
 class Rule:

@@ -14,6 +14,8 @@ import numpy as np
 import xarray as xr
 
 from forerun.inference.fits.record import Record
+from forerun.inference.runs.stored import stored_runs
+from forerun.models.runs.observations import collapse
 
 FORMAT_VERSION = 2
 
@@ -39,8 +41,27 @@ def _credit_from_1(idata: xr.DataTree) -> None:
 
 
 def _runs_from_1(idata: xr.DataTree) -> None:
-    """Format 2 stores the model's fixed numbers."""
-    idata["runs"].attrs |= {"level_variance": 1.0, "category_gap": 2.0, "max_timeouts": 3}
+    """Format 2 stores the model's fixed numbers, each run's point, and a more general curve.
+
+    The earlier model is the case with Normal noise, in which each exponent equals its elasticity.
+    """
+    runs, posterior = idata["runs"], idata["posterior"]
+    runs.attrs |= {"level_variance": 1.0, "category_gap": 2.0}
+    runs.attrs |= {"min_noise": 0.0, "noise_nu": np.inf, "extrapolation_sd": 0.0}
+    runs["memory_bytes"] = runs["seconds"] * np.nan
+    points = collapse(*stored_runs(idata), max_timeouts=3, stray_gap=np.inf)
+    runs["point"] = xr.DataArray(points.of_run, dims="run")
+
+    odds = posterior.to_dataset()["floor_odds"]
+    ones = xr.ones_like(odds)
+    added = {"floor": odds / (1 + odds), "short_noise": 0 * ones}
+    added["noise_factor"] = ones * xr.DataArray(np.ones(len(points.y)), dims="point")
+    if "slope" in posterior:
+        numbers = [axis for axis in points.space.axes if not axis.levels]
+        per_sd = [axis.scale if axis.logged else 0.5 for axis in numbers]
+        added["elasticity"] = added["exponent"] = posterior.to_dataset()["slope"] / per_sd
+    for name, values in added.items():
+        posterior[name] = values.assign_attrs(nuisance=1)
 
 
 def _spark_from_1(idata: xr.DataTree) -> None:

@@ -77,7 +77,8 @@ class Bayesian:
         results["price"] = np.nan if self.price is None else price[history.candidate]
         names, resources = list(map(str, history.settings)), list(map(str, history.resources))
         roles = Roles("seconds", names, volume=self.volume, resources=resources)
-        return Runs(history.settings, pd.DataFrame(results), history.resources, roles, "s")
+        frames = history.settings, pd.DataFrame(results), history.resources
+        return Runs(*frames, roles, "s", failures=history.failures)
 
     def _space_filling(self, history: History, allowed: Ints) -> int | None:
         """The middle, then the highest numbers and the lowest, then whatever is farthest from all.

@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from forerun.data.collect.candidates import CandidateRuns, format_settings
+from forerun.data.collect.candidates import CandidateRuns
 from forerun.data.collect.command import CommandRunner
 from forerun.data.collect.study_folder import PRODUCTION, StudyLog
 from forerun.data.errors import InputError, counted
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import Duration, as_amount, as_seconds, read_timestamps
-from forerun.data.runs.reader import MAX_DISTINCT, MIN_RUNS, Runs
+from forerun.data.runs.reader import MIN_RUNS, Runs
 from forerun.data.runs.roles import FAILED, RESOURCES, TIMED_OUT, Roles
+from forerun.data.settings import format_settings
 from forerun.data.tables import read_table
 from forerun.inference.learning.strategy import History, NextRun, Strategy
 from forerun.inference.seeds import check_whole
 
 DEFAULT_ACCURACY, DEFAULT_RUNS = 0.05, 20
 DEFAULT_MAX_RUNS = 100  # since noise may put a target accuracy out of reach
+MAX_RUNS = 1_000
 MAX_UNFINISHED = 6  # runs before giving up, if none has finished
 MIN_FINISHED = 5  # finished runs, before a model's estimate of its error is trusted
 
@@ -54,7 +56,7 @@ class Limits(NamedTuple):
         runs = DEFAULT_MAX_RUNS if runs is None else runs
         return cls(
             accuracy,
-            check_whole("runs", runs, MIN_RUNS, MAX_DISTINCT),
+            check_whole("runs", runs, MIN_RUNS, MAX_RUNS),
             math.inf if time_budget is None else as_seconds("time_budget", time_budget),
             math.inf if timeout is None else as_seconds("timeout", timeout),
         )
@@ -174,7 +176,7 @@ def runs_of(
     }
     notes = []
     if failed := int(history.failed.sum()):
-        notes.append(f"{counted(failed, 'failed run')} cannot be used.")
+        notes.append(f"{counted(failed, 'failed run')} gave no time to learn from.")
     if by_resource and (unmeasured := int(log.runs[RESOURCES[0]].isna().sum())):
         notes.append(
             f"The time of {counted(unmeasured, 'production run')} is shared among the resources "
@@ -190,6 +192,7 @@ def runs_of(
         "s",
         sources=(table.name,),
         notes=tuple(notes),
+        failures=history.failures,
     ).take(~history.failed)
 
 

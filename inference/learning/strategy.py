@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.errors import InputError, quoted
+from forerun.data.runs.reader import Failures
 from forerun.data.tables import column_key, nearest_name
 
 
@@ -24,6 +26,11 @@ class History:
 
     def __len__(self) -> int:
         return len(self.seconds)
+
+    @property
+    def failures(self) -> Failures:
+        settings = self.settings[self.failed].reset_index(drop=True)
+        return Failures(settings, np.full(len(settings), np.nan))
 
 
 class NextRun(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forerun.data.collect.candidates import CandidateRuns, format_settings
+from forerun.data.collect.candidates import CandidateRuns
 from forerun.data.collect.command import CommandRunner, stderr_tail
 from forerun.data.collect.study_folder import (
     OUTPUT,
@@ -22,6 +22,7 @@ from forerun.data.prices import HOUR
 from forerun.data.runs.reader import MIN_RUNS
 from forerun.data.runs.roles import FAILED, TIMED_OUT
 from forerun.data.runs.space import Space
+from forerun.data.settings import format_settings
 from forerun.inference.fits.record import Record
 from forerun.inference.learning.loop import (
     Limits,

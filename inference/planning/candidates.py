@@ -91,7 +91,7 @@ class FitCandidates:
         return Outcomes(seconds, tariff.cost(seconds))
 
     def describe(self, rows: Ints) -> pd.DataFrame:
-        frame = self.table.frame.iloc[rows]
+        frame = self.table.labelled(self.settings).frame.iloc[rows]
         if not isinstance(self.forecaster, HasDetails):
             return frame
         details = self.forecaster.details(self.settings.iloc[rows])

@@ -13,6 +13,7 @@ from forerun.inference.forecasts import check_level
 # Scores are logarithms, so this penalty puts a plan that does not qualify behind all that do.
 PENALTY = 1e4
 TIE_BREAK = 1e-6  # the weight of log time beside log cost, so that ties go to the faster plan
+MIN_Z = -3.5  # below this, not one of a few thousand draws would be on time
 TINY = 1e-300  # keeps the logarithm of a zero cost finite
 
 
@@ -61,24 +62,37 @@ class Goal:
     def score(self, outcomes: Outcomes, margin: float = 0) -> Floats:
         """Lower is better. Plans that do not qualify come last, ordered by how far they miss.
 
+        A late plan misses by the chance of being on time that it lacks. If it has no chance, its
+        lateness counts as well. A plan over the budget misses by the log of their ratio.
+
         `margin` shifts each estimate by that many Monte Carlo standard errors. A positive number
         gives a pessimistic bound on the score, and a negative one an optimistic bound.
         """
-        shortfall = np.full(len(outcomes.seconds), -np.inf)
+        miss = np.zeros(len(outcomes.seconds))
         if self.deadline is not None:
-            shortfall = _log_quantile(outcomes.seconds, self.confidence, margin)
-            shortfall -= np.log(self.deadline)
+            lateness = _log_quantile(outcomes.seconds, self.confidence, margin)
+            lateness -= np.log(self.deadline)
+            chance = _chance_within(outcomes.seconds, self.deadline, margin)
+            miss += np.where(lateness > 0, np.where(chance > 0, 1 - chance, 1 + lateness), 0)
         if self.budget is not None and outcomes.cost is not None:
-            over = _log_mean(outcomes.cost, margin) - np.log(self.budget)
-            shortfall = np.maximum(shortfall, over)
-        log_objective = _log_mean(self.objective(outcomes), margin)
-        return np.where(shortfall > 0, PENALTY + shortfall, log_objective)
+            miss += np.maximum(_log_mean(outcomes.cost, margin) - np.log(self.budget), 0)
+        return np.where(miss > 0, PENALTY + miss, _log_mean(self.objective(outcomes), margin))
 
 
 def share_within(draws: Floats, limit: float) -> Floats:
     """For each row, the share of its draws that are at most `limit`."""
     share: Floats = (draws <= limit).sum(axis=1) / np.isfinite(draws).sum(axis=1)
     return share
+
+
+def _chance_within(seconds: Floats, limit: float, margin: float) -> Floats:
+    if not margin:
+        return share_within(seconds, limit)
+    # As in `_log_quantile`, a few draws are taken as log-normal.
+    logs = np.log(seconds)
+    z = (np.log(limit) - np.nanmean(logs, axis=1)) / (np.nanstd(logs, axis=1, ddof=1) + 1e-9)
+    z -= margin * np.sqrt((2 + z * z) / np.isfinite(logs).sum(axis=1))
+    return np.where(z > MIN_Z, np.vectorize(NormalDist().cdf)(z), 0)
 
 
 def _log_mean(draws: Floats, margin: float) -> Floats:

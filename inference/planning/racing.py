@@ -10,7 +10,7 @@ import numpy as np
 
 from forerun.data.arrays import Floats, Ints
 from forerun.inference.planning.candidates import Candidates
-from forerun.inference.planning.goal import Goal, Outcomes
+from forerun.inference.planning.goal import Goal, Outcomes, share_within
 
 ROUNDS = (12, 48, 192)  # draws for each plan that is still in the race
 MARGIN = 2.5  # the half-width of the bounds on a score, in Monte Carlo standard errors
@@ -85,4 +85,9 @@ def _empirical_score(goal: Goal, outcomes: Outcomes, margin: float) -> Floats:
     level = np.clip(goal.confidence + margin * error, 0, 1)
     bound = np.nanquantile(seconds, level, axis=1, method="inverted_cdf", keepdims=True)
     # With every draw set to the bound, `Goal.score` adds no further error to the time.
-    return goal.score(Outcomes(np.broadcast_to(bound, seconds.shape), outcomes.cost), margin)
+    score = goal.score(Outcomes(np.broadcast_to(bound, seconds.shape), outcomes.cost), margin)
+    # It then gives a late plan no chance at all, so its chance is put back.
+    chance = share_within(seconds, goal.deadline)
+    chance -= margin * np.sqrt((chance * (1 - chance) + 1 / seconds.shape[1]) / seconds.shape[1])
+    lateness = np.log(bound[:, 0] / goal.deadline)
+    return score - np.where((lateness > 0) & (chance > 0), lateness + chance.clip(max=1), 0)

@@ -1,4 +1,4 @@
-"""The effect of each setting on the time, quantiles by varying it while the others are held fixed.
+"""The effect of each setting on the time, found by varying it while the others are held fixed.
 
 Settings that are collinear with it cannot be held, and take the values that it implies.
 """
@@ -11,7 +11,7 @@ import pandas as pd
 from forerun.data.arrays import Floats
 from forerun.data.runs.space import find_collinearities
 from forerun.inference.runs.forecast import RunForecaster
-from forerun.inference.runs.posterior import Surface
+from forerun.inference.runs.surface import Surface
 from forerun.inference.runs.validation import evenly_spaced
 from forerun.inference.seeds import stream
 from forerun.models.runs.observations import log_volume

@@ -16,7 +16,8 @@ from forerun.data.prices import CLUSTER_PRICE, read_money
 from forerun.data.tables import Table
 from forerun.inference.forecasts import beside, summarise
 from forerun.inference.parallel import batches
-from forerun.inference.runs.forecast import RunForecaster
+from forerun.inference.runs.failures import is_risky
+from forerun.inference.runs.forecast import RunForecaster, warn_of_failures
 from forerun.models.runs.observations import log_volume
 
 GOALS = ("accuracy", "time", "cost")
@@ -29,7 +30,7 @@ MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|z| for a standard Normal z
 # With more resources than any run had, there may be a cliff that no smooth model foresees, as when
 # the data come to fit in memory. These are the chance of one over the whole range of total
 # resources, and the mean and standard deviation of the drop in log time that it brings.
-CLIFF_CHANCE, CLIFF_DROP, CLIFF_SD = 0.3, 0.7, 0.5
+CLIFF_CHANCE, CLIFF_DROP, CLIFF_SD = 0.2, 0.7, 0.5
 
 
 class Suggestions(NamedTuple):
@@ -43,13 +44,13 @@ class CandidateTimes:
     def __init__(self, forecaster: RunForecaster, settings: pd.DataFrame):
         self.forecaster, self.surfaces = forecaster, list(forecaster.surfaces.values())
         self.x = forecaster.space.encode(settings)
-        means, variances = np.stack([s.moments(self.x) for s in self.surfaces], axis=1)
+        means, variances, noise = np.stack([s.moments(self.x) for s in self.surfaces], axis=1)
         # The log of a sum of resources is taken as linear in their logs.
         self.share = softmax(means, axis=0)
         self.mean = np.logaddexp.reduce(means) + log_volume(forecaster.runs, settings)
         self.variance = (self.share**2 * variances).sum(axis=0)
-        noise = np.array([surface.params.noise for surface in self.surfaces])[..., None]
-        self.noise = ((self.share * noise) ** 2).sum(axis=0).mean(axis=0)
+        self.noise = (self.share**2 * noise).sum(axis=0).mean(axis=0)
+        self.failure_chance = forecaster.failure_chance(settings)
 
     def total_variance(self) -> Floats:
         total: Floats = self.variance.mean(axis=0) + self.mean.var(axis=0)
@@ -97,14 +98,15 @@ def suggest(
         if goal == "accuracy"
         else _ExpectedImprovement(times, price if goal == "cost" else None, goal, limit)
     )
+    usable = np.where(is_risky(times.failure_chance), 0, 1 - times.failure_chance)
     chosen: list[int] = []
     score = np.zeros(len(times.x))
     # A partial Cholesky factor: the chosen runs will lower the covariance by factorᵀ · factor.
     factor = np.zeros((0, len(times.x)))
     while True:
         remaining = np.delete(np.arange(len(score)), chosen)
-        score[remaining] = acquisition.score(factor, chosen)[remaining]
-        order = remaining[np.argsort(-score[remaining], kind="stable")]
+        score[remaining] = (acquisition.score(factor, chosen) * usable)[remaining]
+        order = remaining[np.lexsort([times.failure_chance[remaining], -score[remaining]])]
         if len(chosen) + 1 >= min(batch, len(score)):
             return Suggestions(np.concatenate([chosen, order]).astype(np.int64), score)
         chosen.append(best := int(order[0]))
@@ -167,7 +169,7 @@ class _ExpectedImprovement:
         target = min([self.best, *pending]) - self.log_price
         variance_share = np.maximum(1 - (factor**2).sum(axis=0) / times.total_variance(), 1e-12)
         mean = typical + (times.mean - typical) * np.sqrt(variance_share)
-        variance = times.variance * variance_share
+        variance = times.variance * variance_share + times.noise
         smooth, with_cliff = (
             _expected_improvement(mean - drop, variance + sd**2, target, self.limit)
             for drop, sd in [(0, 0), (CLIFF_DROP, CLIFF_SD)]
@@ -198,11 +200,10 @@ def _expected_improvement(mean: Floats, variance: Floats, target: Floats, limit:
 
 
 def ranked(
-    forecaster: RunForecaster, wanted: Table, goal: str, limit: float | None, batch: int
+    forecaster: RunForecaster, table: Table, goal: str, limit: float | None, batch: int
 ) -> pd.DataFrame:
     """The candidates with their forecasts and scores, the best to try first."""
-    table = forecaster.alternatives(wanted, None)
-    settings = forecaster.settings(table)
+    settings = forecaster.candidate_settings(table)
     check_request(goal, len(settings))
     for name in (name for name in forecaster.constants if settings[name].nunique() > 1):
         warn(f"{quoted(name)} was constant in the runs. Try another value of it first.")
@@ -210,5 +211,7 @@ def ranked(
     price = read_money(table, CLUSTER_PRICE) if priced else None
     times = CandidateTimes(forecaster, settings)
     suggestions = suggest(times, goal, price=price, deadline=limit, batch=batch)
+    warn_of_failures(settings, times.failure_chance, "Put last")
     results = summarise(forecaster.draws(settings, FORECAST_DRAWS), 0.9)
-    return beside(table.frame, results.assign(score=suggestions.score)).iloc[suggestions.order]
+    results = results.join(forecaster.details(settings)).assign(score=suggestions.score)
+    return beside(table.labelled(settings).frame, results).iloc[suggestions.order]

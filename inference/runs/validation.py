@@ -4,89 +4,38 @@ Conditioning a GP on fewer runs has a closed form, so nothing is sampled again.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import stats
-from scipy.special import log_ndtr, ndtr, softmax
 
-from forerun.data.arrays import Floats, Ints
+from forerun.data.arrays import Ints
 from forerun.data.runs.reader import MIN_RUNS, Runs
-from forerun.inference.fits.draws import select
 from forerun.inference.forecasts import LEVEL, scored, summarise
 from forerun.inference.runs.forecast import RunForecaster
-from forerun.inference.runs.posterior import Surface
+from forerun.inference.runs.predictive import Predictive
+from forerun.inference.runs.surface import Moments, Surface
 from forerun.inference.seeds import stream
-from forerun.models.runs import process
-from forerun.models.runs.observations import Points, log_volume
+from forerun.models.runs.observations import log_outcome, log_volume
+from forerun.models.runs.process import JITTER
 
 FORECAST_DRAWS = 1_000
 MAX_DATED_RUNS = 300
 BACKTEST_DRAWS = 40  # of the parameters
 MAX_CHANGE_POINTS = 12  # the dates at which a step is tested
 DRIFT_ALPHA = 0.005  # the chance of finding a step at any of them when there is none
+OUTLIER_FACTOR = 50  # a run with this noise factor keeps it in the backtest, and so counts little
 
 
-@dataclass(frozen=True)
-class NormalMixture:
-    """For each column, a Normal under each draw of the parameters. A column's weights sum to 1."""
-
-    mean: Floats
-    sd: Floats
-    weight: Floats
-
-    @property
-    def centre(self) -> Floats:
-        return np.asarray((self.weight * self.mean).sum(axis=0))
-
-    def cdf(self, y: Floats) -> Floats:
-        return np.asarray((self.weight * ndtr((y - self.mean) / self.sd)).sum(axis=0))
-
-    def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        """Column × draw."""
-        values = rng.standard_normal((self.mean.shape[1], count))
-        for column, weight in enumerate(self.weight.T):
-            draw = rng.choice(len(weight), count, p=weight)
-            values[column] = self.mean[draw, column] + self.sd[draw, column] * values[column]
-        return values
-
-
-def log_density(points: Points, mean: Floats, variance: Floats) -> Floats:
-    """Each point's Normal log density, or for a timeout the log chance of passing its limit."""
-    z = (points.y + points.level - mean) / np.sqrt(variance)
-    return np.where(points.censored, log_ndtr(-z), -(z**2 + np.log(2 * np.pi * variance)) / 2)
-
-
-def settings_left_out(surface: Surface, *, new_run: bool = False) -> NormalMixture:
+def settings_left_out(surface: Surface, *, new_run: bool = False) -> Predictive:
     """Each point's mean log time given the other points, or that of one new run there."""
-    mean, variance = surface.left_out()
-    weight = _loo_weights(log_density(surface.points, mean, variance))
-    if new_run:
-        variance = variance + surface.params.noise[:, None] ** 2 * (1 - 1 / surface.points.count)
-    return NormalMixture(mean, np.sqrt(variance), weight)
-
-
-def runs_left_out(surface: Surface, rows: Ints, y: Floats) -> NormalMixture:
-    """The log times `y` of these finished runs, each given all others, its repeats included."""
-    points, noise = surface.points, surface.params.noise[:, None] ** 2
-    point = points.of_run[rows]
-    mean, variance = (values[:, point] for values in surface.left_out())
-    count = points.count[point]
-    # The forecast from the other points is a prior, which the run's repeats then update.
-    prior_variance = np.maximum(variance - noise / count, 1e-12)
-    repeats_sum = count * (points.y[point] + points.level) - y
-    precision = 1 / prior_variance + (count - 1) / noise
-    mean = (mean / prior_variance + repeats_sum / noise) / precision
-    sd = np.sqrt(1 / precision + noise)
-    return NormalMixture(mean, sd, _loo_weights(-(((y - mean) / sd) ** 2) / 2 - np.log(sd)))
-
-
-def _loo_weights(log_likelihood: Floats) -> Floats:
-    """Truncated importance weights for the posterior without each column's observation."""
-    weight = np.minimum(softmax(-log_likelihood, axis=0), len(log_likelihood) ** -0.5)
-    return np.asarray(weight / weight.sum(axis=0))
+    points, moments = surface.points, surface.left_out()
+    forecast = Predictive.of(moments, surface.constants.noise_nu, points.count)
+    forecast = forecast.without(points.y, points.censored)
+    return replace(forecast, moments=moments) if new_run else forecast
 
 
 class Shift(NamedTuple):
@@ -122,27 +71,29 @@ class DatedRuns:
     part that earlier runs determine and a part that they leave open.
     """
 
-    def __init__(self, surface: Surface):
-        runs, is_category = surface.runs, surface.space.is_category
+    def __init__(self, idata: xr.DataTree):
+        surface = Surface(idata, BACKTEST_DRAWS, sampled_only=True)
+        runs, self.nu = surface.runs, surface.constants.noise_nu
         self.rows = dated_rows(runs)
         self.dates = runs.results["date"].to_numpy()[self.rows]
         self.earlier = np.searchsorted(self.dates, self.dates)
         settings = runs.settings.iloc[self.rows]
-        params = select(surface.params, slice(BACKTEST_DRAWS))
-        x = surface.space.encode(settings)
-        noise = (params.noise[:, None, None] ** 2 + process.JITTER) * np.eye(len(x))
-        self.lower = np.linalg.cholesky(surface.prior_covariance(params, x, x) + noise)
-        self.trend = surface.points.level + process.mean(params, x, is_category)
-        self.trend += log_volume(runs, settings)
-        residual = np.log(runs.times()[surface.resource][self.rows]) - self.trend
+        x, self.log_volume = surface.space.encode(settings), log_volume(runs, settings)
+        self.trend, self.noise = surface.prior_moments(x)
+        factor = np.append(np.median(surface.draws("noise_factor"), axis=0), 1)
+        factor = np.where(factor > OUTLIER_FACTOR, factor, 1)[surface.points.of_run[self.rows]]
+        self.own_noise = self.noise * factor + JITTER
+        cov = surface.prior_covariance(x, x) + self.own_noise[:, None] * np.eye(len(x))
+        self.lower = np.linalg.cholesky(cov)
+        residual = log_outcome(runs, surface.resource)[self.rows] - self.trend
         self.innovations = np.linalg.solve(self.lower, residual[..., None])
 
-    def backtest(self) -> NormalMixture:
+    def backtest(self) -> Predictive:
         """Each run's log seconds, given the runs of earlier dates."""
         past = np.arange(len(self.rows)) < self.earlier[:, None]
-        mean = self.trend + ((self.lower * past) @ self.innovations)[..., 0]
-        sd = np.linalg.norm(self.lower * ~past, axis=2)
-        return NormalMixture(mean, sd, np.full(mean.shape, 1 / len(mean)))
+        mean = self.trend + self.log_volume + ((self.lower * past) @ self.innovations)[..., 0]
+        variance = np.maximum(((self.lower * ~past) ** 2).sum(axis=2) - self.own_noise, 0)
+        return Predictive.of(Moments(mean, variance, self.noise), self.nu)
 
     def shift(self) -> Shift:
         """The clearest step that the settings do not explain, by generalised least squares."""
@@ -168,30 +119,34 @@ class DatedRuns:
 
 
 def left_out_runs(forecaster: RunForecaster) -> pd.DataFrame:
-    """Each finished run, forecast without any finished run of its settings."""
-    runs, surfaces = forecaster.runs, forecaster.surfaces.values()
-    rows = np.flatnonzero(~runs.results["timed_out"])
-    # Finished runs fall into the same points for every resource.
-    points = next(iter(surfaces)).points.of_run[rows]
-    forecasts = _total(forecaster, (settings_left_out(each, new_run=True) for each in surfaces))
+    """Each finished run that the sampler saw, forecast without the repeats of its point."""
+    runs, idatas = forecaster.runs, forecaster.record.idatas
+    surfaces = [Surface(idatas[name], sampled_only=True) for name in forecaster.surfaces]
+    of_run = np.array([surface.points.of_run for surface in surfaces])
+    rows = np.flatnonzero(~runs.results["timed_out"] & (of_run >= 0).all(axis=0))
+    # Runs that share a point in every model share their forecast.
+    points, shared = np.unique(of_run[:, rows], axis=1, return_inverse=True)
+    parts = [settings_left_out(surface, new_run=True) for surface in surfaces]
+    forecasts = _total(forecaster, zip(parts, points, strict=True))
     volume = np.exp(log_volume(runs, runs.settings))[rows]
-    return _with_measured(forecaster, forecasts.iloc[points].mul(volume, axis="index"), rows)
+    return _with_measured(forecaster, forecasts.take(shared).mul(volume, axis="index"), rows)
 
 
 def backtest(forecaster: RunForecaster) -> pd.DataFrame:
     """In order of time, the runs that have enough before them, with their `date`."""
-    histories = [DatedRuns(surface) for surface in forecaster.surfaces.values()]
-    forecasts = _total(forecaster, (history.backtest() for history in histories))
+    histories = [DatedRuns(forecaster.record.idatas[name]) for name in forecaster.surfaces]
     first = histories[0]
+    parts = ((history.backtest(), np.arange(len(first.rows))) for history in histories)
+    forecasts = _total(forecaster, parts)
     jobs = _with_measured(forecaster, forecasts, first.rows).assign(date=first.dates)
     return jobs[first.earlier >= MIN_RUNS]
 
 
-def _total(forecaster: RunForecaster, parts: Iterable[NormalMixture]) -> pd.DataFrame:
+def _total(forecaster: RunForecaster, parts: Iterable[tuple[Predictive, Ints]]) -> pd.DataFrame:
+    """The sum over the resources of these columns of their forecasts."""
     rng = stream(forecaster.seed, "tested")
-    return summarise(
-        np.sum([np.exp(part.sample(FORECAST_DRAWS, rng)) for part in parts], axis=0), LEVEL
-    )
+    draws = [np.exp(part.sample(FORECAST_DRAWS, rng))[columns] for part, columns in parts]
+    return summarise(np.sum(draws, axis=0), LEVEL)
 
 
 def _with_measured(forecaster: RunForecaster, forecasts: pd.DataFrame, rows: Ints) -> pd.DataFrame:

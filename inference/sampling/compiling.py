@@ -11,6 +11,7 @@ import hashlib
 import pickle
 import warnings
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -106,8 +107,11 @@ def _compile(model: pm.Model) -> _Compiled:
     return _compiled[structure]
 
 
-def for_nutpie(model: pm.Model) -> Any:
-    """The model, compiled unless one has been that differs from it only in `_arguments`."""
+def for_nutpie(model: pm.Model, initial: Mapping[str, float]) -> Any:
+    """The model, compiled unless one has been that differs from it only in `_arguments`.
+
+    Chains start around PyMC's initial point, but for the value variables named in `initial`.
+    """
     # With fast maths, freshly compiled code can round differently from the copy kept on disk.
     with (
         warnings.catch_warnings(action="ignore"),
@@ -120,6 +124,7 @@ def for_nutpie(model: pm.Model) -> Any:
         compiled.arguments[name].set_value(np.array(value, order="C"))
 
     start = compiled.start(0)
+    start |= {name: np.full_like(start[name], initial[name]) for name in start.keys() & initial}
     pieces = [start[name] for name in compiled.order]
     centre = np.concatenate([np.ravel(piece) for piece in pieces])
     layout = np.zeros((len(pieces), 2 + max(np.ndim(piece) for piece in pieces)), np.int64)

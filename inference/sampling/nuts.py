@@ -42,9 +42,18 @@ class Sampler:
 
 
 def sample(
-    model: "pm.Model", sampler: Sampler, seed: int, *, progress: bool = False, **options: Any
+    model: "pm.Model",
+    sampler: Sampler,
+    seed: int,
+    *,
+    progress: bool = False,
+    initial: Mapping[str, float] | None = None,
+    **options: Any,
 ) -> "xr.DataTree":
-    """Draw from a model whose data are all in `pm.Data`. `options` go to nutpie."""
+    """Draw from a model whose data are all in `pm.Data`. `options` go to nutpie.
+
+    `initial` says where chains start in some value variables, such as "noise_log__".
+    """
     import nutpie
     from threadpoolctl import threadpool_limits
 
@@ -53,7 +62,7 @@ def sample(
 
     with progress_bar(progress) as bar, threadpool_limits(1):
         step = bar.add_task("Compiling the model", total=None)
-        compiled = for_nutpie(model)
+        compiled = for_nutpie(model, initial or {})
         total = sampler.chains * (sampler.tune + sampler.draws)
         bar.update(step, description=f"Sampling {sampler.chains} chains", total=total)
         # In the foreground nutpie would swallow Ctrl-C and hand back half a posterior.

@@ -175,7 +175,9 @@ def test_other_lengths_and_other_numbers_in_priors_compile_nothing(fit):
     before = len(compiling._compiled)
     for count in (9, 320):
         table = people(count).assign(band=np.arange(count) % 3)
-        compiling.for_nutpie(forerun.credit_model(table, band="band", priors={"amplitude": (2, 1)}))
+        compiling.for_nutpie(
+            forerun.credit_model(table, band="band", priors={"amplitude": (2, 1)}), {}
+        )
     assert len(compiling._compiled) == before
 
 

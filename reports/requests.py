@@ -1,0 +1,23 @@
+"""Recommended requests, as lines to paste into a batch system's files."""
+
+import json
+import math
+
+import pandas as pd
+
+from forerun.data.settings import format_settings
+
+
+def sbatch_lines(requests: pd.DataFrame) -> str:
+    """A block for each row. Slurm counts time in whole minutes, and memory in MiB."""
+    blocks = []
+    for row in requests.to_dict("records"):
+        minutes, memory = math.ceil(row.pop("seconds") / 60), row.pop("memory_bytes")
+        days, hours = divmod(minutes // 60, 24)
+        # JSON's escapes keep a line break in a name from ending the comment.
+        lines = [f"# {json.dumps(format_settings(row))[1:-1]}"] if row else []
+        lines.append(f"#SBATCH --time={days}-{hours:02}:{minutes % 60:02}:00")
+        if not math.isnan(memory):
+            lines.append(f"#SBATCH --mem={math.ceil(memory / 2**20)}M")
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks)

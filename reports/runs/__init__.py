@@ -1,0 +1,1 @@
+"""What a fit of runs adds to its report."""

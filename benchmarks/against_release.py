@@ -20,6 +20,7 @@ import forerun
 from forerun.data import example
 
 RELEASE = "fceb7ff"
+NEW_MODELS = ("runs", "spark")  # whose posteriors are not meant to be the release's
 ROOT = Path(__file__).resolve().parents[1]
 REFIT = """
 import numpy as np, time, warnings
@@ -37,6 +38,16 @@ for size in range(16, 25):
     strategy.next(History(done, rows, seconds, no, no, done[[]]))
     times.append(time.perf_counter() - start)
 print(np.median(times[1:]))
+"""
+FORECASTS = """
+import numpy as np, pandas as pd, sys, time, warnings, forerun
+warnings.simplefilter("ignore")
+fit, count, rng = forerun.load(sys.argv[1]), int(sys.argv[2]), np.random.default_rng(1)
+rows = {"family": rng.choice(["c4", "m4", "r4"], count), "cores_each": rng.uniform(2, 8, count)}
+rows = pd.DataFrame(rows).assign(machines=rng.uniform(4, 48, count))
+start = time.perf_counter()
+fit.predict(rows)
+print(count / (time.perf_counter() - start))
 """
 
 
@@ -105,16 +116,23 @@ def main(folder, names, cold):
             [run(version, case, *command, f"{version}.nc")[0] for version in paths]
             for _ in range(2)
         )
-        shift = largest_shift(folder / "old.nc", folder / "new.nc")
-        figures = [
-            compared("a fit, compiled before", *later, {"at_most": 1.3}),
-            figure("largest shift of a posterior mean", shift, "{:.2f} sd", at_most=0.15),
-        ]
+        figures = [compared("a fit, compiled before", *later, {"at_most": 1.3})]
+        if case not in NEW_MODELS:
+            shift = largest_shift(folder / "old.nc", folder / "new.nc")
+            name = "largest shift of a posterior mean"
+            figures.append(figure(name, shift, "{:.2f} sd", at_most=0.15))
         if cold:
             figures.append(compared("the first fit", *first, {"at_most": 2}))
         if case == "runs":
             refits = [float(run(version, case, "-c", REFIT)[1].stdout) for version in paths]
             figures.append(compared("a refit inside learn", *refits, {"at_most": 2}))
+            # The release's rate does not depend on the number of rows, so it gets fewer.
+            old, new = (
+                float(run(version, case, "-c", FORECASTS, f"{version}.nc", rows)[1].stdout)
+                for version, rows in [("old", "5000"), ("new", "100000")]
+            )
+            name = f"forecasts a second ({new:,.0f} against {old:,.0f})"
+            figures.append(figure(name, new / old, "{:.0f}×", at_least=10))
         show(case, figures)
 
 

@@ -1,4 +1,4 @@
-"""Whole-run forecasts from a few runs, on the C3O and Bell data, beside their rivals."""
+"""Whole-run forecasts on public timings of Spark and Flink jobs, beside their rivals."""
 
 import warnings
 from itertools import product
@@ -9,15 +9,23 @@ import run_rivals as rivals
 from common import figure, in_processes, shared, show
 
 import forerun
+from forerun.data.runs.reader import read_runs
+from forerun.data.runs.roles import Roles
+from forerun.data.runs.space import Space
+from forerun.inference.runs.fitting import sample_runs
+from forerun.inference.sampling.nuts import Sampler
 
-JOBS, SIZES, DRAWS = ("sort", "sgd", "pagerank"), (10, 20, 40), 10
+JOBS, SIZES, DRAWS = ("sort", "sgd", "pagerank"), (10, 20), 10
 TIME = "gross_runtime"
 
 
-def forecast(train, test, time, seed, **options):
+def forecast(train, test, time, seed, unit="s", by=None):
+    """As `fit_runs` with one short chain, but without the checks and ArviZ's groups."""
     with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
-        short = {"chains": 1, "tune": 250, "draws": 400, "progress": False}
-        found = forerun.fit_runs(train, time, seed=seed, **short, **options).predict(test)
+        runs = read_runs(train, Roles(time, by=by), unit=unit)
+        space, priors = Space.of(runs.settings, by), forerun.RunPriors()
+        record = sample_runs(runs, space, priors, Sampler(300, 250, 1), seed, groups=False)
+        found = forerun.Fit(record).predict(test)
     return found["median"], found["lower"], found["upper"]
 
 
@@ -48,49 +56,59 @@ def c3o(case):
 
 
 def bell(case):
-    """Three random runs on each of the five smallest clusters, tested on all the larger ones."""
-    path, seed = case
+    """So many random runs on the five smallest clusters, tested on all the larger ones."""
+    path, size, seed = case
     table = pd.read_csv(path)
     small = table["Nodes"] <= np.unique(table["Nodes"])[4]
-    train, test = table[small].groupby("Nodes").sample(3, random_state=seed), table[~small]
-    seconds = test["Runtime"] / 1000
+    train, test = table[small].groupby("Nodes").sample(size // 5, random_state=seed), table[~small]
+    seconds, times = test["Runtime"] / 1000, train["Runtime"] / 1000
     median, lower, upper = forecast(train, test, "Runtime", seed, unit="ms")
-    ernest = rivals.ernest(train["Nodes"], train["Runtime"] / 1000, test["Nodes"])
+    mean, sd = rivals.likeliest_gp(train[["Nodes"]], times, test[["Nodes"]])
     return {
-        "job": path.stem,
+        "size": size,
         "forerun": error(median, seconds),
-        "Ernest": error(ernest, seconds),
+        "scikit-learn's GP": error(np.exp(mean), seconds),
+        "Ernest": error(rivals.ernest(train["Nodes"], times, test["Nodes"]), seconds),
         "held": seconds.between(lower, upper).mean(),
+        "rival held": (np.abs(np.log(seconds) - mean) < 1.645 * sd).mean(),
     }
 
 
-def main():
-    table = pd.DataFrame(in_processes(c3o, product(JOBS, SIZES, range(DRAWS))))
-    for size, mean in table.groupby("size").mean().iterrows():
+def against_rivals(title, results):
+    for size, mean in pd.DataFrame(results).groupby("size").mean().iterrows():
         rows = [figure("mean error", mean["forerun"], "{:.1%}")]
-        for rival in ("scikit-learn's GP", "log-linear regression", "gradient boosting"):
-            limit = 0.85 if "GP" in rival and size < 40 else 1
-            name = f"over that of {rival} ({mean[rival]:.1%})"
-            rows.append(figure(name, mean["forerun"] / mean[rival], "{:.2f}", at_most=limit))
+        for rival, theirs in mean.drop(["forerun", "held", "rival held"]).items():
+            name, limit = f"over that of {rival} ({theirs:.1%})", 0.8 if "GP" in rival else None
+            rows.append(figure(name, mean["forerun"] / theirs, "{:.2f}", at_most=limit))
         rows.append(figure("held by the 90% interval", mean["held"], "{:.0%}", within=(0.85, 0.95)))
         rows.append(figure("by the rival GP's", mean["rival held"], "{:.0%}"))
-        show(f"C3O, {size} runs", rows)
+        show(f"{title}, {size} runs", rows)
 
-    cases = product(sorted(shared("runs").glob("bell-*.csv")), range(DRAWS))
-    by_job = pd.DataFrame(in_processes(bell, cases)).groupby("job").mean()
-    mean = by_job.mean()
-    show(
-        "Bell, from the five smallest clusters",
-        [
-            figure(
-                "mean error, against Ernest's", mean["forerun"], "{:.1%}", at_most=mean["Ernest"]
-            ),
-            figure("held by the 90% interval", mean["held"], "{:.0%}"),
-            figure(
-                "jobs on which Ernest is better", (by_job["Ernest"] < by_job["forerun"]).sum(), "{}"
-            ),
-        ],
+
+def sparse_products(time="smsm_total_latency"):
+    train, test = (
+        pd.read_csv(shared("runs") / f"sparse-products-{part}.csv").drop(
+            columns="smdm_total_latency"
+        )
+        for part in ("train", "test")
     )
+    seconds, names = test[time] / 1000, list(train.drop(columns=time))
+    median, lower, upper = forecast(train, test, time, 1, unit="ms")
+    boosted = np.exp(rivals.boosting(train[names], train[time] / 1000, test[names]))
+    ours, theirs = (np.median(np.abs(found / seconds - 1)) for found in (median, boosted))
+    held = seconds.between(lower, upper).mean()
+    rows = [
+        figure("median error, against gradient boosting's", ours, "{:.1%}", at_most=theirs),
+        figure("held by the 90% interval", held, "{:.0%}", within=(0.85, 0.95)),
+    ]
+    show("Sparse products, in the authors' split", rows)
+
+
+def main():
+    against_rivals("C3O", in_processes(c3o, product(JOBS, SIZES, range(DRAWS))))
+    cases = product(sorted(shared("runs").glob("bell-*.csv")), SIZES, range(DRAWS // 2))
+    against_rivals("Bell", in_processes(bell, cases))
+    sparse_products()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""What a run fit costs: a refit inside the learning loop, and a table of 10,000 runs."""
+"""What a run fit costs: a refit inside the learning loop, a long history, and many forecasts.
+
+`against_release.py` compares the speed of forecasts with the first release's.
+"""
 
 import warnings
 
@@ -41,16 +44,24 @@ def refit(rng):
     ]
 
 
-def long_table(rng):
-    table = pd.concat([GRID] * 20, ignore_index=True)
-    fitting, fit = timed(forerun.fit_runs, table.assign(t=seconds(table, rng)), "t", seed=1)
-    forecasting, found = timed(fit.predict, GRID)
-    held = pd.Series(seconds(GRID, rng)).between(found["lower"], found["upper"]).mean()
+def history(count, rng):
+    """Runs whose settings all differ."""
+    machines, kinds = rng.integers(1, 26, count).astype(float), rng.choice(list("abcd"), count)
+    table = pd.DataFrame({"machines": machines, "size": rng.uniform(1, 16, count), "type": kinds})
+    return table.assign(seconds=seconds(table, rng))
+
+
+def long_history(rng):
+    short = timed(forerun.fit_runs, history(10_000, rng), "seconds", seed=1)[0]
+    long, fit = timed(forerun.fit_runs, history(100_000, rng), "seconds", seed=1)
+    forecasting, found = timed(fit.predict, history(100_000, rng))
+    held = found["seconds"].between(found["lower"], found["upper"]).mean()
     return [
-        figure("the fit", fitting, "{:.0f} s"),
-        figure("a forecast of all 500", forecasting, "{:.1f} s"),
+        figure(f"the fit, which ends in {fit.verdict}", long, "{:.0f} s"),
+        figure("over that of 10,000", long / short, "{:.1f}×", at_most=15),
+        figure("100,000 forecasts", forecasting, "{:.1f} s"),
         figure("new runs held by the 90% interval", held, "{:.0%}"),
-        figure("most memory", peak_bytes() / 1e9, "{:.2f} GB", at_most=2),
+        figure("most memory", peak_bytes() / 1e9, "{:.2f} GB", at_most=4),
     ]
 
 
@@ -58,7 +69,7 @@ def main():
     warnings.simplefilter("ignore", forerun.ForerunWarning)
     rng = np.random.default_rng(1)
     show("In the loop, at about 20 runs", refit(rng))
-    show("10,000 runs over 500 settings", long_table(rng))
+    show("100,000 distinct settings", long_history(rng))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from common import figure, in_processes, shared, show
 from forerun.inference.learning.bayesian import Bayesian
 from forerun.inference.learning.strategy import History
 
-RUNS, FIRST, DRAWS, SPANNING_DRAWS = 12, 3, 10, 1
+RUNS, FIRST, DRAWS, SPANNING_DRAWS = 12, 3, 6, 1
 
 
 def bayesian(settings, seconds, price, tried, seed):

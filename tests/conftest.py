@@ -168,6 +168,25 @@ def run_fit(quick_run_fit, run_table):
 
 
 @pytest.fixture(scope="session")
+def program_table():
+    """Six programs with a start-up cost and a cost for each unit, where "slow" takes 1.5 times as
+    long as "quick". The program "rare" was run three times, on small inputs and on "quick" alone.
+    """
+    rng = np.random.default_rng(1)
+    every = [(f"p{n}", m, size) for n in range(5) for m in ("quick", "slow") for size in (1, 4, 16)]
+    rare = [("rare", "quick", size) for size in (4, 4.2, 4.4)]
+    table = pd.DataFrame(every + rare, columns=["program", "machine", "size"])
+    scale = table["program"].map({"rare": 50} | {f"p{n}": 3**n for n in range(5)})
+    seconds = scale * (0.2 + table["size"]) * np.where(table["machine"] == "slow", 1.5, 1)
+    return table.assign(seconds=seconds * rng.lognormal(0, 0.04, len(table)))
+
+
+@pytest.fixture(scope="session")
+def program_fit(quick_run_fit, program_table):
+    return quick_run_fit(program_table, "seconds", by="program")
+
+
+@pytest.fixture(scope="session")
 def run_fit_file(run_fit, tmp_path_factory):
     path = tmp_path_factory.mktemp("runs") / "runs.nc"
     run_fit.save(path)

@@ -47,7 +47,7 @@ def _runs_from_1(idata: xr.DataTree) -> None:
     """
     runs, posterior = idata["runs"], idata["posterior"]
     runs.attrs |= {"level_variance": 1.0, "category_gap": 2.0}
-    runs.attrs |= {"min_noise": 0.0, "noise_nu": np.inf, "extrapolation_sd": 0.0}
+    runs.attrs |= {"min_noise": 0.0, "noise_nu": np.inf, "extrapolation_sd": 0.0, "clipped_gp": 0}
     runs["memory_bytes"] = runs["seconds"] * np.nan
     points = collapse(*stored_runs(idata), max_timeouts=3, stray_gap=np.inf)
     runs["point"] = xr.DataArray(points.of_run, dims="run")

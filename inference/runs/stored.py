@@ -29,6 +29,7 @@ class Constants(NamedTuple):
     min_noise: float = process.MIN_NOISE
     noise_nu: float = process.NOISE_NU
     extrapolation_sd: float = process.EXTRAPOLATION_SD
+    clipped_gp: int = 1  # see `Ranges.inputs`. netCDF has no Boolean attributes
 
 
 def store_runs(runs: Runs, points: Points, resource: str) -> xr.Dataset:

@@ -80,6 +80,9 @@ class Surface:
             self.observed = Observed(points.x, y, self.draws("noise_factor") / points.count)
         self._processes: dict[int, Process] = {}
 
+    def inputs(self, x: Floats) -> Inputs:
+        return self.ranges.inputs(x, clipped=bool(self.constants.clipped_gp))
+
     def draws(self, name: str) -> Floats:
         """Of one variable. One that the model left out for having no entries has none here."""
         if name not in self._posterior:
@@ -134,7 +137,7 @@ class Surface:
         """The mean before conditioning on the runs, and the variance of one run's noise."""
         found = np.empty((2, self.size, len(x)))
         for each, rows in self._by_program(x):
-            found[:, :, rows] = each.prior_moments(x[rows], self.ranges.inputs(x[rows]), self.size)
+            found[:, :, rows] = each.prior_moments(x[rows], self.inputs(x[rows]), self.size)
         return found[0], found[1]
 
     def left_out(self) -> Moments:
@@ -186,7 +189,7 @@ class Process:
         self.surface, self.program, self.draws = surface, program, draws
         self.params = select(surface.parameters(program), draws)
         self.observed = surface.observed.take(points, draws)
-        self.inputs = surface.ranges.inputs(self.observed.x)
+        self.inputs = surface.inputs(self.observed.x)
         self.size = len(self.params.noise)
         share = min(1, MAX_POINTS_FOR_ALL_KERNELS / max(len(points), 1)) ** 2
         self.kernels = int(np.ceil(share * self.size))
@@ -203,7 +206,7 @@ class Process:
 
     def moments(self, x: Floats, count: int) -> Moments:
         kernels, points = min(self.kernels, count), len(self.observed.x)
-        inputs = self.surface.ranges.inputs(x)
+        inputs = self.surface.inputs(x)
         mean, noise = self.prior_moments(x, inputs, count)
         variance = np.empty((kernels, len(x)))
         variance[:] = self._kernel(inputs.x[:1], inputs.x[:1], kernels)[:, 0]
@@ -226,14 +229,14 @@ class Process:
         return Moments(mean, variance, self._at_points[1])
 
     def prior_covariance(self, a: Floats, b: Floats) -> Floats:
-        of_a, of_b = map(self.surface.ranges.inputs, (a, b))
+        of_a, of_b = map(self.surface.inputs, (a, b))
         beyond = self.surface.constants.extrapolation_sd**2 * np.outer(of_a.beyond, of_b.beyond)
         return self._kernel(of_a.x, of_b.x, self.kernels)[self._kernel_of_draw] + beyond
 
     def covariance(self, a: Floats, b: Floats) -> Floats:
         whitened_a, whitened_b = (
             self._inverse_cholesky @ self._kernel(self.inputs.x, inputs.x, self.kernels)
-            for inputs in map(self.surface.ranges.inputs, (a, b))
+            for inputs in map(self.surface.inputs, (a, b))
         )
         return self.prior_covariance(a, b) - (whitened_a.mT @ whitened_b)[self._kernel_of_draw]
 

@@ -100,8 +100,12 @@ def _parameters(priors: RunPriors) -> dict[str, Tensor]:
     """The parameters of the only program, or the typical ones of several."""
     values = {name: prior(name, getattr(priors, name)) for name in (*SCALES, "floor_odds")}
     if _has("number"):
-        values["slope"] = prior("slope", priors.slope, "number", family="StudentT", nu=SLOPE_NU)
-        values["bend"] = prior("bend", priors.bend, "number", family="StudentT", nu=BEND_NU)
+        # The more numbers there are, the less each is likely to matter, or to be a plain cost.
+        root = max(1, len(pm.modelcontext(None).coords["number"])) ** 0.5
+        slope = priors.slope / root if isinstance(priors.slope, float) else priors.slope
+        bend = priors.bend * root if isinstance(priors.bend, float) else priors.bend
+        values["slope"] = prior("slope", slope, "number", family="StudentT", nu=SLOPE_NU)
+        values["bend"] = prior("bend", bend, "number", family="StudentT", nu=BEND_NU)
     return values
 
 

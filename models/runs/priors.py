@@ -21,6 +21,7 @@ class RunPriors:
     length_spread: the standard deviation of each setting's log length scale around that.
     slope: the scale of the Student t on the slopes of log time on each log setting.
     bend: the scale of the Student t on how far each exponent's size lies from 1.
+        With k numbers among the settings, `slope` is divided by √k and `bend` multiplied by it.
     floor_odds: with several numbers, the part of a short run that none removes, over the rest.
     category_sd: the standard deviation of a category's effect.
     program_spread: with `by`, a multiplier of how much the programs differ in each parameter.

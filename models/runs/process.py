@@ -16,7 +16,7 @@ MIN_NOISE = 0.003  # without it, runs that repeat exactly would make the posteri
 NOISE_NU = 4.0  # the degrees of freedom of the noise
 # No run can show how the curve bends beyond the runs. This is the standard deviation of the error
 # in log time for each log ratio by which a setting lies outside them.
-EXTRAPOLATION_SD = 0.13
+EXTRAPOLATION_SD = 0.15
 MAX_NOISE_FACTOR = 40.0  # one run in 800 has a larger one
 JITTER = 1e-8
 MAX_LOG_RATIO = 40.0  # keeps a wild draw from overflowing

@@ -72,8 +72,8 @@ class Ranges:
     def span(self) -> Floats:
         return _log_ratio_per_unit(self.space) * (self.high - self.low)
 
-    def inputs(self, x: Floats) -> Inputs:
-        """Of encoded settings."""
+    def inputs(self, x: Floats, *, clipped: bool = True) -> Inputs:
+        """Of encoded settings. If `clipped`, the GP keeps its value at the edge beyond the range."""
         space, program = self.space, self.space.program(x)
         logged = np.array([axis.logged for axis in space.axes if not axis.levels], bool)
         numbers, centre = x[:, ~space.is_category], self.centre[program]
@@ -84,6 +84,8 @@ class Ranges:
         # mostly a fixed part has then been extrapolated as far as the part that varies has.
         gap, width = (np.where(logged, np.expm1(z * logged), z) for z in (log_ratio, span))
         above = np.where(span > 4 * MARGIN, np.log(np.maximum(gap / width, 1)), log_ratio - span)
+        if clipped:
+            numbers = numbers.clip(self.low[program], self.high[program])
         standard = x.copy()
         standard[:, ~space.is_category] = (numbers - centre) / self.scale[program]
         return Inputs(

@@ -10,7 +10,8 @@ from forerun.data.collect.study_folder import StudyLog
 from forerun.data.runs.reader import MAX_PROGRAMS, read_runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space, find_collinearities
-from forerun.inference.runs.posterior import store_runs, stored_runs
+from forerun.inference.runs.stored import store_runs, stored_runs
+from forerun.models.runs.observations import collapse
 
 
 def table(**columns):
@@ -154,7 +155,9 @@ def test_stored_runs_come_back_the_same():
     source = table(kind=["a/b", "é"] * 2, io=[1, 2, 3, 4], time=[">80", "41", "22", "13"])
     runs = read(source, resources=["io"])
     space = Space.of(runs.settings)
-    back, same_space, model = stored_runs({"runs": store_runs(runs, space, "io")})
+    back, same_space, model = stored_runs(
+        {"runs": store_runs(runs, collapse(runs, space, "io"), "io")}
+    )
     for name in ("settings", "results", "resources"):
         assert_frame_equal(getattr(back, name), getattr(runs, name))
     assert (back.roles, same_space, model) == (runs.roles, space, "io")

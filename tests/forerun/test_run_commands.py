@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import forerun
 from forerun.inference.forecasts import accuracy
-from forerun.inference.runs.posterior import stored_runs
+from forerun.inference.runs.stored import stored_runs
 from forerun.records import open_record, predictor_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")

@@ -120,3 +120,13 @@ def test_a_bill_is_the_time_rounded_up_to_the_increment(seconds, increment):
     billed = tariff.cost(np.array([[seconds]])).item()
     assert seconds * (1 - 1e-12) <= billed <= seconds * (1 + 1e-12) + increment
     assert not increment or billed / increment == pytest.approx(round(billed / increment))
+
+
+@pytest.mark.parametrize("others", [0, 300])
+def test_when_no_plan_is_on_time_the_likeliest_come_first(others):
+    """The steady plans have the lower 95% quantiles, and next to no chance."""
+    median = np.array([103.0, 104, 90, 110, *np.linspace(105, 200, others)])
+    spread = np.array([0.01, 0.01, 0.5, 0.5, *[0.01] * others])
+    plans = rank(LogNormalPlans(median, spread), Goal(deadline=100), 4, 0.9).plans
+    assert list(plans["plan"]) == [2, 3, 0, 1]
+    assert plans["p_on_time"].is_monotonic_decreasing

@@ -10,8 +10,8 @@ import forerun
 from forerun.data.settings import settings_grid
 from forerun.inference.runs import suggest
 from forerun.inference.runs.forecast import RunForecaster
-from forerun.inference.runs.posterior import Surface
-from forerun.models.runs import process
+from forerun.inference.runs.predictive import Predictive
+from forerun.inference.runs.surface import Moments, Surface
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 GRID = settings_grid({"machines": range(1, 17), "size": [1, 2, 4, 8]})
@@ -56,35 +56,42 @@ def test_forecasts_are_near_the_truth_and_hold_new_runs(fitted):
 
 def test_the_surface_is_scikit_learns_gp_at_the_same_parameters(fitted):
     surface = Surface(fitted.trace, max_draws=3)
-    points, p, x = surface.points, surface.params, surface.space.encode(GRID)
-    trend, at_points = (process.mean(p, at, np.zeros(2, bool)) for at in (x, points.x))
+    points, p, x = surface.points, surface.parameters(0), surface.space.encode(GRID)
+    x = x[surface.ranges.inputs(x).beyond == 0]
+    (trend, _), (at_points, noise) = surface.prior_moments(x), surface.prior_moments(points.x)
     found, left_out = surface.moments(x), surface.left_out()
     for i in range(3):
         kernel = 1 + p.amplitude[i] ** 2 * kernels.Matern(p.length_scale[i], nu=1.5)
-        alpha, y = p.noise[i] ** 2 / points.count, points.y - at_points[i]
+        alpha, y = noise[i] * surface.observed.noise_scale[i], points.y - at_points[i]
 
         def twin(rows, kernel=kernel, alpha=alpha, y=y):
             model = GaussianProcessRegressor(kernel, alpha=alpha[rows], optimizer=None)
             return model.fit(points.x[rows], y[rows])
 
         mean, covariance = twin(slice(None)).predict(x, return_cov=True)
-        np.testing.assert_allclose(found.mean[i], points.level + trend[i] + mean, atol=1e-5)
+        np.testing.assert_allclose(found.mean[i], trend[i] + mean, atol=1e-5)
         np.testing.assert_allclose(found.variance[i], covariance.diagonal(), atol=1e-6)
         np.testing.assert_allclose(surface.covariance(x, x)[i], covariance, atol=1e-6)
         mean, sd = twin(slice(1, None)).predict(points.x[:1], return_std=True)
-        assert left_out.mean[i, 0] == pytest.approx(points.level + at_points[i, 0] + mean, abs=1e-5)
-        assert left_out.variance[i, 0] == pytest.approx(sd**2 + alpha[0], abs=1e-6)
+        assert left_out.mean[i, 0] == pytest.approx(at_points[i, 0] + mean, abs=1e-5)
+        assert left_out.variance[i, 0] == pytest.approx(sd**2, abs=1e-6)
 
 
 def test_draws_have_the_surfaces_distribution_whichever_rows_are_asked_for(few_machines):
     surface, rows = Surface(few_machines.trace), GRID.iloc[[0, 40, 63]]
-    mean, variance = surface.moments(surface.space.encode(rows))
-    normal = stats.norm(mean[:, 2], np.sqrt(variance[:, 2] + surface.params.noise**2))
     draws = few_machines.predict_draws(rows).to_numpy()
-    assert (
-        stats.kstest(np.log(draws[2]), lambda y: normal.cdf(y[:, None]).mean(axis=1)).pvalue > 1e-3
-    )
-    np.testing.assert_allclose(few_machines.predict_draws(rows[2:])[0], draws[2])
+    for row, values in zip(surface.space.encode(rows), draws, strict=True):
+        forecast = Predictive.of(surface.moments(row[None]), surface.constants.noise_nu)
+        assert stats.kstest(np.log(values), forecast.cdf).pvalue > 1e-3
+    np.testing.assert_allclose(few_machines.predict_draws(rows[2:])[0], draws[2], rtol=1e-5)
+
+
+def test_without_a_gp_the_predictive_distribution_is_a_student_t():
+    y, zero = np.array([-30, -2, 0.3, 4]), np.zeros((1, 4))
+    forecast, exact = Predictive.of(Moments(zero, zero, zero + 2), 4), stats.t(4)
+    np.testing.assert_allclose(forecast.cdf(y), exact.cdf(y), rtol=1e-2)
+    found = forecast.log_density(y, np.array([False, False, False, True]))[0]
+    np.testing.assert_allclose(found, [*exact.logpdf(y[:3]), exact.logsf(y[3])], atol=1e-2)
 
 
 def test_intervals_widen_with_the_distance_from_the_runs(few_machines):
@@ -95,7 +102,8 @@ def test_intervals_widen_with_the_distance_from_the_runs(few_machines):
 def test_another_run_has_the_same_surface_and_new_noise(few_machines):
     forecaster = RunForecaster(few_machines._record, 1)
     first, second = (np.log(forecaster.draws(GRID[-1:], 4_000, run)) for run in (0, 1))
-    noise = np.sqrt((forecaster.surfaces[""].params.noise ** 2).mean())
+    surface = forecaster.surfaces[""]
+    noise = np.sqrt(surface.moments(surface.space.encode(GRID[-1:])).noise.mean())
     assert (first - second).std() == pytest.approx(2**0.5 * noise, rel=0.1)
 
 

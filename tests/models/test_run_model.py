@@ -14,12 +14,12 @@ import forerun
 from forerun.data.runs.reader import read_runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
-from forerun.inference.runs.posterior import Surface
+from forerun.inference.runs.surface import Surface
 from forerun.inference.sampling import compiling
 from forerun.models.runs import process
 from forerun.models.runs.distribution import CensoredMvNormal
-from forerun.models.runs.model import run_model
-from forerun.models.runs.observations import collapse, random_blocks
+from forerun.models.runs.model import BLOCK_VARIANCE, run_model
+from forerun.models.runs.observations import collapse, random_blocks, sampled_points
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 NUMPY = pytensor.compile.Mode("py", "fast_compile")  # nothing is compiled
@@ -30,6 +30,8 @@ PRIORS = {
     "length_scale": pm.InverseGamma.dist(4, 10),
     "length_spread": pm.Uniform.dist(0.2, 1),
     "slope": pm.Normal.dist(0, 1),
+    "bend": pm.Normal.dist(0, 0.2),
+    "short_noise": pm.HalfNormal.dist(0.02),
     "floor_odds": pm.Exponential.dist(2),
     "category_sd": pm.Uniform.dist(0.5, 0.6),
 }
@@ -67,6 +69,20 @@ def random_values(model, rng):
     }
 
 
+def plain_curve(settings, p):
+    """The log of floor + (1 − floor) · Π (a + b · u^q), with each a and b solved for directly."""
+    columns = []
+    for u, slope, bend in zip(settings.T, p["slope"], p["bend"], strict=True):
+        u = u / np.exp(np.log(u).mean())
+        elasticity = np.sinh(slope)
+        q = np.tanh(elasticity / 0.05) * (1 + bend)
+        ends = [[1, u.min() ** q], [1, u.max() ** q]]
+        a, b = np.linalg.solve(ends, [1, (u.max() / u.min()) ** elasticity])
+        columns.append((a + b * u**q) / (a + b))
+    floor = p["floor_odds"] / (1 + p["floor_odds"]) * np.min(columns)
+    return np.log(floor + (1 - floor) * np.prod((np.array(columns) - floor) / (1 - floor), axis=0))
+
+
 def dense(runs, points, values):
     """The Normal log density of every single run, with no covariance between blocks."""
     p = {
@@ -74,23 +90,26 @@ def dense(runs, points, values):
         for name, v in values.items()
     }
     machines, kind, delay = points.space.encode(runs.settings).T
-    members, position = random_blocks(len(points.y))
+    members, position = random_blocks(points.program)
     block = (position // members.shape[1])[points.of_run]
     excess = np.zeros(len(points.y))
     excess[points.censored] = p["excess"]
+    setting = runs.settings.groupby(list(runs.settings), sort=False).ngroup()
+    distinct = runs.settings.drop_duplicates()[["machines", "delay"]].to_numpy()
+    curve = plain_curve(distinct + np.array([0, 0.1]), p)[setting]
     gaps = [np.subtract.outer(x, x) ** 2 for x in (machines, kind, delay)]
     gaps[1] = 2.0 * (gaps[1] > 0)
     lengths = p["typical_length"] * np.exp(0.8 * p["length_offset"])
     r = np.sqrt(3 * sum(gap / length**2 for gap, length in zip(gaps, lengths, strict=True)))
     cov = p["category_sd"] ** 2 * (gaps[1] == 0) + p["amplitude"] ** 2 * (1 + r) * np.exp(-r)
-    cov = cov * np.equal.outer(block, block) + p["noise"] ** 2 * np.eye(len(runs))
-    floor = p["floor_odds"] / (1 + p["floor_odds"])
-    power = np.exp(p["slope"] @ [machines, delay])
-    normal = stats.multivariate_normal(p["level"][block] + np.log(floor + (1 - floor) * power), cov)
+    noise = 0.003**2 + p["noise"] ** 2 + p["short_noise"] ** 2 / np.exp(curve)
+    cov = (cov + BLOCK_VARIANCE) * np.equal.outer(block, block)
+    cov += np.diag(noise * p["noise_factor"][points.of_run])
+    normal = stats.multivariate_normal(p["level"] + curve, cov)
     return normal.logpdf(np.log(runs.results["seconds"]) + excess[points.of_run]) + excess.sum()
 
 
-@pytest.mark.parametrize(("size", "timeout", "blocks"), [(30, 28, 1), (150, 33, 3)])
+@pytest.mark.parametrize(("size", "timeout", "blocks"), [(30, 28, 1), (150, 33, 4)])
 def test_the_likelihood_is_the_dense_normal_but_for_a_constant(size, timeout, blocks):
     (runs, points, model), rng = graph_of(size, timeout), np.random.default_rng(2)
     assert points.censored.any()
@@ -104,7 +123,7 @@ def test_the_likelihood_is_the_dense_normal_but_for_a_constant(size, timeout, bl
 
 def test_the_gradient_matches_finite_differences_in_unequal_blocks():
     (_, points, model), rng = graph_of(150, 33), np.random.default_rng(3)
-    assert random_blocks(len(points.y)).members.size > len(points.y)
+    assert random_blocks(points.program).members.size > len(points.y)
     density, gradient = model.compile_logp(mode=NUMPY), model.compile_dlogp(mode=NUMPY)
     at = random_values(model, rng)
     for _ in range(5):
@@ -116,10 +135,27 @@ def test_the_gradient_matches_finite_differences_in_unequal_blocks():
 
 @pytest.mark.parametrize("count", [1, 64, 65, 97, 1000])
 def test_every_point_has_one_position_in_the_blocks(count):
-    members, position = random_blocks(count)
+    members, position = random_blocks(np.zeros(count, int))
     np.testing.assert_array_equal(members.ravel()[position], np.arange(count))
-    assert members.shape[1] <= (64 if count <= 64 else 48)
+    assert members.shape[1] <= (64 if count <= 64 else 40)
     assert members.size - count < len(members)
+
+
+def test_a_block_holds_one_program():
+    program = np.random.default_rng(1).permutation(np.repeat([0, 1, 2], [1, 7, 90]))
+    members, position = random_blocks(program)
+    np.testing.assert_array_equal(members.ravel()[position], np.arange(len(program)))
+    assert [set(program[block]) for block in members] == [{0}, {1}, {2}, {2}, {2}]
+
+
+def test_the_sampler_sees_every_program_of_a_long_table_and_the_ends_of_its_range():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"job": ["rare"] * 3 + ["a", "b"] * 2_000, "size": rng.random(4_003)})
+    runs = read_runs(table.assign(seconds=1.0), Roles("seconds", by="job"))
+    seen = sampled_points(collapse(runs, Space.of(runs.settings, "job"), ""))
+    kept = table[seen.of_run >= 0].groupby("job")["size"]
+    assert kept.size().to_dict() == {"a": 498, "b": 498, "rare": 3}
+    assert kept.agg(["min", "max"]).equals(table.groupby("job")["size"].agg(["min", "max"]))
 
 
 def test_over_its_excess_a_censored_value_has_the_chance_of_passing_its_limit():
@@ -148,19 +184,32 @@ def model(run_table):
     return forerun.run_model(run_table, "took")
 
 
-def test_forecasts_use_the_graphs_mean_and_covariance(model, run_fit):
-    surface, observed = Surface(run_fit.trace, 1), model["log_seconds"]
-    draw = run_fit.trace["posterior"].to_dataset().isel(chain=0, draw=surface.rows[0])
+def assert_forecasts_use_the_graph(model, fit):
+    surface, observed = Surface(fit.trace, 1), model["log_seconds"]
+    draw = fit.trace["posterior"].to_dataset().isel(chain=0, draw=surface.rows[0])
     mu, cov = observed.owner.op.dist_params(observed.owner)[:2]
     function = pytensor.function(model.free_RVs, [mu, cov], mode=NUMPY)
     mu, cov = function(*(draw[rv.name].to_numpy() for rv in model.free_RVs))
-    points, p = surface.points, surface.params
-    trend = process.mean(p, points.x, points.space.is_category)[0]
-    np.testing.assert_allclose(mu, draw["level"].item() + trend)
-    expected = surface.prior_covariance(p, points.x, points.x)[0] + np.diag(
-        p.noise**2 / points.count
-    )
-    np.testing.assert_allclose(cov[0] + process.LEVEL_VARIANCE, expected, atol=1e-7)
+    points = surface.points
+    (mean,), (noise,) = surface.prior_moments(points.x)
+    level = (draw["level"].to_numpy() - surface.ranges.level[:-1])[points.program]
+    shift = mu - level - mean  # the graph centres the shared effects, and forecasts need not
+    np.testing.assert_allclose(shift, shift[0] if points.space.by else 0, atol=1e-6)
+    expected = surface.prior_covariance(points.x, points.x)[0]
+    expected += np.diag(noise * surface.observed.noise_scale[0])
+    for block, members in zip(cov, random_blocks(points.program).members, strict=True):
+        size = len(set(members))
+        found = block[:size, :size] + process.LEVEL_VARIANCE - BLOCK_VARIANCE
+        np.testing.assert_allclose(found, expected[np.ix_(*[members[:size]] * 2)], atol=1e-6)
+
+
+def test_forecasts_use_the_graphs_mean_and_covariance(model, run_fit):
+    assert_forecasts_use_the_graph(model, run_fit)
+
+
+def test_they_do_so_with_several_programs(program_table, program_fit):
+    model = forerun.run_model(program_table, "seconds", by="program")
+    assert_forecasts_use_the_graph(model, program_fit)
 
 
 def test_the_graph_observes_its_data_and_has_nothing_spare(model):
@@ -180,7 +229,7 @@ def test_pymc_predicts_from_a_saved_fit(model, run_fit_file):
     assert abs(new.median(["chain", "draw"]) - observed).max() < 0.2
     assert new.std(["chain", "draw"]).max() < 0.5  # the level's prior alone has 1
     spread = drawn["posterior_predictive"]["repeat_variance"].mean()
-    assert float(spread) == pytest.approx(float((idata["posterior"]["noise"] ** 2).mean()), rel=0.1)
+    assert float(spread) ** 0.5 == pytest.approx(0.04, rel=0.4)
     prior = pm.sample_prior_predictive(model=model, random_seed=1, compile_kwargs={"mode": NUMPY})
     stored = idata["prior_predictive"]["log_seconds"]
     assert (
@@ -211,7 +260,7 @@ def test_fits_with_different_draws_can_be_compared(run_fit, quick_run_fit, run_t
 
 
 def test_a_long_table_keeps_whole_blocks_of_the_log_likelihood_at_every_draw(quick_run_fit):
-    fit = quick_run_fit(simulated(400), "seconds", draws=10, tune=20, chains=1)
+    fit = quick_run_fit(simulated(350), "seconds", draws=10, tune=20, chains=1)
     stored, whole = fit.trace["log_likelihood"]["log_seconds"], fit.log_likelihood()["log_seconds"]
     assert stored.sizes["draw"] == 10
     assert stored.sizes["point"] <= 240 < whole.sizes["point"]

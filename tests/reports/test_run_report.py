@@ -12,7 +12,8 @@ from forerun.inference.checks.comparison import compare, obstacle
 from forerun.inference.forecasts import TimePredictor, accuracy
 from forerun.inference.runs.effects import SettingEffects
 from forerun.inference.runs.forecast import RunForecaster
-from forerun.reports.runs import path, run_contents
+from forerun.reports.runs.contents import run_contents
+from forerun.reports.runs.curves import path
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 

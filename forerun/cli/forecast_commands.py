@@ -183,6 +183,8 @@ def recommend(
     """Say what time limit and memory to request."""
     if system not in (None, "sbatch"):
         raise InputError(f"--for: found {system!r}, expected sbatch.")
+    if system and form is not Format.table:
+        raise InputError("Give either --for or --format.")
     settings = options.settings_or_table(words, at, "--at") if words or at else None
     requests = forerun.load(fit).recommend(settings, risk, seed=seed)
     if system is None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from forerun.data.errors import InputError, warn
+from forerun.data.errors import InputError
 from forerun.data.files import Location
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.quantities import Duration, as_seconds
@@ -17,7 +17,8 @@ from forerun.data.tables import Source
 from forerun.family import Family
 from forerun.fit import Fit
 from forerun.fitting import family_model, fit_family
-from forerun.inference.checks.check import Check, Diagnosis
+from forerun.inference.checks.check import Check
+from forerun.inference.fits.migrations import run_priors_to_extend
 from forerun.inference.forecasts import TimePredictor
 from forerun.inference.runs.largest import LARGEST
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampled, Sampler
@@ -175,7 +176,7 @@ class RunFamily(Family[RunInputs]):
             record = open_record(extend)
             limit = limit or record.settings.get("timeout")
             runs = _extended(record, table, roles, unit, limit)
-            priors = record.settings["priors"] if priors is None else priors
+            priors = run_priors_to_extend(record.settings["priors"]) if priors is None else priors
         else:
             runs = read_runs(table, roles, unit=unit, timeout=limit)
         chosen = as_priors(RunPriors, priors)
@@ -233,9 +234,6 @@ class RunFamily(Family[RunInputs]):
         from forerun.inference.runs.forecast import RunForecaster
         from forerun.inference.runs.requests import recommend
 
-        for check in Diagnosis(record.checks).problems:
-            if check.model == MEMORY and check.name != LARGEST.name:
-                warn(check.warning)
         forecaster = RunForecaster(record, seed)
         wanted = None if settings is None else as_table(settings, forecaster.names)
         return recommend(forecaster, wanted, risk)

@@ -6,13 +6,14 @@ with, since the current ones may differ.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from forerun.data.errors import warn
 from forerun.inference.fits.record import Record
 from forerun.inference.runs.stored import stored_runs
 from forerun.models.runs.observations import collapse
@@ -47,7 +48,8 @@ def _runs_from_1(idata: xr.DataTree) -> None:
     """
     runs, posterior = idata["runs"], idata["posterior"]
     runs.attrs |= {"level_variance": 1.0, "category_gap": 2.0}
-    runs.attrs |= {"min_noise": 0.0, "noise_nu": np.inf, "extrapolation_sd": 0.0, "clipped_gp": 0}
+    runs.attrs |= {"min_noise": 0.0, "noise_nu": np.inf, "extrapolation_sd": 0.0}
+    runs.attrs["gp_is_flat_beyond_runs"] = 0
     runs["memory_bytes"] = runs["seconds"] * np.nan
     points = collapse(*stored_runs(idata), max_timeouts=3, stray_gap=np.inf)
     runs["point"] = xr.DataArray(points.of_run, dims="run")
@@ -126,6 +128,20 @@ STEPS: dict[int, dict[str, Callable[[xr.DataTree], None]]] = {
         "spark": _spark_from_1,
     },
 }
+
+
+def run_priors_to_extend(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """A run fit's priors, without format 1's defaults, which were chosen for another curve."""
+    if "bend" in recorded:
+        return dict(recorded)
+    defaults = {"slope": 0.25, "floor_odds": [0.35, 1.0], "amplitude": [0.25, 0.8]}
+    defaults["length_scale"] = [3.3, 0.6]
+    kept = {name: value for name, value in recorded.items() if value != defaults.get(name)}
+    if changed := [name for name in ("slope", "floor_odds") if name in kept]:
+        warn(
+            f"The earlier fit's prior for {' and '.join(changed)} has a new meaning: see RunPriors."
+        )
+    return kept
 
 
 def migrate(record: Record, version: int) -> Record:

@@ -172,5 +172,7 @@ def _sensitivity(idata: xr.DataTree, surface: Surface, rng: np.random.Generator)
     thinned = Surface(xr.DataTree.from_dict(groups), size)
     x = surface.points.x[evenly_spaced(len(surface.points.x), TYPICAL_SETTINGS)]
     forecast = Predictive.of(thinned.moments(x), surface.constants.noise_nu)
-    log_times = forecast.replicate(rng)[np.argsort(thinned.rows)]  # undoes the surface's shuffle
+    log_times = forecast.replicate(rng)[
+        np.argsort(thinned.draw_indices)
+    ]  # undoes the surface's shuffle
     return shared.prior_sensitivity(idata, by_chain(posterior, log_times, "point"))

@@ -15,6 +15,7 @@ from forerun.data.arrays import Bools, Floats
 from forerun.data.runs.reader import Runs
 from forerun.data.runs.space import Space
 from forerun.inference.parallel import batches
+from forerun.inference.runs.surface import row_keys
 from forerun.models.runs.process import squared_gaps
 
 BANDWIDTHS = (0.1, 0.3, 1.0)  # in standard deviations of a setting
@@ -32,11 +33,11 @@ class FailureRisk:
         self.settings = pd.concat([runs.settings, runs.failures.settings], ignore_index=True)
         self.space = Space.of(self.settings)
         x, failed = self.space.encode(self.settings), np.arange(len(self.settings)) >= len(runs)
-        self.counts = pd.Series(failed).groupby(_keys(x), sort=False).agg(["sum", "size"])
+        self.counts = pd.Series(failed).groupby(row_keys(x), sort=False).agg(["sum", "size"])
         self.base = failed.mean()
 
         chosen = np.random.default_rng(0).permutation(len(self.counts))[:MAX_NEIGHBOURS]
-        self.x = x[~pd.Index(_keys(x)).duplicated()][chosen]
+        self.x = x[~pd.Index(row_keys(x)).duplicated()][chosen]
         self.failed, self.tried = self.counts.to_numpy(float)[chosen].T
         self.scale = max(self._scales(), key=self._score)
 
@@ -46,7 +47,7 @@ class FailureRisk:
         within = {name: settings[name].clip(v.min(), v.max()) for name, v in numbers.items()}
         x = self.space.encode(settings.assign(**{str(name): v for name, v in within.items()}))
         parts = [self._nearby(self._gaps(x[b]), self.scale) for b in batches(len(x), BATCH_ROWS)]
-        failed, tried = self.counts.reindex(_keys(x), fill_value=0).to_numpy(float).T
+        failed, tried = self.counts.reindex(row_keys(x), fill_value=0).to_numpy(float).T
         return np.asarray((failed + PRIOR_RUNS * np.concatenate(parts)) / (tried + PRIOR_RUNS))
 
     def _scales(self) -> list[Floats]:
@@ -56,12 +57,12 @@ class FailureRisk:
         return [np.zeros(size), *(subset / bandwidth**2 for subset, bandwidth in subsets)]
 
     def _score(self, scale: Floats) -> float:
-        chance, share = self._nearby(self._own_gaps, scale), self.failed / self.tried
+        chance, share = self._nearby(self._gaps_among_tried, scale), self.failed / self.tried
         fit = (share * np.log(chance) + (1 - share) * np.log1p(-chance)) @ np.sqrt(self.tried)
         return float(fit - MIN_GAIN * scale.any())
 
     @cached_property
-    def _own_gaps(self) -> Floats:
+    def _gaps_among_tried(self) -> Floats:
         return self._gaps(self.x)
 
     def _gaps(self, x: Floats) -> Floats:
@@ -78,7 +79,3 @@ class FailureRisk:
 
 def is_risky(chance: Floats) -> Bools:
     return np.asarray(chance > chance.min() + MAX_EXTRA_CHANCE)
-
-
-def _keys(x: Floats) -> list[bytes]:
-    return list(map(bytes, np.ascontiguousarray(x + 0.0)))  # adding 0 turns −0 into 0

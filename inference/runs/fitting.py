@@ -249,7 +249,7 @@ def _left_out(surface: Surface, blocks: int | None) -> tuple[Ints, Predictive]:
     for block in map(np.unique, members):
         for draws in batches(surface.size, BATCH_VALUES // len(block) ** 2):
             process = Process(surface, int(points.program[block[0]]), block, draws)
-            moments[:, surface.rows[draws, None], block] = process.left_out()
+            moments[:, surface.draw_indices[draws, None], block] = process.left_out()
     kept = np.unique(members)
     nu = surface.constants.noise_nu
     return kept, Predictive.of(Moments(*moments[..., kept]), nu, points.count[kept])

@@ -12,11 +12,12 @@ from forerun.data.runs.reader import read_setting, scorable_runs
 from forerun.data.runs.space import Collinearity, find_collinearities
 from forerun.data.settings import format_settings
 from forerun.data.tables import Source, Table, nearest_name
+from forerun.inference.checks.check import Diagnosis
 from forerun.inference.fits.record import Record
 from forerun.inference.forecasts import TimePredictor, forecast, outside_range
 from forerun.inference.parallel import batches
 from forerun.inference.runs.failures import FailureRisk, is_risky
-from forerun.inference.runs.largest import LargestRuns
+from forerun.inference.runs.largest import LARGEST, LargestRuns
 from forerun.inference.runs.surface import MAX_DRAWS, Surface
 from forerun.inference.seeds import stream
 from forerun.models.runs.observations import MEMORY, log_volume
@@ -63,6 +64,13 @@ class RunForecaster:
             return np.zeros(len(settings))
         return self._failure_risk.chance(settings)
 
+    def warn_of_failing(self, settings: pd.DataFrame) -> None:
+        if likely := int((self.failure_chance(settings) > LIKELY).sum()):
+            warn(
+                f"A run is likely to fail in {likely:,} of {counted(len(settings), 'row')}, since "
+                "runs failed at or near such settings. The time is that of one that finishes."
+            )
+
     @cached_property
     def collinearities(self) -> list[Collinearity]:
         return find_collinearities(self.space, self.space.encode(self.runs.settings))
@@ -101,6 +109,10 @@ class RunForecaster:
 
     def repeat_reviews(self, settings: pd.DataFrame) -> None:
         """Warn if a row goes beyond the runs where the largest of them were forecast badly."""
+        if MEMORY in self.surfaces:  # the fit's other checks are repeated whenever it is used
+            for check in Diagnosis(self.record.checks).problems:
+                if check.model == MEMORY and check.name != LARGEST.name:
+                    warn(check.warning)
         x = self.space.encode(settings)
         for name, surface in self.surfaces.items():
             if review := LargestRuns(self.record.idatas[name], surface).review(x):
@@ -180,6 +192,7 @@ class RunForecaster:
     def _fits_in(self, settings: pd.DataFrame, limit: float) -> Bools:
         if self.memory is None:
             raise InputError("memory: this fit has no model of it. Fit again with --memory COLUMN.")
+        self.memory.repeat_reviews(settings)
         parts = (
             self.memory.draws(settings.iloc[rows], FEWER_DRAWS)
             for rows in batches(len(settings), BATCH_ROWS)
@@ -274,12 +287,7 @@ class RunPredictor(TimePredictor):
             forecaster = RunForecaster(record, seed, FEWER_PARAMETER_DRAWS, FEWER_DRAWS)
         found = forecast(forecaster, table, level)
         if len(forecaster.runs.failures):
-            chance = forecaster.failure_chance(forecaster.settings(table))
-            if likely := int((chance > LIKELY).sum()):
-                warn(
-                    f"A run is likely to fail in {likely:,} of {counted(len(chance), 'row')}, as "
-                    "runs failed at or near such settings. The forecast is for one that finishes."
-                )
+            forecaster.warn_of_failing(forecaster.settings(table))
         return found
 
     def measured(self, source: Source, time: str | None, unit: str | None) -> tuple[Table, Floats]:

@@ -80,5 +80,7 @@ def describe_run(surface: Surface, row: int, y: float, expected: float) -> str:
     values = np.exp(np.array([y, expected]) + log_volume(surface.runs, settings))
     values = values / 2**20 if surface.resource == MEMORY else values
     found, usual = float(f"{values[0]:.4g}"), float(f"{values[1]:.3g}")
-    unit = "MiB" if surface.resource == MEMORY else "s"
-    return f"one{where and ' at '}{where} took {found:g} {unit}, not about {usual:g} {unit}"
+    verb, unit = ("needed", "MiB") if surface.resource == MEMORY else ("took", "s")
+    if surface.runs.results["timed_out"].iloc[row]:
+        verb += " at least"
+    return f"one{where and ' at '}{where} {verb} {found:g} {unit}, not about {usual:g} {unit}"

@@ -29,7 +29,7 @@ class Constants(NamedTuple):
     min_noise: float = process.MIN_NOISE
     noise_nu: float = process.NOISE_NU
     extrapolation_sd: float = process.EXTRAPOLATION_SD
-    clipped_gp: int = 1  # see `Ranges.inputs`. netCDF has no Boolean attributes
+    gp_is_flat_beyond_runs: int = 1  # netCDF has no Boolean attributes
 
 
 def store_runs(runs: Runs, points: Points, resource: str) -> xr.Dataset:
@@ -97,4 +97,6 @@ def stored_runs(idata: xr.DataTree) -> tuple[Runs, Space, str]:
 
 
 def stored_constants(idata: xr.DataTree) -> Constants:
-    return Constants(*(idata["runs"].attrs[name] for name in Constants._fields))
+    return Constants._make(
+        np.asarray(idata["runs"].attrs[name]).item() for name in Constants._fields
+    )

@@ -205,6 +205,10 @@ def ranked(
     """The candidates with their forecasts and scores, the best to try first."""
     settings = forecaster.candidate_settings(table)
     check_request(goal, len(settings))
+    if by := forecaster.space.by:
+        unseen = forecaster.outside(settings)[by]
+        for message in unseen[unseen != ""].unique():
+            warn(f"{message}.")
     for name in (name for name in forecaster.constants if settings[name].nunique() > 1):
         warn(f"{quoted(name)} was constant in the runs. Try another value of it first.")
     priced = goal == "cost" and table.find(CLUSTER_PRICE)

@@ -26,7 +26,13 @@ MAX_DRAWS = 250
 # Each draw of the covariance needs a point × point matrix. With more points than this, draws of
 # the curve take turns with fewer draws of the covariance, which so many runs have pinned down.
 MAX_POINTS_FOR_ALL_KERNELS = 100
+MIN_REPEATS, NOISY_FACTOR = 5, 2.0  # for a setting's noise factor to carry over to its new runs
 BATCH_VALUES = 500_000  # in a temporary array
+
+
+def row_keys(x: Floats) -> list[bytes]:
+    """Keys that are equal for equal rows of encoded settings."""
+    return list(map(bytes, np.ascontiguousarray(x + 0.0)))  # adding 0 turns −0 into 0
 
 
 class Moments(NamedTuple):
@@ -69,7 +75,7 @@ class Surface:
         total = self._posterior.sizes["chain"] * self._posterior.sizes["draw"]
         self.size = min(max_draws, total)
         spaced = np.linspace(0, total - 1, self.size).astype(np.int64)
-        self.rows: Ints = np.random.default_rng(0).permutation(spaced)
+        self.draw_indices: Ints = np.random.default_rng(0).permutation(spaced)
 
         if "cells" in idata.children and not sampled_only:
             x, *columns = (idata["cells"][name].to_numpy() for name in Observed._fields)
@@ -77,33 +83,34 @@ class Surface:
         else:
             y = np.tile(points.y, (self.size, 1))
             y[:, points.censored] += self.draws("excess")
-            self.observed = Observed(points.x, y, self.draws("noise_factor") / points.count)
+            factor = np.where(points.may_be_outlier, self.draws("noise_factor"), 1)
+            self.observed = Observed(points.x, y, factor / points.count)
         self._processes: dict[int, Process] = {}
 
     def inputs(self, x: Floats) -> Inputs:
-        return self.ranges.inputs(x, clipped=bool(self.constants.clipped_gp))
+        return self.ranges.inputs(x, clipped=bool(self.constants.gp_is_flat_beyond_runs))
 
     def draws(self, name: str) -> Floats:
         """Of one variable. One that the model left out for having no entries has none here."""
         if name not in self._posterior:
             return np.zeros((self.size, 0))
-        return flatten(self._posterior[name])[self.rows]
+        return flatten(self._posterior[name])[self.draw_indices]
 
     def parameters(self, program: int) -> RunParameters:
         """A program that no run had takes those of each of the others in turn."""
         if not self.space.by:
             return self._parameters
         count, draws = len(self.space.programs), np.arange(self.size)
-        *own, length_scale = self._parameters
+        *by_program, length_scale = self._parameters
         which = program if program < count else draws % count
-        chosen = (values[draws, which] if values.size else values for values in own)
+        chosen = (values[draws, which] if values.size else values for values in by_program)
         return RunParameters._make([*chosen, length_scale])
 
     @cached_property
     def _parameters(self) -> RunParameters:
         prefix = "program_" if self.space.by else ""
-        own = [self.draws(prefix + name) for name in RunParameters._fields[:-1]]
-        return RunParameters._make([*own, self.draws("length_scale")])
+        by_program = [self.draws(prefix + name) for name in RunParameters._fields[:-1]]
+        return RunParameters._make([*by_program, self.draws("length_scale")])
 
     def shared_effects(self, x: Floats) -> Floats:
         """The categories' effects that all programs share, as draw × row."""
@@ -131,7 +138,17 @@ class Surface:
         found = np.empty((3, count, len(x)))
         for each, rows in self._by_program(x):
             found[:, :, rows] = each.moments(x[rows], count)
+        for row, key in enumerate(row_keys(x) if self._noisy_settings else ()):
+            if key in self._noisy_settings:
+                found[2, :, row] *= self._noisy_settings[key][:count]
         return Moments(*found)
+
+    @cached_property
+    def _noisy_settings(self) -> dict[bytes, Floats]:
+        """The noise factors of settings whose many repeats scatter more than the others' do."""
+        factor = self.draws("noise_factor")
+        noisy = (self.points.count >= MIN_REPEATS) & (np.median(factor, axis=0) > NOISY_FACTOR)
+        return dict(zip(row_keys(self.points.x[noisy]), factor[:, noisy].T, strict=True))
 
     def prior_moments(self, x: Floats) -> tuple[Floats, Floats]:
         """The mean before conditioning on the runs, and the variance of one run's noise."""
@@ -186,7 +203,7 @@ class Process:
     """
 
     def __init__(self, surface: Surface, program: int, points: Ints, draws: slice = slice(None)):
-        self.surface, self.program, self.draws = surface, program, draws
+        self.surface, self.program, self.draw_slice = surface, program, draws
         self.params = select(surface.parameters(program), draws)
         self.observed = surface.observed.take(points, draws)
         self.inputs = surface.inputs(self.observed.x)
@@ -201,7 +218,7 @@ class Process:
         params = select(self.params, slice(count))
         curve = process.curve(params, inputs)
         mean = self.surface.ranges.level[self.program] + curve
-        mean += self.surface.shared_effects(x)[self.draws][:count]
+        mean += self.surface.shared_effects(x)[self.draw_slice][:count]
         return mean, process.noise_variance(params, curve, self.surface.constants.min_noise)
 
     def moments(self, x: Floats, count: int) -> Moments:

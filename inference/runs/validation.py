@@ -82,8 +82,8 @@ class DatedRuns:
         self.trend, self.noise = surface.prior_moments(x)
         factor = np.append(np.median(surface.draws("noise_factor"), axis=0), 1)
         factor = np.where(factor > OUTLIER_FACTOR, factor, 1)[surface.points.of_run[self.rows]]
-        self.own_noise = self.noise * factor + JITTER
-        cov = surface.prior_covariance(x, x) + self.own_noise[:, None] * np.eye(len(x))
+        self.assumed_noise = self.noise * factor + JITTER
+        cov = surface.prior_covariance(x, x) + self.assumed_noise[:, None] * np.eye(len(x))
         self.lower = np.linalg.cholesky(cov)
         residual = log_outcome(runs, surface.resource)[self.rows] - self.trend
         self.innovations = np.linalg.solve(self.lower, residual[..., None])
@@ -92,7 +92,7 @@ class DatedRuns:
         """Each run's log seconds, given the runs of earlier dates."""
         past = np.arange(len(self.rows)) < self.earlier[:, None]
         mean = self.trend + self.log_volume + ((self.lower * past) @ self.innovations)[..., 0]
-        variance = np.maximum(((self.lower * ~past) ** 2).sum(axis=2) - self.own_noise, 0)
+        variance = np.maximum(((self.lower * ~past) ** 2).sum(axis=2) - self.assumed_noise, 0)
         return Predictive.of(Moments(mean, variance, self.noise), self.nu)
 
     def shift(self) -> Shift:

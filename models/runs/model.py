@@ -12,7 +12,14 @@ from forerun.models.priors import Tensor, prior
 from forerun.models.runs.distribution import CensoredMvNormal
 from forerun.models.runs.observations import Points, random_blocks
 from forerun.models.runs.priors import BEND_NU, PROGRAM_NU, PROGRAM_SD, SLOPE_NU, RunPriors
-from forerun.models.runs.process import JITTER, LEVEL_VARIANCE, MIN_NOISE, NOISE_NU, squared_gaps
+from forerun.models.runs.process import (
+    JITTER,
+    LEVEL_VARIANCE,
+    MAX_LOG_RATIO,
+    MIN_NOISE,
+    NOISE_NU,
+    squared_gaps,
+)
 from forerun.models.runs.ranges import Ranges, category_levels
 
 # Repeats can be identical, as times in whole seconds are, but a Gamma variable cannot be 0.
@@ -32,10 +39,10 @@ def run_model(points: Points, priors: RunPriors, *, keep_empty: bool = False) ->
         factor(u) = a + b · u^exponent
 
     The product is over the settings that are numbers, and x holds all settings, standardised. A
-    factor's `elasticity` fixes a and b: it is the slope of log time on log u, from the smallest
-    measured u to the largest. A priori the exponent is near 1 if that is positive, which gives a
+    factor's slope fixes a and b: it is that of log time on log u, from the smallest measured u to
+    the largest. A priori the exponent is near 1 if that is positive, which gives a
     start-up cost plus a cost for each unit, and near −1 if it is negative, which gives serial plus
-    parallel work. An exponent that equals the elasticity gives a power law.
+    parallel work. An exponent that equals the slope gives a power law.
 
     The categories' effects and the GP are integrated out, so `log_seconds`, each point's mean log
     time, is multivariate Normal given a `noise_factor` for each point. A long table is split into
@@ -134,8 +141,9 @@ def _partially_pooled(typical: dict[str, Tensor], priors: RunPriors) -> dict[str
 def _curve(parameters: dict[str, Tensor], points: Points, ranges: Ranges) -> Tensor:
     """log(floor + (1 − floor) · Π factor(u) / factor(centre)) at each point.
 
-    The sampled `slope` is that of the whole time when one number moves from the centre, and the
-    factors' `elasticity` follows from it. The floor then decides only how the numbers combine.
+    sinh(`slope`) is the slope of the whole time when one number moves alone. A factor's
+    `elasticity` is the slope of the part above the floor, and follows from it. The floor then
+    decides only how the numbers combine.
     """
     model = pm.modelcontext(None)
     if not _has("number"):
@@ -144,18 +152,20 @@ def _curve(parameters: dict[str, Tensor], points: Points, ranges: Ranges) -> Ten
     centre = pm.Data("centre", ranges.centre_ratio[:-1], dims=("program", "number"))
     span = pm.Data("span", ranges.span[:-1], dims=("program", "number"))
 
-    overall = pt.sinh(parameters["slope"])  # much the same, but with room for very steep ones
+    whole_slope = pt.sinh(parameters["slope"])  # much the same, but with room for very steep ones
     # The sign is smoothed for the sampler, and kept off 0, where a factor would be 0 / 0.
-    sign = pt.tanh(overall / SIGN_WIDTH) + 1e-9
-    exponent = sign * (1 + parameters["bend"]) * pt.ones_like(span)
+    sign = pt.tanh(whole_slope / SIGN_WIDTH) + 1e-9
+    limit = MAX_LOG_RATIO / span  # keeps the wildest draws of the prior from overflowing
+    exponent = pt.clip(sign * (1 + parameters["bend"]), -limit, limit)
+    change = pt.exp(pt.clip(whole_slope, -limit, limit) * span)
 
     def between(at_smallest: Tensor, at_largest: Tensor, log_u: Tensor, of: Any = ...) -> Tensor:
         """a + b · u^exponent, through these values at the ends of the programs' ranges."""
         share = pt.expm1(exponent[of] * log_u) / pt.expm1(exponent * span)[of]
         return (1 - share) * at_smallest + share * at_largest
 
-    at_smallest = 1 / between(1, pt.exp(overall * span), centre)
-    at_largest = at_smallest * pt.exp(overall * span)
+    at_smallest = 1 / between(1, change, centre)
+    at_largest = at_smallest * change
     shortest = pt.concatenate([at_smallest, at_largest, pt.ones((span.shape[0], 1))], 1).min(axis=1)
     odds = parameters["floor_odds"] * pm.Data("has_floor", float(len(model.coords["number"]) > 1))
     floor = odds / (1 + odds) * shortest
@@ -229,7 +239,7 @@ def _noise(points: Points, curve: Tensor, parameters: dict[str, Tensor]) -> Tens
     """
     factor = pm.InverseGamma("noise_factor", NOISE_NU / 2, NOISE_NU / 2 - 1, dims="point")
     usual = MIN_NOISE**2 + parameters["noise"] ** 2 + parameters["short_noise"] ** 2 / pt.exp(curve)
-    v = usual * factor
+    v = usual * pt.where(pm.Data("may_be_outlier", points.may_be_outlier, dims="point"), factor, 1)
     count = pm.Data("runs", points.count, dims="point")
     if _has("repeated_point"):
         repeated = np.flatnonzero(points.count > 1)

@@ -14,10 +14,9 @@ from forerun.data.runs.reader import Failures, Runs
 from forerun.data.runs.space import Space
 
 MEMORY = "peak memory"  # the name of that model, beside those of the time or of its resources
-MAX_TIMEOUTS = 3  # at one setting: further ones add little information, and each is a parameter
 # A repeat stands alone, so that it can be an outlier, if its log time is further from their median
-# than this, and than so many of the usual distances.
-STRAY_GAP, STRAY_DISTANCES = 0.25, 8
+# than this, and than so many of the usual distances. Above this share, strays are the job's way.
+STRAY_GAP, STRAY_DISTANCES, MAX_STRAY_SHARE = 0.25, 8, 0.05
 # The parameters are learned from at most this many points: of one program, and of several.
 MAX_SAMPLED, MAX_SAMPLED_BY_PROGRAM, MIN_SAMPLED_EACH = 480, 1_000, 4
 # More points than this are split into blocks that are independent given the parameters.
@@ -44,6 +43,15 @@ class Points:
     @property
     def program(self) -> Ints:
         return self.space.program(self.x)
+
+    @property
+    def may_be_outlier(self) -> Bools:
+        """All but the timeouts beyond their program's finished runs, which may show a cliff."""
+        is_inside = np.ones(len(self.y), bool)
+        for x in self.x.T:
+            finished = pd.Series(x).mask(self.censored).groupby(self.program)
+            is_inside &= pd.Series(x).between(finished.transform("min"), finished.transform("max"))
+        return np.asarray(is_inside)
 
     def take(self, kept: Ints) -> "Points":
         position = np.full(len(self.y) + 1, -1)
@@ -87,7 +95,7 @@ def collapse(
     runs: Runs,
     space: Space,
     resource: str,
-    max_timeouts: int = MAX_TIMEOUTS,
+    max_timeouts: float = np.inf,
     stray_gap: float = STRAY_GAP,
 ) -> Points:
     """The points of one model. `resource` is a key of `runs.times()`, or `MEMORY`."""
@@ -128,13 +136,16 @@ def _is_stray(y: Floats, setting: Ints, gap: float) -> Bools:
     repeated = distance[np.bincount(setting)[setting] > 1]
     # With few repeats, the usual distance might be that of the strays themselves.
     usual = np.median(repeated) if len(repeated) > 6 else 0
-    return np.asarray(distance > max(gap, STRAY_DISTANCES * usual))
+    is_far = distance > max(gap, STRAY_DISTANCES * usual)
+    are_few = np.bincount(setting, is_far) <= np.maximum(2, MAX_STRAY_SHARE * np.bincount(setting))
+    return np.asarray(is_far & are_few[setting])
 
 
 def sampled_points(points: Points) -> Points:
     """The points that the sampler sees: all those of a short table, or a random share of them.
 
-    Programs get equal shares, which start with each number's smallest and largest value.
+    Programs get equal shares, which start with the ends of each number's range, and with a few
+    points of each category.
     """
     sizes = np.bincount(points.program)
     limit = MAX_SAMPLED_BY_PROGRAM if points.space.by else MAX_SAMPLED
@@ -147,7 +158,9 @@ def sampled_points(points: Points) -> Points:
     priority = np.random.default_rng(0).random(len(points.y))
     for number in points.x[:, ~points.space.is_category].T:
         by_program = pd.Series(number).groupby(points.program)
-        priority[np.append(by_program.idxmin(), by_program.idxmax())] -= 1
+        priority[np.append(by_program.idxmin(), by_program.idxmax())] -= 2
+    for category in points.x[:, points.space.is_category].T:
+        priority[pd.Series(priority).groupby(category).rank() <= MIN_SAMPLED_EACH] -= 1
     rank = pd.Series(priority).groupby(points.program).rank(method="first")
     return points.take(np.flatnonzero(rank <= quota))
 

@@ -19,7 +19,7 @@ NOISE_NU = 4.0  # the degrees of freedom of the noise
 EXTRAPOLATION_SD = 0.15
 MAX_NOISE_FACTOR = 40.0  # one run in 800 has a larger one
 JITTER = 1e-8
-MAX_LOG_RATIO = 40.0  # keeps a wild draw from overflowing
+MAX_LOG_RATIO = 30.0  # keeps a wild draw from overflowing
 
 
 class RunParameters(NamedTuple):
@@ -67,7 +67,8 @@ def _bounded(log_ratio: Floats) -> Floats:
 def noise_variance(params: RunParameters, curve: Floats, min_noise: float) -> Floats:
     """Of one run's log time, as draw × row."""
     variance: Floats = min_noise**2 + params.noise[:, None] ** 2
-    return variance + params.short_noise[:, None] ** 2 * np.exp(-curve)
+    # The cap is for settings far beyond the runs, at which the curve may be near 0.
+    return variance + np.minimum(params.short_noise[:, None] ** 2 * np.exp(-curve), 1)
 
 
 def noise_factors(nu: float, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:

@@ -73,7 +73,7 @@ class Ranges:
         return _log_ratio_per_unit(self.space) * (self.high - self.low)
 
     def inputs(self, x: Floats, *, clipped: bool = True) -> Inputs:
-        """Of encoded settings. If `clipped`, the GP keeps its value at the edge beyond the range."""
+        """Of encoded settings. If `clipped`, the GP keeps its edge value beyond the range."""
         space, program = self.space, self.space.program(x)
         logged = np.array([axis.logged for axis in space.axes if not axis.levels], bool)
         numbers, centre = x[:, ~space.is_category], self.centre[program]

@@ -9,6 +9,8 @@ import pytest
 import xarray as xr
 
 import forerun
+from forerun.inference.runs.stored import stored_runs
+from forerun.models.priors import recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 FOLDER = Path(__file__).parents[1] / "released" / "format-1"
@@ -40,3 +42,12 @@ def test_a_released_fit_opens_whole_and_forecasts_as_it_did(name, tmp_path):
 def test_a_released_trace_is_read_whole():
     facts = forerun.inspect(FOLDER / "trace.csv")
     assert (facts["kind"], facts["rows"]) == ("tasks", len(pd.read_csv(FOLDER / "trace.csv")))
+
+
+def test_a_released_run_fit_is_extended_under_the_default_priors(quick_run_fit):
+    then = FORECASTS["runs.nc"]
+    time = stored_runs(forerun.load(FOLDER / "runs.nc").trace)[0].roles.time
+    later = pd.DataFrame(then["rows"]).assign(**{time: then["values"]})
+    fit = quick_run_fit(later, None, extend=FOLDER / "runs.nc")
+    assert fit._record.settings["priors"] == recorded(forerun.RunPriors())
+    np.testing.assert_allclose(fit.predict(later)["median"], then["values"], rtol=0.15)

@@ -27,7 +27,9 @@ def simulated(size, seed):
 
 @pytest.fixture(scope="module")
 def fit(quick_run_fit):
-    return quick_run_fit(simulated(np.repeat([1.0, 2, 4, 8], 8), 1), "seconds", memory="peak_bytes")
+    return quick_run_fit(
+        simulated(np.repeat([1.0, 2, 4, 8], 100), 1), "seconds", memory="peak_bytes"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -134,3 +136,31 @@ def test_failures_at_random_rule_nothing_out():
     found = chances(lambda size, rng: rng.random(len(size)) < 0.15, np.linspace(1, 100, 50))
     assert not is_risky(found).any()
     assert found.mean() == pytest.approx(0.15, abs=0.06)
+
+
+def test_every_timeout_counts(quick_run_fit):
+    seconds = np.random.default_rng(1).lognormal(np.log(100), 0.2, 60)
+    fit = quick_run_fit(pd.DataFrame({"took": seconds.clip(max=102)}), timeout=102)
+    draws = fit.predict_draws(pd.DataFrame({"job": [1]}))
+    assert float((draws < 102).mean()) == pytest.approx((seconds < 102).mean(), abs=0.08)
+
+
+def test_a_request_allows_for_a_slow_minority_and_for_kills(quick_run_fit):
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"size": np.repeat([1, 2, 4], 40)})
+    table["seconds"] = 100 * table["size"] * rng.lognormal(0, 0.03, 120)
+    table["peak"] = [f"{mib:.0f}M" for mib in rng.normal(1_000, 20, 120)]
+    table.loc[:5, "seconds"] *= 4
+    table.loc[120] = [8, 10, ">4G"]
+    fit = quick_run_fit(table, "seconds", memory="peak")
+    mixed, steady, killed = fit.recommend({"size": [1, 2, 8]}).to_dict("records")
+    assert (mixed["seconds"] > 400, steady["seconds"] < 400) == (True, True)
+    assert killed["memory_bytes"] > 4 * GIB
+    assert fit.predict({"size": 1})["upper"].item() > 180
+
+
+def test_a_program_that_no_run_had_gets_no_request(program_fit):
+    with pytest.warns(forerun.ForerunWarning, match="No run of 'new' gave a time"):
+        found = program_fit.recommend({"program": ["p0", "new"]})
+    assert list(found["seconds"].isna()) == [False, True]
+    assert len(program_fit.recommend({"size": 4})) == 6

@@ -42,7 +42,9 @@ def test_the_groups_keep_each_draw_in_its_place(run_fit):
     forecast = Predictive.of(surface.left_out(), surface.constants.noise_nu, surface.points.count)
     expected = forecast.log_density(surface.points.y, surface.points.censored)
     stored = idata["log_likelihood"]["log_seconds"].to_numpy()
-    np.testing.assert_allclose(stored.reshape(-1, expected.shape[1])[surface.rows], expected, 1e-6)
+    np.testing.assert_allclose(
+        stored.reshape(-1, expected.shape[1])[surface.draw_indices], expected, 1e-6
+    )
     assert az.loo(idata).n_data_points == len(surface.points.y)
     assert set(idata["prior"].data_vars) == set(idata["posterior"].data_vars) - {"noise_factor"}
     assert float(np.log(idata["prior"]["length_scale"]).std()) == pytest.approx(1, abs=0.15)

@@ -75,6 +75,7 @@ def test_a_fit_of_programs_is_saved_reported_and_extended(
 ):
     program_fit.save(tmp_path / "fit.nc")
     fit = forerun.load(tmp_path / "fit.nc")
+    fit.predict({"program": "new", "machine": "slow", "size": 4})  # must leave the fit as it was
     pd.testing.assert_frame_equal(fit.predict(program_table), program_fit.predict(program_table))
     fit.report(tmp_path / "report.html")
     assert "Of 6 programs, p4 takes the most" in (tmp_path / "report.html").read_text()
@@ -84,7 +85,6 @@ def test_a_fit_of_programs_is_saved_reported_and_extended(
 
 
 def test_a_long_table_is_forecast_from_all_its_runs(quick_run_fit):
-    """The sampler sees at most one or two of the runs on the rare disk, and not the typo."""
     rng = np.random.default_rng(1)
     table = pd.DataFrame(
         {"size": rng.uniform(1, 10, 6_000), "disk": ["rare"] * 8 + ["ssd"] * 5_992}

@@ -109,7 +109,7 @@ def dense(runs, points, values):
     return normal.logpdf(np.log(runs.results["seconds"]) + excess[points.of_run]) + excess.sum()
 
 
-@pytest.mark.parametrize(("size", "timeout", "blocks"), [(30, 28, 1), (150, 33, 4)])
+@pytest.mark.parametrize(("size", "timeout", "blocks"), [(30, 28, 1), (150, 33, 3)])
 def test_the_likelihood_is_the_dense_normal_but_for_a_constant(size, timeout, blocks):
     (runs, points, model), rng = graph_of(size, timeout), np.random.default_rng(2)
     assert points.censored.any()
@@ -186,9 +186,9 @@ def model(run_table):
 
 def assert_forecasts_use_the_graph(model, fit):
     surface, observed = Surface(fit.trace, 1), model["log_seconds"]
-    draw = fit.trace["posterior"].to_dataset().isel(chain=0, draw=surface.rows[0])
+    draw = fit.trace["posterior"].to_dataset().isel(chain=0, draw=surface.draw_indices[0])
     mu, cov = observed.owner.op.dist_params(observed.owner)[:2]
-    function = pytensor.function(model.free_RVs, [mu, cov], mode=NUMPY)
+    function = pytensor.function(model.free_RVs, [mu, cov], mode=NUMPY, on_unused_input="ignore")
     mu, cov = function(*(draw[rv.name].to_numpy() for rv in model.free_RVs))
     points = surface.points
     (mean,), (noise,) = surface.prior_moments(points.x)
@@ -315,6 +315,8 @@ def test_an_intervention_reaches_the_forecasts(model, run_fit):
     fit = forerun.from_draws(pm.do(model, {"noise": 0.5}), without("noise"), seed=1)
     assert "noise" not in fit.trace["log_prior"]
     found = fit.predict({"machines": 4, "size": 2, "colour": "red"})
-    assert (found["upper"] / found["lower"]).item() > np.exp(2 * 1.6 * 0.5)
+    assert (found["upper"] / found["lower"]).item() > np.exp(
+        2 * 0.45 * stats.t(4).ppf(0.95) / 2**0.5
+    )
     with pytest.raises(forerun.InputError, match="forecasts work the level out"):
         forerun.from_draws(pm.do(model, {"level": np.array([3.0])}), without("level"))

@@ -145,7 +145,8 @@ def _numbers(row: Row) -> int:
 def tidy(grid: Grid) -> Table:
     """Drop the rows and columns that are not data, and turn numerals into numbers."""
     names = {i: name for i, name in enumerate(grid.header) if not _PLACEHOLDER.fullmatch(name)}
-    if not has_names(list(names.values())):
+    numerals = [name for name in names.values() if _AMOUNT.fullmatch(name)]
+    if not has_names(list(names.values())) or len(set(numerals)) < len(numerals):
         raise InputError(
             f"{grid.header_place}: found {quoted(', '.join(grid.header))}, "
             "expected a header that names the columns"

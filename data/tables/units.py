@@ -22,6 +22,8 @@ MEMORY_POWERS = {"b": 0, "byte": 0, "bytes": 0} | {
 
 _WORD = re.compile(r"[^\W\d_]+")
 _CAMEL_CASE = re.compile(r"(?<=[a-z]{3})(?=[A-Z])")
+# A unit after a number is an amount or a shape, as in time_10ms and conv2d, but not in p99ms.
+_AMOUNT = re.compile(r"(?<![^\W_])[0-9]++[^\W\d_]+|(?<=[0-9])[^\W\d_](?![^\W\d_])")
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 _HOURS_AND_MINUTES = re.compile(r"\bhh?:mm?\b(?!:)", re.IGNORECASE)
 # Within a name these more often mean something else, as in min_time, us_east or second_run.
@@ -42,7 +44,7 @@ def memory_power_in(text: str) -> int | None:
 
 def _unit_words(text: str) -> list[str]:
     """The words of a name that may be its unit, the likeliest first."""
-    text = _CAMEL_CASE.sub(" ", text).lower()
+    text = _AMOUNT.sub(" ", _CAMEL_CASE.sub(" ", text).lower())
     # In "ms/op" and "ms_per_run", what follows the unit is what it is counted for.
     text = re.sub(r"/(?:op|it|iter|run|call)\b|[\s_]per[\s_][a-z]+", "", text)
     parts = [*_BRACKETED.findall(text), _BRACKETED.sub(" ", text)]

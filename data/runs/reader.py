@@ -3,6 +3,7 @@
 `formats` makes such a table of other tools' files, and `roles.py` decides what each column is for.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from forerun.data.quantities import (
 from forerun.data.runs.endings import Endings, read_endings
 from forerun.data.runs.formats import RunSource, RunTable, read_run_table
 from forerun.data.runs.memory import least_needed, likely_memory, read_peaks
+from forerun.data.runs.repeats import positions_among
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.settings import (
     category_notes,
@@ -108,8 +110,10 @@ def read_runs(
     """Read and check a table of runs, and append them to any `earlier` ones.
 
     `unit` is that of plain numbers, and overrules the table's. Runs that took `timeout` seconds or
-    more count as timed out. With `earlier` runs, `roles` may name only the time and the memory.
+    more count as timed out. With `earlier` runs, only the time and the memory may be new roles.
     """
+    if earlier is not None:
+        roles.check_agree(earlier.roles)
     known = earlier.roles if earlier is not None else roles
     expect = filter(None, (roles.time or known.time, *(known.settings or ())))
     runs, chosen = _read(read_run_table(source, list(expect)), roles, unit, timeout, earlier)
@@ -126,9 +130,12 @@ def _read(
     if earlier is None:
         roles = replace(roles, time=time)
     else:
-        roles, lacking = _later_roles(whole, earlier.roles, time, roles.memory)
+        roles, lacking = _later_roles(whole, earlier.roles, time, roles)
         notes += lacking
     whole.require(*filter(None, [time, roles.memory]))
+    for name in filter(None, (roles.memory, *(roles.settings or ()))):
+        if fault := found.faults.get(str(whole.find(name))):
+            raise fault
     named = filter(None, (*(roles.settings or ()), roles.by, time))
     endings = read_endings(whole, roles.memory, list(named), roles.ignore)
     table = whole.take(np.flatnonzero(endings.timed), {})
@@ -139,6 +146,7 @@ def _read(
         sample = table if endings.timed.any() else whole
         roles, left_out = _first_roles(found, sample, roles, endings)
         numeric = {name: holds_numbers(sample, name, roles) for name in roles.settings or ()}
+        numeric |= {name: False for name in found.categories if name in numeric}
     else:
         left_out = _unused_columns(found, roles, endings)
         numeric = {str(name): values.dtype.kind == "f" for name, values in earlier.settings.items()}
@@ -162,8 +170,9 @@ def _read(
         notes += [*about_memory, *found.memory_notes]
 
     settings = read_settings(table, roles, numeric)
-    failures, about_failures = _failures(found, roles, numeric, endings)
-    notes += [*zeros, *about_failures, *left_out, *category_notes(settings, roles)]
+    failures, failed, about_failures = _failures(found, roles, numeric, endings)
+    notes += [*zeros, *about_failures, *left_out]
+    notes += category_notes(settings, [roles.by, *found.categories])
     runs = Runs(
         settings=settings,
         results=results,
@@ -171,10 +180,12 @@ def _read(
         roles=roles,
         unit=chosen.name,
         sources=(table.name,),
-        notes=tuple(f"{table.name}: {note}" for note in notes),
+        notes=tuple(f"{table.name}: {note}" for note in dict.fromkeys(notes)),
         failures=failures,
     )
-    return runs if earlier is None else _joined(earlier, runs), chosen
+    if earlier is not None:
+        runs = _joined(*_without_repeats(earlier, runs, failed))
+    return runs, chosen
 
 
 def scorable_runs(
@@ -246,19 +257,18 @@ def _first_roles(
     return resolved, notes
 
 
-def _later_roles(
-    table: Table, earlier: Roles, time: str, memory: str | None
-) -> tuple[Roles, list[str]]:
+def _later_roles(table: Table, earlier: Roles, time: str, given: Roles) -> tuple[Roles, list[str]]:
     """A later table may lack the dates or the memory, and that is no reason to refuse its times."""
     table.require(time, *(earlier.settings or ()), *earlier.resources)
-    for name in filter(None, (time, memory)):
+    for name in filter(None, (time, given.memory)):
         if column_key(name) in map(column_key, earlier.settings or ()):
             raise InputError(f"{table.name}: {quoted(name)} is a setting of the earlier fit.")
     roles = replace(
         earlier,
         time=str(table.find(time)),
         date=table.find(earlier.date) if earlier.date else None,
-        memory=memory or (table.find(earlier.memory) if earlier.memory else None),
+        ignore=given.ignore,
+        memory=given.memory or (table.find(earlier.memory) if earlier.memory else None),
     )
     notes = []
     if earlier.date and not roles.date:
@@ -270,6 +280,7 @@ def _later_roles(
 
 def _unused_columns(found: RunTable, roles: Roles, endings: Endings) -> list[str]:
     used = [*(roles.settings or ()), *roles.resources, *endings.columns, *found.not_settings]
+    used += filter(found.table.find, roles.ignore)
     others = Roles(roles.time, ignore=used, date=roles.date, memory=roles.memory)
     return [
         f"{quoted(name)} is not a setting of the earlier fit, so it is not used."
@@ -279,25 +290,24 @@ def _unused_columns(found: RunTable, roles: Roles, endings: Endings) -> list[str
 
 def _failures(
     found: RunTable, roles: Roles, numeric: dict[str, bool], endings: Endings
-) -> tuple[Failures, list[str]]:
-    """The failed runs whose settings can be read, and a note on them all."""
+) -> tuple[Failures, Table, list[str]]:
+    """The failed runs whose settings can be read, their rows, and notes on them all."""
     rows = np.flatnonzero(endings.failed)
     count, killed = len(rows), int(endings.out_of_memory.sum())
     rows = rows[readable(found.table.take(rows, {}), roles, numeric)]
     table = found.table.take(rows, {})
-    limits = None if found.memory_limit is None else found.memory_limit[rows]
-    needed = np.where(
-        endings.out_of_memory[rows], least_needed(table, roles.memory, limits), np.nan
+    needed, notes = least_needed(
+        found.table, endings.out_of_memory, roles.memory, found.memory_limit
     )
-    failures = Failures(read_settings(table, roles, numeric), needed)
+    failures = Failures(read_settings(table, roles, numeric), needed[rows])
     if not count:
-        return failures, []
+        return failures, table, []
     note = f"{counted(count, 'failed run')} cannot be used for time."
     if killed:
         note += f" {killed:,} ran out of memory."
     if unread := count - len(rows):
         note += f" The settings of {unread:,} cannot be read."
-    return failures, [note]
+    return failures, table, [note, *notes]
 
 
 def _prices(table: Table) -> Floats:
@@ -321,6 +331,56 @@ def _resources(table: Table, roles: Roles, unit: str, total: Floats) -> pd.DataF
         accepted = f"at least the sum of {', '.join(map(quoted, columns))}, which must not overlap"
         raise table.reject(int(overlapping.argmax()), roles.time, accepted)
     return pd.DataFrame(columns, index=range(len(total)))
+
+
+def _without_repeats(earlier: Runs, later: Runs, failed: Table) -> tuple[Runs, Runs]:
+    """Drop the later runs that the fit has. The fit's runs gain any peak memory that they lacked.
+
+    `failed` holds the rows of the later failures.
+    """
+
+    def both(name: str) -> tuple[Floats, Floats]:
+        return earlier.results[name].to_numpy(float), later.results[name].to_numpy(float)
+
+    (old_dates, dates), notes = both("date"), []
+    twins = positions_among(earlier.settings, later.settings, both("seconds"), both("date"))
+    repeated = (twins >= 0) & ~np.isnan(dates)
+    alike = positions_among(earlier.settings, later.settings, both("seconds"))
+    doubtful = (alike >= 0) & ~repeated & (np.isnan(dates) | np.isnan(old_dates[alike]))
+    if 2 * doubtful.sum() > len(later):
+        notes.append(
+            f"{doubtful.sum():,} of {counted(len(later), 'run')} have the same settings and time "
+            "as runs of the earlier fit. Without dates they are kept, and may be counted twice."
+        )
+    if repeated.any():
+        old_peaks, peaks = both("memory_bytes")
+        filled = old_peaks.copy()
+        filled[twins[repeated]] = peaks[repeated]
+        filled = np.where(np.isnan(old_peaks), filled, old_peaks)
+        earlier = replace(earlier, results=earlier.results.assign(memory_bytes=filled))
+        until = None if repeated.all() else dates[repeated].max()
+        failures = _new_failures(earlier.failures, later, failed, until)
+        count = int(repeated.sum()) + len(later.failures) - len(failures)
+        notes.append(f"skipped {counted(count, 'run')} that the earlier fit already has")
+        later = replace(later.take(~repeated), failures=failures)
+    notes = [f"{later.sources[0]}: {note}" for note in notes]
+    return earlier, replace(later, notes=(*later.notes, *notes))
+
+
+def _new_failures(earlier: Failures, later: Runs, failed: Table, until: float | None) -> Failures:
+    """A fit keeps no dates of failures, so one repeats if it is alike and within the overlap.
+
+    The overlap ends at the date `until`, or with None is the whole table.
+    """
+    settings, needed = later.failures.settings, later.failures.memory_bytes
+    within = np.full(len(needed), until is None)
+    if until is not None and later.roles.date and len(needed):
+        with suppress(InputError):  # A run that failed need not have a date.
+            within = read_timestamps(failed, later.roles.date) <= until
+    new = ~within
+    bounds = (earlier.memory_bytes, needed[within])
+    new[within] = positions_among(earlier.settings, settings[within], bounds) < 0
+    return Failures(settings[new].reset_index(drop=True), needed[new])
 
 
 def _joined(earlier: Runs, later: Runs) -> Runs:

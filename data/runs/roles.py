@@ -116,6 +116,32 @@ class Roles:
             memory=header(self.memory),
         ), notes
 
+    def check_agree(self, fitted: "Roles") -> None:
+        """Refuse roles that differ from those of the fit to extend. The time and memory may."""
+
+        def keys(*names: str | None) -> set[str]:
+            return {column_key(name) for name in names if name}
+
+        def refuse(role: str, *names: str | None) -> InputError:
+            has = ", ".join(quoted(name) for name in names if name) or "none"
+            return InputError(
+                f"extend: the columns are the earlier fit's, and --{role} disagrees with it. "
+                f"Leave that out, or fit all the runs anew. The fit has {has}."
+            )
+
+        for role in ("date", "machines", "volume", "by"):
+            if (named := getattr(self, role)) and keys(named) != keys(getattr(fitted, role)):
+                raise refuse(role, getattr(fitted, role))
+        if self.resources and keys(*self.resources) != keys(*fitted.resources):
+            raise refuse("resources", *fitted.resources)
+        # These are settings whether or not they are listed or ignored.
+        implied = keys(fitted.machines, fitted.volume, fitted.by)
+        settings = fitted.settings or ()
+        if self.settings is not None and keys(*self.settings) | implied != keys(*settings):
+            raise refuse("settings", *settings)
+        if keys(*self.ignore) & (keys(*settings) - keys(self.machines, self.volume, self.by)):
+            raise refuse("ignore", *settings)
+
 
 def logged_settings(table: Table) -> list[str]:
     """A learning log's settings, which stand before its time. Any other table gives none."""

@@ -98,13 +98,16 @@ def _are_versions(name: str, texts: Collection[str]) -> bool:
     return False
 
 
-def category_notes(settings: pd.DataFrame, roles: Roles) -> list[str]:
-    """What may surprise the user about the settings that were read as categories."""
+def category_notes(settings: pd.DataFrame, names: Collection[str | None]) -> list[str]:
+    """What may surprise the user about the settings that were read as categories.
+
+    `names` are the columns that are categories whatever they hold.
+    """
     notes = []
     for name, values in settings.select_dtypes(exclude="number").items():
         words = pd.Series(values.unique(), dtype=object)
         # Values such as 4GB and 8GB have an order, which the model cannot see.
-        if len(words) > 1 and name != roles.by and words.str.match("[0-9]").mean() > 0.5:
+        if len(words) > 1 and name not in names and words.str.match("[0-9]").mean() > 0.5:
             notes.append(
                 f"{quoted(name)} is not all plain numbers, so its values, such as "
                 f"{quoted(max(words, key=len))}, are categories without an order."

@@ -137,10 +137,6 @@ def _extended(
 
     if record.family != "runs":
         raise InputError(f"extend: found a {record.family} fit, expected a fit of runs.")
-    if roles != Roles(roles.time, memory=roles.memory):
-        raise InputError(
-            "extend: the columns are the earlier fit's. Only the time and the memory may be named."
-        )
     earlier = replace(stored_runs(next(iter(record.idatas.values())))[0], sources=record.sources)
     return read_runs(table, roles, unit=unit, timeout=timeout, earlier=earlier)
 

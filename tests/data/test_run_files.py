@@ -150,6 +150,111 @@ def test_later_accounting_extends_and_tests_a_fit(read):
     assert list(seconds) == [93_600, 25_200, 570, 3600]
 
 
+def steps(fields, step, job=""):
+    rows = (
+        f"{n}|16|00:0{n}:00|COMPLETED||{job}\n{n}.batch|16|00:0{n}:00|COMPLETED|3G|{job}\n"
+        f"{n}.0|16|00:0{n}:00|COMPLETED|2G|{step}\n"
+        for n in (1, 2, 3)
+    )
+    return f"JobID|NCPUS|Elapsed|State|MaxRSS|{fields}\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "gib", "note"),
+    [
+        (steps("NTasks|NNodes", "16|1", "|1"), 32, "peak for a node"),
+        (steps("NTasks|NNodes", "16|3", "|4"), 12, "peak for a node"),
+        (steps("NTasks|AllocTRES", "16|cpu=16,node=2", "|"), 16, "peak for a node"),
+        (steps("NTasks|NodeList", "16|n01", "|n01"), 32, "peak for a node"),
+        (steps("NTasks|NodeList", "16|n[01-02]", "|n01"), 3, "Add NTasks and NNodes"),
+        (steps("NNodes", "1", "1"), 3, "Add NTasks and NNodes"),
+        (steps("NNodes", "1", "1").replace("|16|", "|1|"), 3, None),
+        (steps("NTasks", "1"), 3, None),
+    ],
+    ids=range(8),
+)
+def test_peak_memory_is_for_a_node(read, text, gib, note):
+    runs = read(text, memory="MaxRSS")
+    assert list(runs.results["memory_bytes"]) == [gib * GIB] * 3
+    assert noted(runs, note) if note else not noted(runs, "one task")
+
+
+def test_the_limit_of_a_killed_job_is_for_a_node(read):
+    text = steps("NTasks|NNodes|ReqMem", "16|1|", "|1|40G")
+    runs = read(text + "4|16|00:01:00|OUT_OF_MEMORY||16|2|80G\n", memory="MaxRSS")
+    assert list(runs.failures.memory_bytes) == [40 * GIB]
+
+
+def test_a_job_in_two_dumps_counts_once(read):
+    once, twice = read(PARSABLE, memory="MaxRSS"), read(PARSABLE * 2, memory="MaxRSS")
+    assert_frame_equal(twice.results, once.results)
+    assert_frame_equal(twice.settings, once.settings)
+    assert len(twice.failures) == 2
+    assert noted(twice, "listed more than once")
+    assert len(read(PARSABLE + PARSABLE.replace("2025-", "2026-"))) == 10
+    cut = "JobID|Partition|NCPUS|Elapsed|State\n" + "12345678_10+|a|1|00:01:00|COMPLETED\n" * 3
+    assert len(read(cut)) == 3
+
+
+def test_extending_skips_the_jobs_that_the_fit_has(read):
+    earlier = read(PARSABLE)
+    again = read(PARSABLE, earlier=earlier, memory="MaxRSS")
+    assert (len(again), len(again.failures)) == (5, 2)
+    assert again.results["memory_bytes"].notna().all()
+    assert noted(again, "skipped 7 runs that the earlier fit already has")
+    overlapping = read(PARSABLE.replace("03-05", "04-05").replace("03-06", "04-06"), "", earlier)
+    assert (len(overlapping), len(overlapping.failures)) == (6, 3)
+
+
+def test_extending_without_dates_warns_of_repeats(read):
+    runs = read(JOBS, earlier=read(JOBS))
+    assert len(runs) == 6
+    assert noted(runs, "counted twice")
+    assert not noted(read(JOBS.replace(":00|", ":01|"), earlier=read(JOBS)), "counted twice")
+
+
+def test_roles_may_be_repeated_to_extend_a_fit(read):
+    roles = {"by": "jobname", "settings": ["NCPUS"], "ignore": ["ExitCode"], "date": "Start"}
+    earlier = read(PARSABLE, **roles)
+    assert read(PARSABLE, earlier=earlier, **roles).roles == earlier.roles
+    for role, other in {
+        "by": "Partition",
+        "settings": ["NNodes"],
+        "ignore": ["NCPUS"],
+        "volume": "NCPUS",
+        "resources": ["TotalCPU"],
+    }.items():
+        with pytest.raises(forerun.InputError, match=f"--{role} disagrees"):
+            read(PARSABLE, earlier=earlier, **{role: other})
+
+
+def test_a_job_without_a_valid_time_is_skipped(read):
+    runs = read(f"{JOBS}4|8|INVALID|COMPLETED\n5|8|INVALID|FAILED\n")
+    assert (len(runs), len(runs.failures)) == (3, 1)
+    assert noted(runs, "1 job whose Elapsed is INVALID")
+
+
+def test_an_unreadable_peak_matters_only_for_memory(read):
+    text = PARSABLE.replace("1.50G", "16?")
+    assert len(read(text)) == 5
+    with pytest.raises(forerun.InputError, match="line 5, column 'MaxRSS'"):
+        read(text, memory="maxrss")
+
+
+def test_a_job_name_is_never_a_number(read):
+    runs = read(PARSABLE.replace("align", "7").replace("100|7", "100|8"))
+    assert set(runs.settings["JobName"]) == {"7", "8"}
+    assert not noted(runs, "plain numbers")
+
+
+@pytest.mark.parametrize(("form", "lines"), [("-P", 1), ("-p", 1), (",", 1), ("fixed width", 2)])
+def test_sacct_without_its_header(read, form, lines):
+    with pytest.raises(forerun.InputError, match="the header is missing"):
+        read(SACCT[form].split("\n", lines)[-1])
+    with pytest.raises(forerun.InputError, match="the header is missing"):
+        read(JOBS.split("\n", 1)[1])
+
+
 def test_hyperfine_csv_has_a_program_for_each_command():
     runs = read_runs(SAMPLES / "hyperfine-1.csv", Roles(""))
     assert runs.settings.to_dict("list") == {

@@ -199,3 +199,63 @@ def test_every_setting_of_a_learning_log_is_one_here_too(tmp_path):
 
 def test_categories_that_differ_only_in_case_get_a_note():
     assert noted(read(table(spill=["true", "false", "TRUE", "false"])), "both 'true' and 'TRUE'")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"status": [0, 0, 0, 137]},
+        {"status": [0, 0, 0, 1]},
+        {"status": [True, True, True, False]},
+        {"success": ["true", "true", "true", "false"]},
+        {"ok": [1, 1, 1, 0]},
+        {"error": ["no", "no", "no", "yes"]},
+        {"state": ["CD", "CD", "CD", "F"]},
+        {"state": ["CD", "CD", "CD", "OOM"]},
+        {"state": "done", "exit_code": [0, 0, 0, 1]},
+        {"status": "completed", "result": ["success"] * 3 + ["failure"]},
+        {"failed": [0, 0, 0, None], "exit_code": [0, 1, 0, 1]},
+    ],
+    ids=str,
+)
+def test_a_failed_run_is_no_quick_success(columns):
+    runs = read(table(**columns))
+    assert runs.settings.to_dict("list") == {"threads": [1, 2, 4]}
+    assert len(runs.failures) == 1
+
+
+def test_slurms_short_states():
+    runs = read(table(state=["CD", "TO", "CD", "CA"]))
+    assert list(runs.results["timed_out"]) == [False, True, False]
+    assert noted(runs, "1 CA")
+    assert "state" in read(table(state=["CA", "CA", "OK", "TX"])).settings
+
+
+def test_columns_that_only_look_like_endings():
+    assert noted(read(table(status=[1, 1, 1, 0])), "rename it 'exit_code' or 'success'")
+    assert len(read(table(error=[0.1, 0, 1, 0.2], passed=[0, 1, 5, 9]))) == 4
+    source, ignore = table(state="done", exit_code=1, success=False), ["exit_code", "success"]
+    assert len(read(source, ignore=ignore, earlier=read(source, ignore=ignore))) == 8
+
+
+def test_a_limit_without_a_unit():
+    source = table(peak_gb=[1, 2, 3, None], state=["ok"] * 3 + ["oom"], memory_limit=4)
+    runs = read(source, memory="peak_gb")
+    assert list(runs.failures.memory_bytes) == [4 * 2**30]
+    assert noted(runs, "'memory_limit' are taken as GiB")
+    assert np.isnan(read(source).failures.memory_bytes).all()
+    for unclear, peak in (
+        (source.assign(memory_limit=4096), "peak_gb"),
+        (source.assign(peak="1G"), "peak"),
+    ):
+        with pytest.raises(forerun.InputError, match="a unit in the header"):
+            read(unclear, memory=peak)
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [("time_2d", 1), ("time3D", 1), ("time_24h", 1), ("time_ms_2d", 1e-3), ("p99ms", 1e-3)],
+)
+def test_a_number_in_a_header_does_not_bring_a_unit(header, seconds):
+    runs = read(table().rename(columns={"time": header}), time=header)
+    assert runs.results["seconds"][0] == pytest.approx(80 * seconds)

@@ -47,6 +47,7 @@ def _read_text(path: Location) -> RunTable | None:
         return None
     check_shape(name, content.count(b"\n"), 1)  # before decoding makes its copies
     text, _ = decode(content, name)
+    sacct.check_header(text, name)
     if table := sacct.split_parsable(text, name):
         return sacct.from_table(table)
     if not text.lstrip().startswith(("{", "[{", "[\n")):

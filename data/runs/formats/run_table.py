@@ -1,7 +1,7 @@
 """A table of runs, with what its format says about its columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -25,10 +25,14 @@ class RunTable:
     memory: str | None = None
     #: The columns that are settings only if the user names them.
     not_settings: tuple[str, ...] = ()
+    #: The settings that are names, even if each is spelt as a number.
+    categories: tuple[str, ...] = ()
     #: Each run's limit in bytes, on the same footing as its peak memory.
     memory_limit: Floats | None = None
     #: What to tell a user who asks for peak memory.
     memory_notes: tuple[str, ...] = ()
+    #: The error for each column that cannot be read, which matters only if the column is used.
+    faults: Mapping[str, InputError] = field(default_factory=dict)
 
 
 def table_of(records: Sequence[Mapping[str, object]], places: Sequence[str], name: str) -> Table:

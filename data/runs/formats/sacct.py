@@ -31,12 +31,17 @@ _FIELD = re.compile(
 _DISTINCTIVE = ("JobID", "JobIDRaw", "JobName", "NCPUS", "AllocCPUS", "NNodes", "ElapsedRaw")
 # Of each list, the first that the table has is a setting.
 _CPUS, _NODES = ("NCPUS", "AllocCPUS", "ReqCPUS"), ("NNodes", "AllocNodes", "ReqNodes")
-_SETTINGS = (_CPUS, _NODES, ("JobName",), ("Partition",), ("Cluster",))
+_NAMES = ("JobName", "Partition", "Cluster")
+_SETTINGS = (_CPUS, _NODES, *((name,) for name in _NAMES))
 _PEAKS = ("MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize")
 _ONLY_ON_JOBS = ("Partition", "User", "Group", "Timelimit", "TimelimitRaw", "QOS")
 _ONLY_ON_STEPS = ("NTasks", *_PEAKS)
 _FREE_TEXT = ("jobname", "submitline", "comment", "constraints", "workdir")
-_OUT_OF_MEMORY = "OUT_OF_ME.*"
+_OUT_OF_MEMORY = "OUT_OF_ME.*|OOM"
+_JOB_ROW = re.compile(
+    r"^ *[0-9][0-9_+]*(\.\w+)?[| ]|\b(COMPLETED|FAILED|TIMEOUT|CANCELLED|RUNNING|PENDING|OUT_OF_ME)"
+)
+_CLOCK = re.compile(r"[0-9]{2}:[0-9]{2}")
 _HEADER = re.compile(r"\s*([A-Za-z]+)([^\w\n]+)(?:[A-Za-z]+\2)*[A-Za-z]*\n")
 
 
@@ -55,6 +60,16 @@ def with_field_names(table: Table) -> Table:
         return table
     joined = {name: re.sub(r"[\W_]", "", name) for name in map(str, table.frame)}
     return table.renamed({old: new for old, new in joined.items() if _FIELD.fullmatch(new.lower())})
+
+
+def check_header(text: str, name: str) -> None:
+    """Refuse the output of -n, whose first job would be taken for the names of the columns."""
+    lines = [line for line in text[:10_000].split("\n") if line.strip()][:5]
+    if lines and all(_JOB_ROW.search(line) and _CLOCK.search(line) for line in lines):
+        raise InputError(
+            f"{name}: the header is missing, so the columns have no names; "
+            "if this is sacct's output, run it again without -n or --noheader"
+        )
 
 
 def split_parsable(text: str, name: str) -> Table | None:
@@ -93,7 +108,8 @@ def split_parsable(text: str, name: str) -> Table | None:
 def from_table(table: Table) -> RunTable:
     """One row for each job, with what only its steps record."""
     job, is_step, notes = _jobs(table)
-    leaders = np.flatnonzero(job == np.arange(len(job)))
+    leaders, skipped = _usable(table, np.flatnonzero(job == np.arange(len(job))))
+    notes += skipped
 
     def per_job(values: Floats, how: str, rows: Bools | None = None) -> Floats:
         kept = pd.Series(values if rows is None else np.where(rows, values, np.nan))
@@ -106,8 +122,15 @@ def from_table(table: Table) -> RunTable:
         columns[name] = per_job(_counts(table, name), "sum", ~is_step)
     if table.find("NTasks"):
         columns["NTasks"] = per_job(_counts(table, "NTasks"), "max")
-    for name in filter(table.find, _PEAKS):
-        columns[name] = per_job(read_memory(table, name), "max")
+    tasks, faults = _tasks_on_a_node(table), {}
+    measured = np.zeros(len(job), bool)
+    for name in filter(None, map(table.find, _PEAKS)):
+        try:
+            peaks = read_memory(table, name)
+        except InputError as error:
+            peaks, faults[name] = memory_or_nan(table, name), error
+        measured |= peaks > 0
+        columns[name] = per_job(peaks * np.fmax(tasks, 1), "max")
     if tres := _first(table, "AllocTRES", "ReqTRES"):
         trackable = table.raw(tres)
         gpus = trackable.str.extract("gres/gpu=([0-9]{1,9})")[0].to_numpy(float)
@@ -117,7 +140,7 @@ def from_table(table: Table) -> RunTable:
         states = table.raw("State").str.upper()
         # A script may go on, and even succeed, after one of its steps was killed.
         killed = matches(states, _OUT_OF_MEMORY) & ~matches(_ids(table), r".*\.ex.*")
-        ended = matches(states, "COMPLETED|FAILED")[leaders]
+        ended = matches(states, "COMPLETED|CD|FAILED|F")[leaders]
         killed = ended & (per_job(killed.astype(float), "max") > 0)
         columns["State"] = np.where(killed, "OUT_OF_MEMORY", states.to_numpy(object)[leaders])
     else:
@@ -137,8 +160,10 @@ def from_table(table: Table) -> RunTable:
     ]
     units = {"ElapsedRaw": "s", "CPUTimeRAW": "s", **dict.fromkeys(_PEAKS, "bytes")}
     units = {str(jobs.find(name)): unit for name, unit in units.items() if jobs.find(name)}
-    tasks = np.fmax(_column(jobs, ["NTasks"]) / _column(jobs, _NODES), 1)
-    note = "MaxRSS is the peak of a job's largest task, and some of these jobs had several tasks."
+    several = per_job(tasks, "max", measured) > 1
+    untold = per_job(np.isnan(tasks).astype(float), "max", measured) > 0
+    if _first(jobs, *_CPUS):
+        untold &= _column(jobs, _CPUS) > 1
     return RunTable(
         replace(jobs, notes=(*jobs.notes, *notes), units={**units, **jobs.units}),
         "sacct",
@@ -151,9 +176,67 @@ def from_table(table: Table) -> RunTable:
             for name in map(str, jobs.frame)
             if _FIELD.fullmatch(column_key(name)) and name not in settings
         ),
-        memory_limit=requests["ReqMem"] / np.ceil(tasks) if "ReqMem" in requests else None,
-        memory_notes=(note,) if (_column(jobs, ["NTasks"]) > 1).any() else (),
+        categories=tuple(filter(None, map(jobs.find, _NAMES))),
+        memory_limit=requests.get("ReqMem"),
+        memory_notes=_memory_notes(int(several.sum()), int(untold.sum())),
+        faults=faults,
     )
+
+
+def _usable(table: Table, jobs: Ints) -> tuple[Ints, list[str]]:
+    """These rows without the jobs that are listed again or have no time, and notes on those."""
+    listed, notes = table.take(jobs, {}), []
+    # Identifiers are used again after a requeue, after they wrap around, and on other clusters.
+    fields = ("JobID", "JobIDRaw", "Cluster", "Start", "Elapsed", "ElapsedRaw", "State")
+    keys = pd.DataFrame({name: listed.raw(name) for name in fields if listed.find(name)})
+    # Identifiers that are cut short may belong to different tasks of an array.
+    repeated = ~matches(_ids(listed), r"|.*\+")
+    if repeated.any():
+        repeated &= keys.duplicated(keep="last").to_numpy(bool)
+    if count := int(repeated.sum()):
+        notes.append(f"skipped {counted(count, 'repeat')} of jobs that are listed more than once")
+    invalid = np.zeros(len(jobs), bool)
+    if listed.find("Elapsed"):  # sacct writes this where a clock was set back during the job.
+        invalid = matches(listed.raw("Elapsed"), "INVALID") & ~repeated
+    if listed.find("State"):  # The other endings need no time.
+        invalid &= matches(listed.raw("State").str.upper(), "COMPLETED|CD|TIMEOUT|TO")
+    if (invalid | repeated).all():
+        raise listed.reject(int(invalid.argmax()), "Elapsed", "a time for at least one job")
+    if count := int(invalid.sum()):
+        notes.append(f"skipped {counted(count, 'job')} whose Elapsed is INVALID")
+    return jobs[~(repeated | invalid)], notes
+
+
+def _tasks_on_a_node(table: Table) -> Floats:
+    """For each row, the tasks on its fullest node if they are spread evenly, or else NaN."""
+    unknown = np.full(len(table.frame), np.nan)
+    tasks = _counts(table, "NTasks") if table.find("NTasks") else unknown
+    name = _first(table, *_NODES)
+    nodes = _counts(table, name) if name else unknown
+    if table.find("AllocTRES"):
+        listed = table.raw("AllocTRES").str.extract(r"\bnode=([0-9]{1,9})(?:,|$)")[0]
+        nodes = np.where(np.isnan(nodes), listed.to_numpy(float), nodes)
+    if table.find("NodeList"):
+        nodes = np.where(np.isnan(nodes) & matches(table.raw("NodeList"), r"[\w.-]+"), 1, nodes)
+    # A job's script is a single task, whatever it starts.
+    single = (tasks == 1) | (np.isnan(tasks) & matches(_ids(table), r".*\.(batch|extern)"))
+    return np.where(single, 1, np.ceil(tasks / np.maximum(nodes, 1)))
+
+
+def _memory_notes(several: int, untold: int) -> tuple[str, ...]:
+    notes = []
+    if several:
+        notes.append(
+            f"sacct gives the peak memory of one task. For {counted(several, 'job')} with several "
+            "tasks on a node, it is multiplied by their number to give the peak for a node."
+        )
+    if untold:
+        notes.append(
+            f"sacct gives the peak memory of one task, and for {counted(untold, 'job')} the file "
+            "does not tell how many tasks shared a node. A request for a node may be far too "
+            "small. Add NTasks and NNodes to sacct's --format."
+        )
+    return tuple(notes)
 
 
 def _first(table: Table, *names: str) -> str | None:

@@ -1,0 +1,1 @@
+"""Nextflow's trace files and workflow diagrams."""

@@ -53,20 +53,19 @@ def read_dag(path: Location, processes: Collection[str]) -> dict[str, set[str]]:
 
 def _statements(path: Location, name: str) -> str:
     """The text between the graph's braces."""
-    # Only the names of processes matter, and an image should get the same advice as a web page.
-    text, _ = decode(_as_text(load(path, name)), name)
+    content = load(path, name)
+    try:
+        text, _ = decode(content, name)
+    except InputError:  # An image, which gets the same advice as a web page.
+        text = ""
     if not (opening := _GRAPH.match(text)):
         raise InputError(
             f"{name}: expected a graph in DOT format, which starts with 'digraph'. Nextflow "
             f"writes HTML with a Mermaid diagram unless the name ends in .dot; {_HOW}"
         )
-    if not re.search(r"\}\s*\Z", text[-1000:].rstrip()):
+    if not text.rstrip().endswith("}"):
         raise InputError(f"{name}: the graph is cut short, with no closing brace; {_HOW}")
     return text[opening.end() :]
-
-
-def _as_text(content: bytes) -> bytes:
-    return b"" if content.startswith((b"\x89PNG", b"%PDF")) else content
 
 
 def _parse(text: str) -> tuple[dict[str, str], dict[str, set[str]]]:

@@ -1,13 +1,27 @@
 """Splitting a trace file into its fields, none of which Nextflow quotes."""
 
+import gzip
+import os
 import re
+import zlib
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
+from pathlib import Path
 
 import pandas as pd
 
 from forerun.data.errors import InputError, quoted
-from forerun.data.files import decode, is_folder, load, name_of, rereadable
+from forerun.data.files import (
+    Location,
+    Piped,
+    damaged,
+    decode,
+    is_folder,
+    load,
+    name_of,
+    rereadable,
+    starts_with,
+)
 from forerun.data.tables import Source, Table, column_key, read_table
 from forerun.data.tables.cells import TEXT
 from forerun.data.tables.delimited import read_delimited
@@ -23,8 +37,11 @@ _MULTILINE = {"script", "env"}
 _KNOWN = FIELDS | _MULTILINE | {"hash", "native_id", "workdir", "peak_vmem", "container"}
 _USUAL_SEPARATORS = ("\t", ",", ";", "|")
 _FIELD_NAME = re.compile(r"[\w%]+")
+_UNIT = re.compile("[A-Za-z%]$")
 _MAX_HEADER_LENGTH = 2_000
 _MAX_TAG_LENGTH = 500
+_START = 2**16  # bytes or characters that are searched for the header
+_CUT_SHORT = "skipped the last task, which is cut short; the trace may still be growing"
 
 
 @dataclass(frozen=True)
@@ -38,36 +55,43 @@ class Header:
 
 def read_records(source: Source) -> Table:
     """A trace as a table with a row for each attempt, and its values as they were written."""
-    source = rereadable(source)
-    text, notes = _text_of(source)
-    header = _find_header(text)
-    if isinstance(source, pd.DataFrame) or not text:
+    if not isinstance(source, str | os.PathLike) or is_folder(source):
         return read_table(source, expect=FIELDS)
-    name = name_of(source)
-    if header is None:
+    name, source = name_of(source), rereadable(source)
+    content = load(source, name)
+    if is_binary(content):
+        return read_table(source, expect=FIELDS)
+    check_shape(name, content.count(b"\n"), 1)
+    text, notes = decode(content, name)
+    if not (header := _find_header(text)):
         return _tidy(read_delimited(text, name, FIELDS, notes))
 
-    *above, body = (text if "\n" in text else text + "\n").split("\n", header.line)
+    lines = text.split("\n", header.line)
+    above, body = lines[: header.line], "".join(lines[header.line :])
     if _MULTILINE.isdisjoint(header.fields):
         body = _without_cut_line(body, header, notes)
-    if len(above) < header.line or not body.strip():
+    if body.strip() and _is_plain_csv(body, header):
+        return _tidy(read_delimited("\n".join([*above, body]), name, FIELDS, notes))
+    grid = _split_unquoted(body, header, name, notes)
+    if grid.cells.empty:
         raise InputError(
             f"{name}: the trace has a header but no finished task. Nextflow adds a line as each "
             "task ends; wait for some, or see in .nextflow.log why none ran"
         )
-    if _is_plain_csv(body, header):
-        return _tidy(read_delimited("\n".join([*above, body]), name, FIELDS, notes))
-    return _tidy(_split_unquoted(body, header, name, notes))
+    return _tidy(grid)
 
 
 def field_names(source: Source) -> set[str]:
-    """The names in a table's header. Of a text file, only the first lines are parsed."""
-    source = rereadable(source)
+    """The names in a table's header. Of a text file, only the start is read."""
     if isinstance(source, pd.DataFrame):
         return set(map(column_key, source.columns))
-    text, _ = _text_of(source, limit=2**16)
-    if not text:
+    if is_folder(source):
+        return set()
+    source = rereadable(source)
+    content = _start_of(source)
+    if is_binary(content):
         return set(map(column_key, read_table(source, expect=FIELDS).frame.columns))
+    text, _ = decode(content, name_of(source))
     if header := _find_header(text):
         return set(header.fields)
     lines = text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
@@ -75,25 +99,20 @@ def field_names(source: Source) -> set[str]:
     return max(rows, key=lambda names: len(names & _KNOWN))
 
 
-def _text_of(source: Source, limit: int | None = None) -> tuple[str, list[str]]:
-    """A text file's content and the notes on its decoding, or "" for any other source."""
-    if isinstance(source, pd.DataFrame) or not _is_path(source) or is_folder(source):
-        return "", []
-    name = name_of(source)
-    content = load(source, name)
-    if is_binary(content):
-        return "", []
-    check_shape(name, content.count(b"\n"), 1)
-    return decode(content[:limit], name)
-
-
-def _is_path(source: object) -> bool:
-    return isinstance(source, str) or hasattr(source, "__fspath__")
+def _start_of(path: Location) -> bytes:
+    if isinstance(path, Piped):
+        return path.content[:_START]
+    opener = gzip.open if starts_with(Path(path), b"\x1f\x8b") else open
+    try:
+        with opener(path, "rb") as file:
+            return file.read(_START)
+    except (OSError, EOFError, zlib.error) as error:
+        raise damaged(name_of(path), "gzip", error) from None
 
 
 def _find_header(text: str) -> Header | None:
     """The header as Nextflow writes it. Those that other programs write are the table reader's."""
-    for number, line in enumerate(text[: 2**16].split("\n")[:SAMPLE_ROWS], start=1):
+    for number, line in enumerate(text[:_START].split("\n")[:SAMPLE_ROWS], start=1):
         fields = _FIELD_NAME.findall(line[:_MAX_HEADER_LENGTH].lower())
         if len(_KNOWN.intersection(fields)) < 2:
             continue
@@ -108,26 +127,27 @@ def _without_cut_line(body: str, header: Header, notes: list[str]) -> str:
     whole, _, last = body.rpartition("\n")
     if not last.strip():
         return body
-    cells, field = last.split(header.separator), header.fields[-1]
-    above = whole.rpartition("\n")[2].split(header.separator)[-1]
-    if len(cells) < len(header.fields) or _is_cut(field, cells[-1], above):
-        notes.append("skipped the last line, which is cut short; the trace may still be growing")
+    cells = last.split(header.separator)
+    above = [line.rpartition(header.separator)[2] for line in whole.split("\n")]
+    if len(cells) < len(header.fields) or _is_cut(header.fields[-1], cells[-1], above, notes):
+        notes.append(_CUT_SHORT)
         return whole + "\n"
-    if field in FIELDS and cells[-1][-1:].isdigit():
-        notes.append(f"the last line has no line end, so its {quoted(field)} may be cut short")
     return body
 
 
-def _is_cut(field: str, cell: str, above: str) -> bool:
-    """Whether a line's last value stops early, to judge by the one in the line above."""
-    if cell in ("-", "0"):
+def _is_cut(field: str, cell: str, above: list[str], notes: list[str]) -> bool:
+    """Whether a value without a line end stops early, to judge by those in the rows above."""
+    if field not in FIELDS or cell in ("-", "0"):
         return False
     if field == "status":
         return cell.upper() not in ("NEW", "RUNNING") and not cell.upper().endswith("ED")
     if field in _DATES:
-        return len(cell) < len(above)
-    has_unit = above[-1:].isalpha() or above.endswith("%")
-    return field in _AMOUNTS and has_unit and not (cell[-1:].isalpha() or cell.endswith("%"))
+        return len(cell) < max(map(len, above))
+    if field in _AMOUNTS and not _UNIT.search(cell) and any(map(_UNIT.search, above)):
+        return True
+    if field != "error_action" and not cell.endswith(("B", "%", ")", '"')):
+        notes.append(f"the last line has no line end, so its {quoted(field)} may be cut short")
+    return False
 
 
 def _is_plain_csv(body: str, header: Header) -> bool:
@@ -141,15 +161,21 @@ def _is_plain_csv(body: str, header: Header) -> bool:
 def _split_unquoted(body: str, header: Header, name: str, notes: list[str]) -> Grid:
     """Find each attempt by the form of its values, and pass over the scripts between them."""
     head, *others = _patterns(header)
-    last = max((n for n, field in enumerate(header.fields) if field in _MULTILINE), default=-1)
     separator = re.escape(header.separator)
     status = re.compile(f"(?:^|{separator})(?:COMPLETED|CACHED|FAILED)(?:{separator}|$)", re.M)
-    ends_in_script = last == len(header.fields) - 1
-    repeated = header.separator.join(header.fields) + "\n"
-    body = body.rstrip("\n") + "\n" if ends_in_script else body
-    rows, lines, position, line = [], [], 0, header.line + 1
+    repeated = separator.join(header.fields)
+    no_task = re.compile(rf"(?:(?:{separator}| )*+|{repeated})(?:\n|\Z)")
+    whole, _, last = body.rpartition("\n")
+    if header.fields[-1] in _MULTILINE and last:
+        # The start of a row that is cut short would pass for the end of the script before it.
+        if header.separator in last and not head.match(last):
+            notes.append(_CUT_SHORT)
+            body = whole
+        body += "\n"
+    rows: list[tuple[str, ...]] = []
+    lines, position, line = [], 0, header.line + 1
 
-    def damaged() -> InputError:
+    def misfit() -> InputError:
         return InputError(
             f"{name}, line {line}: found values that do not fit the {len(header.fields)} fields "
             "of the header; correct or delete this task, or write the trace with tabs and "
@@ -157,24 +183,28 @@ def _split_unquoted(body: str, header: Header, name: str, notes: list[str]) -> G
         )
 
     while position < len(body):
-        if body.startswith(("\n", repeated), position):
-            position, line = body.index("\n", position) + 1, line + 1
+        if skipped := no_task.match(body, position):
+            position, line = skipped.end(), line + 1
             continue
         found = head.match(body, position)
+        if not found and position < len(whole):
+            raise misfit()
         cells, end = (found.groups(), found.end()) if found else ((), position)
         for pattern in others:
             if found and (found := pattern.search(body, end)):
                 # A status among the lines passed over means that they hold another task.
                 if status.search(body, end, found.start()):
-                    raise damaged()
+                    raise misfit()
                 cells, end = cells + found.groups(), found.end()
         if not found:
-            is_last = not status.search(body, end) if cells else "\n" not in body[position:]
-            if not rows or not is_last:
-                raise damaged()
-            notes.append(
-                "skipped the last task, which is cut short; the trace may still be growing"
-            )
+            # Only the last task can be cut short, so no whole line of a task may follow.
+            if status.search(body, end, len(whole)):
+                raise misfit()
+            notes.append(_CUT_SHORT)
+            break
+        unended = others and rows and body[end - 1] != "\n"
+        if unended and _is_cut(header.fields[-1], cells[-1], [row[-1] for row in rows], notes):
+            notes.append(_CUT_SHORT)
             break
         rows.append(cells)
         lines.append(line)
@@ -190,8 +220,9 @@ def _split_unquoted(body: str, header: Header, name: str, notes: list[str]) -> G
 def _patterns(header: Header) -> list[re.Pattern[str]]:
     """A pattern for the start of a row, and one for what follows each multi-line field."""
     separator = re.escape(header.separator)
+    following = dict(pairwise(header.fields))
     runs = [
-        "" if multiline else separator.join(_value(field, separator) for field in fields)
+        "" if multiline else separator.join(_value(f, following.get(f), separator) for f in fields)
         for multiline, fields in groupby(header.fields, _MULTILINE.__contains__)
     ]
     if len(runs) == 1:
@@ -205,7 +236,7 @@ def _patterns(header: Header) -> list[re.Pattern[str]]:
     return [re.compile(pattern) for pattern in patterns]
 
 
-def _value(field: str, separator: str) -> str:
+def _value(field: str, following: str | None, separator: str) -> str:
     """The pattern of one value, which is a group if the field is read."""
     plain = rf"(?:(?!{separator}).)*+"
     text = f".{{0,{_MAX_TAG_LENGTH}}}?"
@@ -215,8 +246,8 @@ def _value(field: str, separator: str) -> str:
         form = "[-A-Za-z]*+"
     elif field == "name":
         form = rf"[\w:.-]++ \({text}\)|{plain}"
-    elif field in ("tag", "cpu_model"):
-        form = text
+    elif field == "tag" and following in ("name", "status"):
+        form = text  # Before a number, a separator in it could not be told from a cell too many.
     else:
         form = rf"\[{text}\]|{plain}"  # Groovy writes a list, as of modules, with commas.
     form = f'(?:"[^"\\n]*+"|{form})'

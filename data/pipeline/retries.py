@@ -11,6 +11,7 @@ from forerun.data.pipeline.values import ROUNDING
 # A shell reports a signal as 128 plus its number.
 _SIGKILL, _SIGUSR2, _SIGTERM, _SIGXCPU = 137, 140, 143, 152
 _AT_LIMIT = 0.98
+_MAX_STEP = 4  # between the numbers of two attempts in a row
 # Nextflow asks Slurm for a signal 30 s before the limit, and Slurm may send it 60 s early.
 _WARNING_SECONDS = 90
 
@@ -31,7 +32,7 @@ def number_tasks(attempts: pd.DataFrame) -> NDArray[np.int64]:
 
     def match(failures: NDArray[np.bool_], step: int) -> None:
         waiting: defaultdict[tuple[int, float], deque[int]] = defaultdict(deque)
-        rows = np.flatnonzero(failures)
+        rows = np.setdiff1d(np.flatnonzero(failures), list(previous.values()))
         for row in rows[np.argsort(end[rows], kind="stable")].tolist():
             waiting[names[row], attempt[row] + step].append(row)
         for row in np.flatnonzero(relevant).tolist():
@@ -41,10 +42,12 @@ def number_tasks(attempts: pd.DataFrame) -> NDArray[np.int64]:
             if step or not end[queue[0]] > submit[row] + _slack(end[queue[0]] - submit[queue[0]]):
                 previous[row] = queue.popleft()
 
-    match(retriable.to_numpy() & (attempt > 0), step=1)
-    # After the loss of a node, Nextflow retries a task without counting an attempt.
-    unmatched = retriable.to_numpy() & ~np.isin(first, list(previous.values()))
-    match(unmatched & ((attempt == 0) | (attempts["error_action"] == "RETRY").to_numpy()), step=0)
+    counted = retriable.to_numpy() & (attempt > 0)
+    match(counted, step=1)
+    # After the loss of a node, Nextflow retries under the same number, and skips one next time.
+    match(retriable.to_numpy() & (attempts["error_action"].eq("RETRY").to_numpy() | ~counted), 0)
+    for step in range(2, _MAX_STEP + 1):
+        match(counted, step)
     for row in sorted(previous):
         first[row] = first[previous[row]]
     return np.unique(first, return_inverse=True)[1].astype(np.int64)
@@ -56,7 +59,7 @@ def _slack(duration: float) -> float:
 
 
 def killed_for(attempts: pd.DataFrame) -> NDArray[np.str_]:
-    """For each attempt "time" or "memory" if it failed at that limit, and otherwise ""."""
+    """The limit, "time" or "memory", at which each attempt failed. It is blank for the others."""
     code, seconds, limit = attempts["exit"], attempts["seconds"], attempts["time_limit"]
     # SIGTERM long before the limit is a cancellation, or a machine that was taken away.
     terminated = (code == _SIGTERM) & ~(seconds < _AT_LIMIT * limit - _WARNING_SECONDS)

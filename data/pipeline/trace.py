@@ -22,9 +22,9 @@ COLUMNS = (
 _FINISHED = ("completed", "cached")
 _UNFINISHED = ("new", "submitted", "running")
 _STATUSES = (*_FINISHED, "failed", "aborted", *_UNFINISHED)
-# Tables of runs have a name, a status or a duration too, but none of these.
-_TELLING_FIELDS = {"native_id", "realtime", "%cpu", "peak_rss", "peak_vmem", "rchar", "wchar"}
-_TELLING_FIELDS |= {"task_id", "hash", "error_action", "submit", "complete", "attempt", "exit"}
+_DISTINCTIVE_FIELDS = {"task_id", "native_id", "realtime", "%cpu", "peak_rss", "peak_vmem", "rchar"}
+# A table of runs may have these too, so they do not make a trace by themselves.
+_COMMON_FIELDS = {"process", "hash", "status", "exit", "submit", "complete", "attempt"}
 # From the start of a path to its last slash. A folder's name may have spaces in it.
 _FOLDERS = r"[^\s,;=(\[]*[/\\](?:(?:[^\s,;]|\s[^\s,;/\\])*[/\\])?"
 _MIN_INDEX_LIMIT = 100
@@ -77,11 +77,9 @@ def is_trace(source: Source) -> bool:
         fields = field_names(source)
     except InputError:
         return False
-    telling = fields & _TELLING_FIELDS
-    has_measure = not telling.isdisjoint({"native_id", "realtime", "%cpu", "peak_rss", "hash"})
-    if not fields & {"name", "process"}:
-        return False
-    return len(telling) >= 3 or (has_measure and len(telling | fields & {"process", "status"}) >= 2)
+    distinctive = len(fields & _DISTINCTIVE_FIELDS)
+    has_tasks = not fields.isdisjoint({"name", "process"})
+    return has_tasks and distinctive > 0 and distinctive + len(fields & _COMMON_FIELDS) > 1
 
 
 def overview(source: Source) -> dict[str, Any]:
@@ -144,21 +142,22 @@ def _names(table: Table, task_id: Floats) -> pd.DataFrame:
         table.require("name")
     name = values.text(table, "name")
     process = values.text(table, "process")
-    process = process.mask(process == "", name.str.replace(r"(?s) \(.*", "", regex=True))
+    if (process == "").any():
+        process = process.mask(process == "", name.str.replace(r" \(.*", "", regex=True))
     if (unnamed := (process == "").to_numpy()).any():
         field = "process" if table.find("process") else "name"
         raise table.reject(int(unnamed.argmax()), field, "the name of a process")
 
     tag = values.text(table, "tag")
     if not table.find("tag"):
-        tag = name.str.replace(r"(?s)^.*? \((.*)\)$|^.*$", r"\1", regex=True)
+        tag = name.str.replace(r"^.*? \((.*)\)$|^.*$", r"\1", regex=True)
         # An untagged task shows its index, which cannot exceed the number of tasks so far.
         limit = np.nanmax([_MIN_INDEX_LIMIT, len(tag), *task_id])
         index = tag.where(tag.str.fullmatch("[1-9][0-9]{0,8}")).astype(float)
         is_index = ((index <= limit) | (tag == "")).groupby(process).transform("all")
         tag = tag.mask(is_index, "")
-    short = tag.str.replace(r"[/\\]+($|[\s,;)\]])", r"\1", regex=True)
-    short = short.str.replace(_FOLDERS, "", regex=True)
+    paths = tag[tag.str.contains(r"[/\\]")].str.replace(r"[/\\]+($|[\s,;)\]])", r"\1", regex=True)
+    short = tag.mask(tag.index.isin(paths.index), paths.str.replace(_FOLDERS, "", regex=True))
     return pd.DataFrame({"process": process, "tag": short, "name": name.mask(name == "", tag)})
 
 
@@ -184,7 +183,7 @@ def _status(table: Table, exit_code: Floats, notes: list[str]) -> pd.Series:
 
 def _check_one_run(table: Table, attempts: pd.DataFrame) -> None:
     """Joined traces would be read as one long run. A cached task may keep its earlier number."""
-    ended = attempts["task_id"].where(attempts["status"].isin(["completed", "failed"]))
+    ended = attempts["task_id"].where(attempts["status"] == "completed")
     if (repeated := (ended.duplicated() & ended.notna()).to_numpy()).any():
         raise table.reject(
             int(repeated.argmax()),

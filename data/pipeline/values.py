@@ -55,11 +55,10 @@ def share(table: Table, field: str) -> Floats:
         if not is_numeric(rows.frame[rows.find(field)]):
             bare = rows.raw(field).str.removesuffix("%").array
             rows = rows.take(np.arange(len(bare)), {field: bare})
-        return rows.numbers_or_nan(field) / 100
+        return rows.numbers(field, blank=True) / 100
 
-    # A share that is no number, or is negative, is a failed measurement.
     shares = _read(table, field, read)
-    return np.where(shares >= 0, shares, np.nan)
+    return np.where(shares >= 0, shares, np.nan)  # A negative share is a failed measurement.
 
 
 def timestamp(table: Table, field: str) -> Floats:

@@ -12,6 +12,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from forerun.data.errors import InputError
+from forerun.data.pipeline.dag import read_dag
+from forerun.data.pipeline.trace import is_trace, read_trace
 from forerun.data.prices import read_money
 from forerun.data.quantities import (
     as_amount,
@@ -122,6 +124,46 @@ def test_files_of_runs(tmp_path_factory, name, edits):
     with suppress(InputError):
         runs = read_runs(path, Roles("", memory=RUN_FILES[name]))
         assert runs.results["seconds"].between(0, np.inf, inclusive="neither").all()
+
+
+EDITS = st.lists(st.tuples(st.integers(0, 999), st.integers(0, 12), DAMAGE), max_size=2)
+TRACES = {
+    "readable": "task_id\tname\tstatus\texit\tsubmit\tduration\trealtime\t%cpu\tpeak_rss\n"
+    "1\ta (x)\tFAILED\t137\t2025-03-31 10:00:00.000\t1m 2s\t1m\t-\t-\n"
+    "2\ta (x)\tCOMPLETED\t0\t2025-03-31 10:01:03.000\t9.5s\t0ms\t98.5%\t1.5 GB\n",
+    "raw": "task_id,tag,name,status,script,attempt,submit,start,complete,env,memory\n"
+    "1,x,a (x),FAILED,\n cut -d,\n,1,1719302359716,1719302360000,1719302369000,A=1\n,1024\n"
+    "2,x,a (x),COMPLETED,\n ls\n,2,1719302369716,1719302370000,1719302379000,A=1\n,2048\n",
+}
+
+
+def edited(path, text, edits):
+    for place, cut, piece in edits:
+        start = len(text) * place // 1000
+        text = text[:start] + piece + text[start + cut :]
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+@pytest.mark.parametrize("name", TRACES)
+@quick
+@given(edits=EDITS)
+def test_nextflow_traces(tmp_path_factory, name, edits):
+    path = edited(tmp_path_factory.getbasetemp() / "trace.txt", TRACES[name], edits)
+    assert is_trace(path) or edits
+    with suppress(InputError):
+        attempts = read_trace(path).attempts
+        assert not np.isinf(attempts.select_dtypes("number")).any(axis=None)
+        assert attempts.query("start < submit or end < start or seconds <= 0").empty
+
+
+@quick
+@given(edits=EDITS)
+def test_nextflow_graphs(tmp_path_factory, edits):
+    text = 'digraph "dag" {\nv0 [label="a"];\nv1 [label="b"];\nv0 -> v1 [label="x"];\n}\n'
+    with suppress(InputError):
+        path = edited(tmp_path_factory.getbasetemp() / "dag.dot", text, edits)
+        assert set(read_dag(path, ["a", "b"])) <= {"a", "b"}
 
 
 @pytest.mark.parametrize("given", [10**400, True], ids=["huge", "flag"])

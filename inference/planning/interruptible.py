@@ -32,7 +32,7 @@ class HasStages(Protocol):
     def seed(self) -> int:
         """The seed of the task times that `draws` schedules."""
 
-    def stages(self, settings: pd.DataFrame, count: int) -> Iterator[TimedStage]:
+    def stages(self, settings: pd.DataFrame, count: int, run: int = 0) -> Iterator[TimedStage]:
         """Each job's stages, in order, with at most `count` draws."""
 
 
@@ -92,7 +92,7 @@ class InterruptibleCandidates:
             if np.isinf(taken).any():
                 taken[:] = NEVER
             else:
-                paid[:] = self._cost(row, taken)
+                paid[:] = self.cost(row, taken, self.noise)
         return Outcomes(seconds, cost)
 
     def describe(self, rows: Ints) -> pd.DataFrame:
@@ -101,16 +101,17 @@ class InterruptibleCandidates:
     def outside(self, rows: Ints) -> list[str]:
         return self.on_demand.outside(rows)
 
-    def _cost(self, row: int, seconds: Floats) -> Floats:
+    def cost(self, row: int, seconds: Floats, noise: InterruptionNoise) -> Floats:
+        """Of renting one plan's machines for this long in each draw."""
         tariff = self.on_demand.tariff.of_rows(np.array([row]))
         workers, machines = self.workers[row], self.machines[row]
         if workers == machines:
-            return self.offers[row].cost(seconds, tariff, machines, self.noise)
+            return self.offers[row].cost(seconds, tariff, machines, noise)
         for_workers = tariff._replace(hourly=tariff.hourly * workers / machines)
         driver: Floats = (
             (tariff.hourly - for_workers.hourly) * tariff.billed(seconds[None])[0] / HOUR
         )
-        return driver + self.offers[row].cost(seconds, for_workers, workers, self.noise)
+        return driver + self.offers[row].cost(seconds, for_workers, workers, noise)
 
     def _seconds(self, rows: Ints, count: int) -> Floats:
         plans, startup = self.on_demand, self.on_demand.tariff.startup[rows]
@@ -126,26 +127,34 @@ class InterruptibleCandidates:
         seconds, can_start = np.full((len(rows), count), np.inf), list(leases)
         if can_start:
             settings = plans.settings.iloc[rows[can_start]]
-            seconds[can_start] = _run_seconds(plans.forecaster, settings, [*leases.values()], count)
+            seconds[can_start] = run_seconds(plans.forecaster, settings, [*leases.values()], count)
         return np.asarray(seconds + startup[:, None], float)
 
 
-def _run_seconds(
-    forecaster: Forecaster, settings: pd.DataFrame, leases: Sequence[Leases], count: int
+def run_seconds(
+    forecaster: Forecaster,
+    settings: pd.DataFrame,
+    leases: Sequence[Leases],
+    count: int,
+    run: int = 0,
 ) -> Floats:
-    """As `HasDriver.interrupted_draws`, for any fit."""
+    """As `HasDriver.interrupted_draws`, for any fit, and for any `run` of `Forecaster.draws`."""
     if isinstance(forecaster, HasDriver):
-        return forecaster.interrupted_draws(settings, leases, count)
+        seconds = forecaster.interrupted_draws(settings, leases, count)
+        if run:  # It simulates only run 0, so that run's delay is added to this one's time.
+            seconds += forecaster.draws(settings, count, run) - forecaster.draws(settings, count)
+        return seconds
     if isinstance(forecaster, HasStages):
-        return _by_task(forecaster, settings, leases, count)
-    return _whole_runs(forecaster, settings, leases, count)
+        return _by_task(forecaster, settings, leases, count, run)
+    return _whole_runs(forecaster, settings, leases, count, run)
 
 
 def _whole_runs(
-    forecaster: Forecaster, settings: pd.DataFrame, leases: Sequence[Leases], count: int
+    forecaster: Forecaster, settings: pd.DataFrame, leases: Sequence[Leases], count: int, run: int
 ) -> Floats:
     """The run is one task on one machine, which is lost whenever any of the real ones is."""
-    seconds, graph = np.array(forecaster.draws(settings, count), float), JobGraph.single_stage(1)
+    seconds = np.array(forecaster.draws(settings, count, run), float)
+    graph = JobGraph.single_stage(1)
     for row, terms, machines in zip(seconds, leases, forecaster.machines(settings), strict=True):
         drawn = row[~np.isnan(row)]
         cluster = Machines(np.array([1]), leases=terms.for_whole_cluster(machines))
@@ -154,18 +163,19 @@ def _whole_runs(
 
 
 def _by_task(
-    forecaster: HasStages, settings: pd.DataFrame, leases: Sequence[Leases], count: int
+    forecaster: HasStages, settings: pd.DataFrame, leases: Sequence[Leases], count: int, run: int
 ) -> Floats:
     seconds = np.zeros((len(settings), count))
-    for timed in forecaster.stages(settings, count):
+    for timed in forecaster.stages(settings, count, run):
         elapsed, drawn = seconds[timed.row], len(timed.times.speedup.share)
         elapsed[drawn:] = np.nan
         if not np.isinf(elapsed).any():
-            elapsed[:drawn] += _stage_seconds(timed, elapsed, leases[timed.row], forecaster.seed)
+            terms = leases[timed.row]
+            elapsed[:drawn] += _stage_seconds(timed, elapsed, terms, forecaster.seed, run)
     return seconds
 
 
-def _stage_seconds(timed: TimedStage, begin: Floats, leases: Leases, seed: int) -> Floats:
+def _stage_seconds(timed: TimedStage, begin: Floats, leases: Leases, seed: int, run: int) -> Floats:
     """One stage's time, from the same task times as on demand, so that the draws pair up.
 
     The speed-up from idle slots is computed for each stage, so stages are simulated one at a time,
@@ -180,7 +190,7 @@ def _stage_seconds(timed: TimedStage, begin: Floats, leases: Leases, seed: int) 
         nonlocal given_up
         if given_up:
             return np.full(draws.stop - draws.start, np.inf)
-        seconds = timed.task_seconds(draws, seed)
+        seconds = timed.task_seconds(draws, seed, run)
         start, terms = begin[draws], leases.of_draws(draws)
         idle_from = timed.idle_from(seconds, workload=np.inf)
         taken = timed.times.speedup.finish(draws, idle_from, timed.slots)

@@ -47,6 +47,9 @@ class Offer(Protocol):
     ) -> Floats:
         """The cost of each draw of one plan, whose on-demand terms are `tariff`."""
 
+    def later(self, noise: InterruptionNoise, seconds: Floats) -> InterruptionNoise:
+        """The noise for machines that are asked for this much later in each draw."""
+
 
 class Market(Protocol):
     """The terms for all machine types."""
@@ -86,6 +89,9 @@ class Discount:
         full: Floats = tariff.hourly[0] * tariff.billed(seconds[None])[0] / HOUR
         return full * (1 - self.discount)
 
+    def later(self, noise: InterruptionNoise, seconds: Floats) -> InterruptionNoise:
+        return noise  # lifetimes are exponential, so one time is like any other
+
 
 @dataclass(frozen=True)
 class Bidding:
@@ -114,6 +120,10 @@ class Bidding:
         # What the billing increment adds is paid at the run's average price.
         billed: Floats = tariff.billed(held[None])[0]
         return machines * billed * (spent / held) / HOUR
+
+    def later(self, noise: InterruptionNoise, seconds: Floats) -> InterruptionNoise:
+        positions = noise.positions[: len(seconds)] + seconds / self.series.period
+        return noise._replace(positions=positions % 1)
 
     @cached_property
     def _windows(self) -> tuple[Floats, Floats]:

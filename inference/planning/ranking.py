@@ -144,6 +144,7 @@ class MarketComparison:
 
     ranking: Ranking
     terms: str  # the market's, in words
+    interruptible_plans: int
 
     @property
     def leaders(self) -> pd.DataFrame:
@@ -155,7 +156,7 @@ class MarketComparison:
         dropped = int((self.ranking.race.seconds > NEVER / 2).sum())
         if not dropped:
             return []
-        which = "all" if 2 * dropped == len(self.ranking.candidates) else f"{dropped:,} of the"
+        which = "all" if dropped == self.interruptible_plans else f"{dropped:,} of the"
         return [
             f"Left out {which} interruptible plans, which would hardly ever finish: machines are "
             "lost too soon. Shorter tasks, a higher bid or a lower interruption rate would help."
@@ -183,7 +184,8 @@ def compare_markets(
     pool = Pool(MARKET, {ON_DEMAND: on_demand, INTERRUPTIBLE: interruptible})
     check_search(pool, goal, top, level)
     races = race(on_demand, goal, top), race(interruptible, goal, top, interruptible=True)
-    return MarketComparison(_rank_finalists(pool, goal, _merge_races(*races), level), terms)
+    ranking = _rank_finalists(pool, goal, _merge_races(*races), level)
+    return MarketComparison(ranking, terms, len(interruptible))
 
 
 def _merge_races(first: Race, second: Race) -> Race:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from forerun.data.arrays import Bools, Floats
+from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.errors import InputError, counted, first_few, quoted, warn
 from forerun.data.runs.reader import read_setting, scorable_runs
 from forerun.data.runs.space import Collinearity, find_collinearities
@@ -144,18 +144,39 @@ class RunForecaster:
 
     def by_resource(self, settings: pd.DataFrame, count: int, run: int = 0) -> dict[str, Floats]:
         """The seconds on each resource, as row × draw. Each `run` has different run noise."""
+        streams = {name: stream(self.seed, "run", name, run) for name in self.surfaces}
+        return self._seconds(settings, slice(None), (count,), streams)
+
+    def task_draws(
+        self, settings: pd.DataFrame, rows: Ints, count: int, rng: np.random.Generator
+    ) -> Floats:
+        """Implements `TaskForecaster`."""
+        streams = dict.fromkeys(self.surfaces, rng)
+        seconds = self._seconds(settings, rows, (len(rows), count), streams)
+        total: Floats = sum(seconds.values(), start=np.zeros(1))
+        return total
+
+    def _seconds(
+        self,
+        settings: pd.DataFrame,
+        rows: Ints | slice,
+        noise_shape: tuple[int, ...],
+        streams: dict[str, np.random.Generator],
+    ) -> dict[str, Floats]:
+        """For these rows of the settings. They share their run noise if it has only a draw axis."""
+        count = noise_shape[-1]
         x, untried = self.space.encode(settings), self._untried_effects(settings, count)
         offset = log_volume(self.runs, settings)[:, None] + untried
         seconds = {}
         for name, surface in self.surfaces.items():
             draw = np.arange(count) % surface.size
             mean, variance, noise = surface.moments(x, count)
-            rng = stream(self.seed, "run", name, run)
-            error = rng.standard_normal(count)
-            error *= np.sqrt(noise_factors(surface.constants.noise_nu, (count,), rng))
+            error = streams[name].standard_normal(noise_shape)
+            error *= np.sqrt(noise_factors(surface.constants.noise_nu, noise_shape, streams[name]))
             log_time = self._random_field(x, count, name)
             log_time *= np.sqrt(variance).T[:, draw]
-            log_time += mean.T[:, draw] + offset + np.sqrt(noise).T[:, draw] * error
+            log_time = log_time[rows]
+            log_time += (mean.T[:, draw] + offset)[rows] + np.sqrt(noise).T[:, draw][rows] * error
             seconds[name] = np.exp(log_time.clip(-MAX_LOG_SECONDS, MAX_LOG_SECONDS))
         return seconds
 

@@ -41,7 +41,7 @@ class WholeRuns:
     def outside(self, settings):
         return pd.DataFrame({"machines": ""}, index=settings.index)
 
-    def draws(self, settings, count):
+    def draws(self, settings, count, run=0):
         return settings[["seconds"]].to_numpy(float).repeat(count, axis=1)
 
 

@@ -1,4 +1,4 @@
-"""The workflow file: steps, what each waits for, and how often it repeats.
+"""The workflow file: steps, what each waits for, and how it repeats or scatters.
 
 Every error names the file, the step and the key, and says what would be accepted.
 """
@@ -29,6 +29,7 @@ type Values = Mapping[str, list[Value]]
 MAX_CHARACTERS = 1_000_000
 MAX_STEPS = 50
 MAX_REPEATS = 1_000_000
+MAX_TASKS = 100_000
 MAX_SETTINGS = 100
 BACKSLASH_ADVICE = (
     "In double quotes a backslash starts an escape. Write a path with forward slashes, "
@@ -65,6 +66,7 @@ class WorkflowStep:
     memory: float | None
     options: Mapping[str, bool]  # those of the fit's model family
     repeats: Repeats
+    scatter: int | Path | None  # a number of tasks that are alike, or a table with one a row
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Workflow:
 PathText = Annotated[str, Meta(pattern=r"\S")]
 StepName = Annotated[str, Meta(min_length=1)]
 RepeatCount = Annotated[int, Meta(ge=1, le=MAX_REPEATS)]
+TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
 NAMES = Meta(description="a name or a list of names, in quotes")
 SETTINGS = Meta(description='a table such as { machines = "2..8", slots = [1, 2] }')
 
@@ -101,6 +104,7 @@ class StepKeys(Struct):
     settings: Annotated[dict[str, Any], SETTINGS] = {}
     among: Annotated[PathText | None, Meta(description="a path in quotes")] = None
     repeat: Any = 1
+    scatter: Any = None
     memory: Any = None
     sum_stage: Annotated[bool | None, Meta(description="true or false, without quotes")] = None
 
@@ -175,8 +179,10 @@ def _read_step(file: str, name: str, table: Any, steps: Collection[str]) -> Work
         memory = None if keys.memory is None else as_bytes("memory", keys.memory)
     with within(file, name, "repeat"):
         repeats = _repeats(keys.repeat)
+    with within(file, name, "scatter"):
+        scatter = None if keys.scatter is None else _scatter(keys.scatter, folder)
     options = {} if keys.sum_stage is None else {"sum_stage": keys.sum_stage}
-    return WorkflowStep(name, fit, after, settings, among, memory, options, repeats)
+    return WorkflowStep(name, fit, after, settings, among, memory, options, repeats, scatter)
 
 
 def _in_order(after: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
@@ -354,6 +360,18 @@ def _repeats(given: Any) -> Repeats:
     total = sum(shares.values())
     probabilities = {count: share / total for count, share in shares.items() if share}
     return Repeats(tuple(probabilities), tuple(probabilities.values()))
+
+
+def _scatter(given: Any, folder: Path) -> int | Path:
+    # A count or a range in quotes is a mistake, and would be reported as a missing file.
+    if isinstance(given, str) and not re.fullmatch(r"[-0-9.,_\s]*", given):
+        return folder / _path(given)
+    expected = (
+        f"a number of tasks from 1 to the limit of {MAX_TASKS:,}, without quotes, "
+        "or the path of a table with one task a row"
+    )
+    tasks: int = _checked(given, TaskCount, expected)
+    return tasks
 
 
 def _switch(given: Any) -> Switch:

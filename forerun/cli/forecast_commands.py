@@ -64,21 +64,11 @@ def plan(
     memory: Annotated[
         str | None, Option(metavar="SIZE", help="The memory of a slot or a run, such as 2GB.")
     ] = None,
-    discount: Annotated[
-        float | None, Option(help="Interruptible machines: the share off the price, such as 0.7.")
-    ] = None,
-    interruption_rate: Annotated[
-        float | None, Option(help="With --discount: losses of each machine in an hour.")
-    ] = None,
-    price_history: Annotated[
-        Path | None, Option(metavar="TABLE", help="Interruptible machines: times and prices.")
-    ] = None,
-    bid: Annotated[
-        float | None, Option(help="With --price-history: machines are lost above this price.")
-    ] = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the plans as an HTML page.")
-    ] = None,
+    discount: options.Discount = None,
+    interruption_rate: options.InterruptionRate = None,
+    price_history: options.PriceHistory = None,
+    bid: options.Bid = None,
+    report: options.PlanReport = None,
     top: options.Top = 10,
     level: options.Level = 0.9,
     no_sum: options.NoSum = False,
@@ -125,6 +115,11 @@ def workflow(
     deadline: options.Deadline = None,
     confidence: options.Confidence = 0.95,
     budget: options.Budget = None,
+    discount: options.Discount = None,
+    interruption_rate: options.InterruptionRate = None,
+    price_history: options.PriceHistory = None,
+    bid: options.Bid = None,
+    report: options.PlanReport = None,
     top: options.Top = 10,
     level: options.Level = 0.9,
     seed: options.Seed = None,
@@ -140,6 +135,11 @@ def workflow(
         deadline=deadline,
         confidence=confidence,
         budget=budget,
+        discount=discount,
+        interruption_rate=interruption_rate,
+        price_history=price_history,
+        bid=bid,
+        report=report,
         top=top,
         level=level,
         seed=seed,

@@ -51,6 +51,21 @@ Startup = Annotated[
 Deadline = Annotated[str | None, Option(metavar="DURATION", help="Such as 90, 20m or 1h30m.")]
 Confidence = Annotated[float, Option(help="The minimum chance of meeting the deadline.")]
 Budget = Annotated[float | None, Option(help="The maximum expected cost.")]
+Discount = Annotated[
+    float | None, Option(help="Interruptible machines: the share off the price, such as 0.7.")
+]
+InterruptionRate = Annotated[
+    float | None, Option(help="With --discount: losses of each machine in an hour.")
+]
+PriceHistory = Annotated[
+    Path | None, Option(metavar="TABLE", help="Interruptible machines: times and prices.")
+]
+Bid = Annotated[
+    float | None, Option(help="With --price-history: machines are lost above this price.")
+]
+PlanReport = Annotated[
+    Path | None, Option(metavar="FILE", help="Also write the plans as an HTML page.")
+]
 Top = Annotated[int, Option(help="How many to print, or 0 for all.")]
 NoSum = Annotated[
     bool, Option("--no-sum", help="Task fits: leave out the stage that adds up partial products.")
@@ -66,6 +81,13 @@ def family_options(no_sum: bool, **others: Any) -> dict[str, Any]:
 def names(given: list[str] | None) -> list[str]:
     """The names in a flag that may be repeated, or hold several names with commas between."""
     return [name for word in given or [] for name in word.split(",") if name.strip()]
+
+
+def whole_numbers(name: str, text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.split(",")]
+    except ValueError:
+        raise InputError(f"{name}: found {text!r}, expected whole numbers such as 3,5.") from None
 
 
 def pair(name: str, text: str) -> tuple[float, float]:

@@ -1,44 +1,45 @@
 """From draws of single runs to the time of a repeated step, and to a workflow's time and cost."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.prices import Tariff
-from forerun.data.workflow import Repeats, Switch, Workflow
-from forerun.inference.forecasts import Forecaster
+from forerun.data.workflow import MAX_STEPS, Repeats, Switch, Workflow
 from forerun.inference.planning.goal import Outcomes
 from forerun.inference.seeds import stream
 
-MAX_RUNS = 12  # at most this many runs of a step are simulated, however often it repeats
+MAX_RUNS = 12  # the total of more repeats than this is drawn from this many runs
 
 
 def step_seconds(
-    forecaster: Forecaster,
-    settings: pd.DataFrame,
+    run_seconds: Callable[[int, Floats], Floats],
     repeats: Repeats,
     count: int,
     position: int,
     seed: int,
+    *,
+    one_by_one: bool = False,
 ) -> Floats:
     """The total time of the repeats of the step at this `position`, as row × draw.
 
+    `run_seconds` draws one run, given its number as in `Forecaster.draws` and the time since the
+    step began. If that time matters, the repeats must be simulated `one_by_one`.
     Rows share each draw's number of repeats.
     """
-
-    def runs(first: int, number: int) -> Floats:
-        return np.stack([forecaster.draws(settings, count, first + run) for run in range(number)])
-
-    rng = stream(seed, "repeats", position)
+    rng, total = stream(seed, "repeats", position), np.zeros((1, count))
     repeat_counts, max_repeats = _draw_counts(repeats, count, rng), repeats.counts[-1]
-    if max_repeats > MAX_RUNS:
+    if max_repeats > MAX_RUNS and not one_by_one:
         # All such steps use the same runs, which keeps the correlation that a shared fit gives.
-        return _lognormal_sum(runs(0, MAX_RUNS), repeat_counts, rng)
-    included = np.arange(max_repeats)[:, None, None] < repeat_counts
-    total: Floats = (runs((position + 1) * MAX_RUNS, max_repeats) * included).sum(axis=0)
+        runs = np.stack([run_seconds(run, total) for run in range(MAX_RUNS)])
+        return _lognormal_sum(runs, repeat_counts, rng)
+    for repeat in range(max_repeats):
+        # Runs are numbered in blocks, and no two steps have the same block.
+        block, place = divmod(repeat, MAX_RUNS)
+        run = (block * MAX_STEPS + position + 1) * MAX_RUNS + place
+        total = total + run_seconds(run, total) * (repeat < repeat_counts)
     return total
 
 
@@ -73,39 +74,66 @@ def _lognormal_sum(runs: Floats, repeat_counts: Ints, rng: np.random.Generator) 
     return total
 
 
+class ScheduledStep(Protocol):
+    """One step, under each of several plans for the workflow. Times are plan × draw."""
+
+    @property
+    def cluster(self) -> Ints: ...
+
+    @property
+    def tariff(self) -> Tariff: ...
+
+    def seconds_from(self, start: Floats) -> Floats:
+        """How long it takes, if on-demand machines would start on it at these times."""
+
+    def cost(self, rented: Floats, held: Floats) -> Floats | None:
+        """Of its machines, if they are asked for at `rented` and `held` for so long."""
+
+
 class StepDraws(NamedTuple):
-    """One step, under each of several plans for the workflow."""
+    """A `ScheduledStep` on demand, whose time and price do not depend on when it starts."""
 
     cluster: Ints
     tariff: Tariff
-    seconds: Floats  # plan × draw
+    seconds: Floats
+
+    def seconds_from(self, start: Floats) -> Floats:
+        return self.seconds
+
+    def cost(self, rented: Floats, held: Floats) -> Floats | None:
+        return self.tariff.cost(held)
 
 
 class WorkflowSchedule(NamedTuple):
-    ends: Floats  # step × plan × draw
+    starts: Floats  # step × plan × draw, after any start-up and switch
+    ends: Floats
     outcomes: Outcomes
 
 
-def schedule(workflow: Workflow, steps: Sequence[StepDraws]) -> WorkflowSchedule:
-    """Schedule all the workflow's steps, or its first few."""
+def schedule(workflow: Workflow, steps: Sequence[ScheduledStep], count: int) -> WorkflowSchedule:
+    """Schedule all the workflow's steps, or its first few, in `count` draws."""
     if workflow.switch is None:
-        return _one_after_another(steps)
-    return _side_by_side(steps, workflow.waits, workflow.switch)
+        return _one_after_another(steps, count)
+    return _side_by_side(steps, workflow.waits, workflow.switch, count)
 
 
-def _one_after_another(steps: Sequence[StepDraws]) -> WorkflowSchedule:
+def _one_after_another(steps: Sequence[ScheduledStep], count: int) -> WorkflowSchedule:
     """All steps take turns on one cluster, which is rented once."""
-    tariff = steps[0].tariff
-    ends = tariff.startup[:, None] + np.cumsum([step.seconds for step in steps], axis=0)
-    return WorkflowSchedule(ends, Outcomes(ends[-1], tariff.cost(ends[-1])))
+    startup = steps[0].tariff.startup[:, None]
+    elapsed = [np.zeros((len(startup), count))]
+    for step in steps:
+        elapsed.append(elapsed[-1] + step.seconds_from(startup + elapsed[-1]))
+    times = startup + np.array(elapsed)
+    cost = steps[0].cost(elapsed[0], times[-1])
+    return WorkflowSchedule(times[:-1], times[1:], Outcomes(times[-1], cost))
 
 
 def _side_by_side(
-    steps: Sequence[StepDraws], waits: Sequence[Sequence[int]], switch: Switch
+    steps: Sequence[ScheduledStep], waits: Sequence[Sequence[int]], switch: Switch, count: int
 ) -> WorkflowSchedule:
     """Machines are rented when a step is ready, and kept until the last step on them ends."""
     rental, plans = _rentals(steps, waits), np.arange(len(steps[0].cluster))
-    ends, rented, released = np.zeros((3, len(steps), *steps[0].seconds.shape))
+    starts, ends, rented, released = np.zeros((4, len(steps), len(plans), count))
     switches = np.zeros(len(plans))
     for position, step in enumerate(steps):
         before, renter = list(waits[position]), rental[position]
@@ -113,18 +141,19 @@ def _side_by_side(
         startup = np.where(renter == position, step.tariff.startup, 0)
         delay = startup + np.where(moves, switch.seconds, 0)
         ready = ends[before].max(axis=0, initial=0)
-        ends[position] = ready + delay[:, None] + step.seconds
+        starts[position] = ready + delay[:, None]
+        ends[position] = starts[position] + step.seconds_from(starts[position])
         # A step that takes over machines extends that rental, and its own stays empty.
         rented[position] = released[position] = ready
         released[renter, plans] = ends[position]
         switches += moves
-    costs = [s.tariff.cost(held) for s, held in zip(steps, released - rented, strict=True)]
+    costs = [step.cost(rented[i], released[i] - rented[i]) for i, step in enumerate(steps)]
     priced = [cost for cost in costs if cost is not None]
     cost = np.sum(priced, axis=0) + switch.cost * switches[:, None] if priced else None
-    return WorkflowSchedule(ends, Outcomes(ends.max(axis=0), cost))
+    return WorkflowSchedule(starts, ends, Outcomes(ends.max(axis=0), cost))
 
 
-def _rentals(steps: Sequence[StepDraws], waits: Sequence[Sequence[int]]) -> Ints:
+def _rentals(steps: Sequence[ScheduledStep], waits: Sequence[Sequence[int]]) -> Ints:
     """For each step and plan, the position of the step that rented its machines.
 
     A step takes over the machines of its first direct predecessor with the same cluster, unless

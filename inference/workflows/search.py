@@ -16,10 +16,18 @@ from forerun.data.errors import warn
 from forerun.data.prices import CLUSTER_PRICE
 from forerun.data.tables import column_key
 from forerun.data.workflow import Repeats, Workflow
+from forerun.inference.planning.candidates import NEVER
 from forerun.inference.planning.goal import TINY, Goal, Outcomes
 from forerun.inference.planning.racing import MARGIN, ROUNDS
-from forerun.inference.workflows.choices import StepChoices, cluster_names
-from forerun.inference.workflows.schedule import StepDraws, schedule, step_seconds
+from forerun.inference.workflows.choices import StepChoices
+from forerun.inference.workflows.interruptible import InterruptibleStep, interrupted_run
+from forerun.inference.workflows.schedule import (
+    ScheduledStep,
+    StepDraws,
+    WorkflowSchedule,
+    schedule,
+    step_seconds,
+)
 
 SHORTLIST_PLANS = 40  # for a step, divided among its clusters
 MIN_PLANS_PER_CLUSTER = 3
@@ -67,16 +75,22 @@ class WorkflowCandidates:
         return all(choices.plans.priced for choices in self.steps)
 
     def simulate(self, rows: Ints, count: int) -> Outcomes:
-        scheduled = [
-            self._step_draws(step, picked, count) for step, picked in enumerate(self.picks[rows].T)
-        ]
-        return schedule(self.workflow, scheduled).outcomes
+        outcomes = self.schedule(rows, count).outcomes
+        hopeless = (outcomes.seconds >= NEVER).any(axis=1)
+        for draws in outcomes:
+            if draws is not None:
+                draws[hopeless] = NEVER
+        return outcomes
+
+    def schedule(self, rows: Ints, count: int) -> WorkflowSchedule:
+        steps = [self._step(step, picked, count) for step, picked in enumerate(self.picks[rows].T)]
+        return schedule(self.workflow, steps, count)
 
     def describe(self, rows: Ints) -> pd.DataFrame:
         """Columns are named step.setting. Those of a cluster that all steps use come first."""
-        common = () if self.workflow.switch else (*cluster_names(self.workflow), CLUSTER_PRICE)
         cluster, by_step = {}, {}
         for choices, picked in zip(self.steps, self.picks[rows].T, strict=True):
+            common = () if self.workflow.switch else (*choices.cluster_names, CLUSTER_PRICE)
             for name, values in choices.plans.describe(picked).reset_index(drop=True).items():
                 if column_key(name) in common:
                     cluster[column_key(name)] = values
@@ -93,12 +107,17 @@ class WorkflowCandidates:
                 names += [f"{choices.step.name}.{name}" for name in words[row].split(", ") if name]
         return [", ".join(names) for names in by_plan]
 
-    def _step_draws(self, position: int, rows: Ints, count: int) -> StepDraws:
-        """Many workflow plans make the same choice for a step, so each is simulated once."""
+    def _step(self, position: int, rows: Ints, count: int) -> ScheduledStep:
         choices = self.steps[position]
+        if choices.interruptible is not None:
+            return InterruptibleStep(choices, choices.interruptible, rows, position, self.seed)
+        # Many workflow plans make the same choice for a step, so each is simulated once.
         plans, (used, which) = choices.plans, np.unique(rows, return_inverse=True)
-        settings, repeats = plans.settings.iloc[used], choices.step.repeats
-        seconds = step_seconds(plans.forecaster, settings, repeats, count, position, self.seed)
+
+        def run_seconds(run: int, elapsed: Floats) -> Floats:
+            return plans.forecaster.draws(plans.settings.iloc[used], count, run)
+
+        seconds = step_seconds(run_seconds, choices.step.repeats, count, position, self.seed)
         return StepDraws(choices.cluster[rows], plans.tariff.of_rows(rows), seconds[which])
 
 
@@ -135,8 +154,12 @@ def _shortlist(choices: StepChoices) -> Shortlist:
 
 def _mean_and_sd(choices: StepChoices, count: int) -> tuple[Floats, Floats, Ints]:
     """The mean and sd of one run of each plan, and the number of draws behind them."""
-    plans = choices.plans
-    seconds = plans.forecaster.draws(plans.settings, min(count, plans.size))
+    plans, count = choices.plans, min(count, choices.plans.size)
+    if choices.interruptible is None:
+        seconds = plans.forecaster.draws(plans.settings, count)
+    else:
+        rows, noise = np.arange(len(plans)), choices.interruptible.noise
+        seconds = interrupted_run(choices.interruptible, rows, [noise] * len(rows), count)
     return np.nanmean(seconds, axis=1), np.nanstd(seconds, axis=1), np.isfinite(seconds).sum(axis=1)
 
 
@@ -214,7 +237,7 @@ def _objectives(
         StepDraws(choices.cluster[rows], choices.plans.tariff.of_rows(rows), seconds[rows])
         for (choices, seconds), rows in zip(shortlists, picks.T, strict=False)
     ]
-    ends, (seconds, cost) = schedule(workflow, scheduled)
+    _, ends, (seconds, cost) = schedule(workflow, scheduled, len(SCENARIOS))
     objectives = [seconds.mean(axis=1)]
     if workflow.switch:
         objectives += [

@@ -62,6 +62,24 @@ def test_a_missed_deadline_exits_with_3_and_needs_no_sampler(cli, flow):
     assert done.stdout == cli(*arguments).stdout
 
 
+def test_interruptible_machines_and_the_report(cli, flow, tmp_path):
+    named = tmp_path / "flow.toml"
+    text = FLOW.replace("fit.nc", flow.with_name("fit.nc").as_posix()).replace("[2, 4]", "4")
+    named.write_text(text.replace("steps.second", 'steps."<b>$x$"').replace("= 3", "= 2"))
+    market = "--price", 0.9, "--discount", 0.5, "--interruption-rate", 0, "--deadline", "1h"
+    outcome = cli("workflow", named, *market, "--report", tmp_path / "a.html", "--format", "json")
+    cheap, full = json.loads(outcome.stdout)
+    assert (cheap["market"], full["market"]) == ("interruptible", "on-demand")
+    assert (cheap["upper"], 2 * cheap["cost"]) == pytest.approx((full["upper"], full["cost"]))
+    page = (tmp_path / "a.html").read_text("utf-8")
+    assert "the longest step is &lt;b&gt;$x$" in page
+    assert "On-demand against interruptible" in page
+    assert "<b>$x$" not in page
+
+    assert cli("workflow", named, "--report", named).status == 2
+    assert named.read_text().startswith("\n[settings]")
+
+
 def test_a_missing_fit_is_named_with_its_step(cli, tmp_path):
     (tmp_path / "flow.toml").write_text(FLOW)
     outcome = cli("workflow", tmp_path / "flow.toml")

@@ -266,6 +266,107 @@ def test_bad_settings_are_refused_before_anything_is_simulated(
     assert not asked
 
 
+# Interruptible machines
+
+
+def by_market(plans):
+    best = plans.drop_duplicates("market").set_index("market")
+    return best.loc["on-demand"], best.loc["interruptible"]
+
+
+@pytest.mark.parametrize("switch", ["", "switch = { time = 5 }"])
+def test_without_losses_a_discount_changes_only_the_cost(plan, switch):
+    steps = step("x", repeat=3, **NOISY), step("y", "x", repeat=40, **NOISY)
+    options = {"price": 2, "startup": 15, "increment": 60, "draws": 200}
+    full, cheap = by_market(plan(switch, *steps, discount=0.7, interruption_rate=0, **options))
+    times = ["mean", "lower", "upper"]
+    assert cheap[times].tolist() == pytest.approx(full[times].tolist())
+    assert cheap["cost"] == pytest.approx(0.3 * full["cost"])
+
+
+@pytest.mark.parametrize("repeat", [3, 500])
+def test_a_loss_costs_only_the_run_that_it_interrupts(plan, repeat):
+    steps = step("x", work=400, executors=2), step("y", repeat=repeat, work=200, executors=2)
+    _, cheap = by_market(plan(*steps, price=1, discount=0.5, interruption_rate=9))
+    rate = 2 * 9 / 3600
+    expected = (math.expm1(rate * 200) + repeat * math.expm1(rate * 100)) / rate
+    assert cheap["mean"] == pytest.approx(expected, rel=0.025)
+
+
+def test_a_fit_with_a_driver_keeps_each_runs_noise_and_its_driver_on_demand(plan, monkeypatch):
+    def delayed(self, settings, leases, count):
+        return self.draws(settings, count) + 7
+
+    monkeypatch.setattr(LogNormal, "interrupted_draws", delayed, raising=False)
+    monkeypatch.setattr(LogNormal, "workers", lambda self, s: self.machines(s) - 1, raising=False)
+    steps = step("x", repeat=4, **NOISY | {"executors": 3})
+    full, cheap = by_market(plan(steps, price=3600, discount=0.5, interruption_rate=1, draws=200))
+    assert cheap["upper"] == pytest.approx(full["upper"] + 4 * 7)
+    assert cheap["cost"] == pytest.approx((1 + 2 * 0.5) * cheap["mean"])
+
+
+def test_steps_meet_different_losses(plan):
+    steps = (step(name, work=100, executors=1) for name in "xyz")
+    plans = plan(*steps, price=1, discount=0.5, interruption_rate=9, deadline=300.001)
+    assert by_market(plans)[1]["p_on_time"] == pytest.approx(math.exp(-9 * 300 / 3600), abs=0.03)
+
+
+def in_history(asked, runs, startup):
+    """The end and cost of runs on a machine that costs 1 a second for 600 s of every 1,000."""
+    now, ready, cost = asked, None, 0
+    for seconds in runs:
+        while True:
+            if now % 1000 >= 600:
+                now, ready = now - now % 1000 + 1000, None
+            ready = now + startup if ready is None else now
+            closes = now - now % 1000 + 600
+            cost, now = cost + min(ready + seconds, closes) - now, min(ready + seconds, closes)
+            if now < closes:
+                break
+    return now, cost
+
+
+@pytest.mark.parametrize("switching", [False, True])
+def test_steps_and_repeats_follow_one_price_history(plan, switching):
+    history = pd.DataFrame({"seconds": range(0, 1000, 200), "price": [3600] * 3 + [9000] * 2})
+    parts = ["[switch]"] if switching else []
+    parts += [step("x", work=250, executors=1)]
+    parts += [step("y", "x", repeat=15, work=70 * (1 + switching), executors=1 + switching)]
+    plans = plan(*parts, price=9000, startup=20, price_history=history, bid=4000, draws=500)
+
+    def whole(asked):
+        if not switching:
+            end, cost = in_history(asked, [250] + [70] * 15, 20)
+            return end - asked, cost
+        middle, first_cost = in_history(asked, [250], 20)
+        end, cost = in_history(middle, [70] * 15, 20)
+        return end - asked, first_cost + 2 * cost
+
+    expected = np.mean([whole(asked + 0.5) for asked in range(1000)], axis=0)
+    assert by_market(plans)[1][["mean", "cost"]].tolist() == pytest.approx(expected, rel=0.003)
+
+
+def test_only_the_plans_with_a_hopeless_step_are_left_out(plan):
+    steps = step("x", work=100, executors=1, overhead=[0, 1e5]), step("y", "x", work=9, executors=1)
+    options = {"price": 1, "discount": 0.5, "draws": 50, "top": 0}
+    with pytest.warns(forerun.ForerunWarning, match="Left out 1 of the interruptible"):
+        plans = plan("[switch]", *steps, interruption_rate=5, **options)
+    assert plans.groupby("market")["x.overhead"].max().to_dict() == {
+        "interruptible": 0,
+        "on-demand": 1e5,
+    }
+    with pytest.warns(forerun.ForerunWarning, match="Left out all interruptible"):
+        assert set(plan(*steps, interruption_rate=5000, **options)["market"]) == {"on-demand"}
+
+
+def test_what_interruptible_machines_need_is_named(plan):
+    history = pd.DataFrame({"seconds": [0], "price": [1]})
+    with pytest.raises(forerun.InputError, match="need a price"):
+        plan(step("x", **NOISY), discount=0.5, interruption_rate=1)
+    with pytest.raises(forerun.InputError, match=r"step 'x', key 'repeat'.*limit is 100"):
+        plan(step("x", repeat=101, **NOISY), price=2, price_history=history, bid=1)
+
+
 def test_a_frontier_sample_takes_the_whole_frontier_before_any_other_point():
     points = np.random.default_rng().uniform(1, 2, (3, 300))
     frontier = {i for i, point in enumerate(points.T) if not (point > points.T).all(axis=1).any()}

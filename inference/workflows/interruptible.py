@@ -106,12 +106,12 @@ class InterruptibleStep:
         return cost
 
     def _seconds(self, rows: Ints, asked: Floats, *, one_by_one: bool) -> Floats:
-        count, hopeless = asked.shape[1], (asked > NEVER / 2).any(axis=1)
+        count, hopeless = int(asked.shape[1]), (asked > NEVER / 2).any(axis=1)
 
         def one_run(run: int, elapsed: Floats) -> Floats:
             # Each run has new lifetimes, which is right since they are exponential.
             rng = stream(self.seed, "lifetimes", self.position, run)
-            keys = rng.integers(2**63, size=count).astype(np.uint64)
+            keys = rng.integers(2**63, size=count, dtype=np.uint64)
             noise = self.plans.noise._replace(keys=keys)
             live, times = np.flatnonzero(~hopeless), np.nan_to_num(asked + elapsed)
             noises = [self.plans.offers[rows[plan]].later(noise, times[plan]) for plan in live]

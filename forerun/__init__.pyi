@@ -9,6 +9,8 @@ from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate_credit as evaluate_credit
 from .families.credit import credit_model as credit_model
 from .families.credit import fit_credit as fit_credit
+from .families.pipeline import fit_pipeline as fit_pipeline
+from .families.pipeline import pipeline_model as pipeline_model
 from .families.runs import fit_runs as fit_runs
 from .families.runs import run_model as run_model
 from .families.spark import fit_spark as fit_spark
@@ -21,6 +23,7 @@ from .fit import load as load
 from .fitting import from_draws as from_draws
 from .learning import learn as learn
 from .models.credit.priors import CreditPriors as CreditPriors
+from .models.pipeline.priors import PipelinePriors as PipelinePriors
 from .models.runs.priors import RunPriors as RunPriors
 from .models.spark.priors import SparkPriors as SparkPriors
 from .models.tasks.priors import TaskPriors as TaskPriors

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # Each name is a module of `forerun.families` that has a `FAMILY`. These read an input of their
 # own, and `inspect` asks them in this order whether they recognise a file.
-INPUT_KINDS = ("spark", "tasks", "runs", "credit")
+INPUT_KINDS = ("spark", "pipeline", "tasks", "runs", "credit")
 NAMES = (*INPUT_KINDS, "thesis")
 
 
@@ -115,7 +115,7 @@ def family(name: str) -> Family[Any]:
 def inspect(source: "Source", *, kind: str | None = None) -> dict[str, Any]:
     """What a model family reads from a file: counts, columns, and what was skipped and why.
 
-    Without a `kind`, the content tells a Spark log, a trace of tasks and a table of runs apart.
+    Without a `kind`, the content tells the kinds apart, but for a credit table.
     """
     from forerun.data.files import rereadable
 

@@ -122,6 +122,9 @@ class Fit:
         `risk` is the chance that a run is killed for passing either. A setting that is left out
         takes the values that it had in the runs, and with no settings each program gets a row.
         `memory_bytes` is NaN if the fit has no model of memory.
+
+        A pipeline fit gives a row for each `process`, with `cpus` too, for one task at that risk.
+        The frame's `attrs` say what one run reserves and takes "before" and "after" the change.
         """
         record = self._record
         repeat_warnings(record)

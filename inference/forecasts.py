@@ -23,6 +23,7 @@ from forerun.inference.parallel import batches
 BATCH_ROWS = 1_000
 LEVEL = 0.9  # of the intervals that are scored against measured times
 MIN_COVERAGE_P_VALUE = 0.02
+MIN_RISK, MAX_RISK = 0.001, 0.5
 
 
 class Predictor(Protocol):
@@ -188,6 +189,13 @@ def check_level(level: float, name: str = "level") -> None:
     if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
         raise InputError(
             f"{name}: found {level!r}, expected a number between 0 and 1, such as 0.9."
+        )
+
+
+def check_risk(risk: float) -> None:
+    if not isinstance(risk, int | float | np.floating) or not MIN_RISK <= risk <= MAX_RISK:
+        raise InputError(
+            f"risk: found {risk!r}, expected a number from {MIN_RISK} to {MAX_RISK}, such as 0.01."
         )
 
 

@@ -15,6 +15,9 @@ from matplotlib.figure import Figure
 
 from forerun.data.arrays import Floats
 from forerun.data.errors import counted as counted
+from forerun.reports.numbers import byte_size as byte_size
+from forerun.reports.numbers import duration as duration
+from forerun.reports.numbers import number as number
 
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
@@ -106,14 +109,6 @@ def _round_values(low: float, high: float, max_ticks: int) -> list[float]:
     return values[:: math.ceil(len(values) / max_ticks) or 1]
 
 
-def number(value: float, digits: int = 3) -> str:
-    """Rounded, with an exponent only where it is very small or very large."""
-    if not math.isfinite(value):
-        return "–"
-    whole = 10**digits - 0.5 <= abs(value) < 1e9
-    return (f"{value:,.0f}" if whole else f"{value:.{digits}g}").replace("-", "−")
-
-
 def aligned(value: float) -> str:
     """Three digits with their trailing zeros, for a column of a table."""
     return number(value) if abs(value) >= 99.95 else fixed(value, "#.3g")
@@ -121,19 +116,6 @@ def aligned(value: float) -> str:
 
 def fixed(value: float, form: str) -> str:
     return format(value, form).replace("-", "−") if math.isfinite(value) else "–"
-
-
-def duration(seconds: float) -> str:
-    units = [("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1), ("ms", 1e-3, 1e-3)]
-    for unit, size, threshold in units:
-        if seconds >= threshold:
-            return f"{number(seconds / size)} {unit}"
-    return f"{number(seconds * 1e6)} µs"
-
-
-def byte_size(size: float) -> str:
-    power = int(np.clip(np.log2(max(size, 1)) // 10, 0, 4))
-    return f"{number(size / 1024**power)} {['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}"
 
 
 def shortened(name: object, max_length: int = 22) -> str:

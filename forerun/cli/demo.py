@@ -34,6 +34,8 @@ SETTINGS = {"megabytes": (2, 3, 4, 6, 8, 12, 16), "level": range(1, 7), "threads
 COMMAND = (sys.executable, "-I", str(example.SCRIPT), "{megabytes}", "{level}", "{threads}")
 RUNS, FRESH_RUNS = 12, 6
 
+FITTED_MACHINES, OTHER_MACHINES = (2, 4), (1, 3, 6, 8, 12)
+
 CUTS = (620, 800)
 FITTED_PEOPLE = 800
 SHOWN_PEOPLE = 10
@@ -43,13 +45,14 @@ class Demo(StrEnum):
     tasks = "tasks"
     runs = "runs"
     spark = "spark"
+    pipeline = "pipeline"
     credit = "credit"
 
 
 def demo(
     which: Annotated[
         Demo,
-        Argument(help="A real trace, a job run here, real Spark logs, or a simulated survey."),
+        Argument(help="Real benchmarks or Spark logs, a job run here, or simulated data."),
     ] = Demo.tasks,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path(
         "forerun-demo"
@@ -60,7 +63,13 @@ def demo(
     """Try forerun on an example. It compares forecasts with what happened, and writes a report."""
     check_writable(output / "fit.nc")
     check_writable(output / "report.html")
-    demos = {Demo.tasks: _tasks, Demo.runs: _runs, Demo.spark: _spark, Demo.credit: _credit}
+    demos = {
+        Demo.tasks: _tasks,
+        Demo.runs: _runs,
+        Demo.spark: _spark,
+        Demo.pipeline: _pipeline,
+        Demo.credit: _credit,
+    }
     demos[which](output, seed, form)
     tell(f"Saved {output / 'fit.nc'} and {output / 'report.html'}.")
 
@@ -126,6 +135,35 @@ def _spark(output: Path, seed: int | None, form: Format) -> None:
     tell("Fitting the bundled logs of a PySpark job with skew, on 2 and 4 cores.")
     fit = forerun.fit_spark(example.SPARK_LOGS, seed=seed)
     _show_forecasts(fit, example.SPARK_RUNS, ["cores"], "Seconds on more cores", output, form)
+
+
+def _pipeline(output: Path, seed: int | None, form: Format) -> None:
+    """Simulated traces from two small clusters, the same pipeline on others, and its requests."""
+    import pandas as pd
+
+    from forerun.data.pipeline.simulator import simulated_trace
+    from forerun.data.tables import to_csv
+    from forerun.reports.requests import nextflow_config, saving_in_words
+
+    tell(
+        "Simulating the Nextflow traces of a small pipeline on 2 and 4 machines, and fitting them."
+    )
+    paths = [output / f"simulated-trace-{machines}.csv" for machines in FITTED_MACHINES]
+    for path, machines in zip(paths, FITTED_MACHINES, strict=True):
+        write_atomically(path, to_csv(simulated_trace(machines, seed=machines)).encode())
+    fit = forerun.fit_pipeline(paths, FITTED_MACHINES, seed=seed)
+    traces = [simulated_trace(machines, seed=machines) for machines in OTHER_MACHINES]
+    seconds = [(trace["complete"].max() - trace["submit"].min()) / 1000 for trace in traces]
+    runs = output / "simulated-runs.csv"
+    table = pd.DataFrame({"machines": OTHER_MACHINES, "seconds": seconds})
+    write_atomically(runs, to_csv(table).encode())
+    _show_forecasts(fit, runs, ["machines"], "Seconds of the simulated pipeline", output, form)
+
+    requests = fit.recommend()
+    write_atomically(output / "requests.config", f"{nextflow_config(requests)}\n".encode())
+    if form is Format.table:
+        show_text(f"\nNew requests are in {output / 'requests.config'}.")
+        show_text("\n".join(saving_in_words(requests)))
 
 
 def _credit(output: Path, seed: int | None, form: Format) -> None:

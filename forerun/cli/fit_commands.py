@@ -170,6 +170,42 @@ def spark(
 
 
 @fit_app.command()
+def pipeline(
+    traces: Annotated[
+        list[Path], Argument(metavar="TRACE...", help="Nextflow traces of one pipeline.")
+    ],
+    output: options.FitOutput,
+    machines: Annotated[
+        str | None, Option(metavar="N,N,...", help="The number that each trace ran on.")
+    ] = None,
+    dag: Annotated[Path | None, Option(metavar="FILE", help="The DOT file of -with-dag.")] = None,
+    cores: Annotated[int | None, Option(help="Those of one machine, if you know them.")] = None,
+    memory: Annotated[
+        str | None, Option(metavar="SIZE", help="That of one machine, such as 64GB.")
+    ] = None,
+    seed: options.Seed = None,
+    draws: options.Draws = DRAWS,
+    tune: options.Tune = TUNE,
+    chains: options.Chains = CHAINS,
+    form: options.Form = Format.table,
+) -> None:
+    """Fit the tasks of a Nextflow pipeline to its traces."""
+    check_writable(output, inputs=[*traces, *filter(None, [dag])])
+    fit = forerun.fit_pipeline(
+        traces,
+        None if machines is None else options.whole_numbers("machines", machines),
+        dag=dag,
+        cores=cores,
+        memory=memory,
+        seed=seed,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+    )
+    _save_and_summarise(fit, output, form)
+
+
+@fit_app.command()
 def credit(
     table: Annotated[Path, Argument(metavar="TABLE", help="One row for each person.")],
     output: options.FitOutput,

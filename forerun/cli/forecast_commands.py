@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 import forerun
 from forerun.cli import options
-from forerun.cli.output import NOT_MET, Format, as_settings, show_table, show_text
+from forerun.cli.output import NOT_MET, Format, as_settings, show_table, show_text, tell
 from forerun.data.errors import InputError
 from forerun.inference.seeds import check_whole
 
@@ -175,24 +175,33 @@ def recommend(
     at: Annotated[Path | None, Option(metavar="TABLE", help="A table with one job a row.")] = None,
     risk: Annotated[float, Option(help="The chance of being killed that you accept.")] = 0.01,
     system: Annotated[
-        str | None, Option("--for", metavar="sbatch", help="Print lines to paste into this.")
+        str | None,
+        Option("--for", metavar="sbatch|nextflow", help="Print lines to paste into this."),
     ] = None,
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Say what time limit and memory to request."""
-    if system not in (None, "sbatch"):
-        raise InputError(f"--for: found {system!r}, expected sbatch.")
+    """Say what time limit and memory to request, and for a pipeline how many cores."""
+    from forerun.reports.requests import nextflow_config, saving_in_words, sbatch_lines
+
+    writers = {"sbatch": ("runs", sbatch_lines), "nextflow": ("pipeline", nextflow_config)}
+    if system is not None and system not in writers:
+        raise InputError(f"--for: found {system!r}, expected {' or '.join(writers)}.")
     if system and form is not Format.table:
         raise InputError("Give either --for or --format.")
+    loaded = forerun.load(fit)
+    if system and loaded.family != writers[system][0]:
+        raise InputError(
+            f"--for {system} takes a {writers[system][0]} fit, not a {loaded.family} fit."
+        )
     settings = options.settings_or_table(words, at, "--at") if words or at else None
-    requests = forerun.load(fit).recommend(settings, risk, seed=seed)
-    if system is None:
-        show_table(requests, form, rounded=["seconds", "memory_bytes"])
-    else:
-        from forerun.reports.requests import sbatch_lines
-
-        show_text(sbatch_lines(requests))
+    requests = loaded.recommend(settings, risk, seed=seed)
+    if system:
+        show_text(writers[system][1](requests))
+        return
+    show_table(requests, form, rounded=["seconds", "memory_bytes"])
+    if loaded.family == "pipeline":
+        tell(" ".join(saving_in_words(requests)))
 
 
 def _show_and_exit(plans: "pd.DataFrame", form: Format) -> None:

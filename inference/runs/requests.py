@@ -5,23 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forerun.data.errors import InputError, first_few, quoted, warn
+from forerun.data.errors import first_few, quoted, warn
 from forerun.data.tables import Table
-from forerun.inference.forecasts import beside, warn_of_extrapolation
+from forerun.inference.forecasts import beside, check_risk, warn_of_extrapolation
 from forerun.inference.runs.forecast import DRAWS, RunForecaster
 from forerun.inference.sampling.predictive import subsample
+from forerun.models.runs.observations import KILLED_MARGIN
 
-MIN_RISK, MAX_RISK = 0.001, 0.5
 TAIL_DRAWS = 50  # beyond the request
 MAX_LIKE = 40  # measured runs that stand for the settings which were not given
-KILLED_MARGIN = 1.5  # a run that was killed is taken to have needed this much of its limit
-
-
-def check_risk(risk: float) -> None:
-    if not isinstance(risk, int | float | np.floating) or not MIN_RISK <= risk <= MAX_RISK:
-        raise InputError(
-            f"risk: found {risk!r}, expected a number from {MIN_RISK} to {MAX_RISK}, such as 0.01."
-        )
 
 
 def recommend(forecaster: RunForecaster, wanted: Table | None, risk: float) -> pd.DataFrame:

@@ -83,7 +83,8 @@ class Surface:
         else:
             y = np.tile(points.y, (self.size, 1))
             y[:, points.censored] += self.draws("excess")
-            factor = np.where(points.may_be_outlier, self.draws("noise_factor"), 1)
+            index = points.factor_index
+            factor = np.where(index < 0, 1, self.draws("noise_factor")[:, index])
             self.observed = Observed(points.x, y, factor / points.count)
         self._processes: dict[int, Process] = {}
 

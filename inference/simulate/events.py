@@ -261,7 +261,7 @@ def _has_room(stage: Any, machines: Records, now: float) -> bool:
 def _start_next(state: State, seconds: Floats, warm_up: Floats) -> bool:
     """Start the first task or gang that can start, and say whether there was one."""
     status = state.status[0]
-    if status.idle_head == status.idle_tail:
+    if status.idle_head == status.idle_tail or status.may_start <= 0:
         return False
     longest_idle = state.slots[state.idle[status.idle_head & (len(state.idle) - 1)]]
     first = UNLIMITED
@@ -308,7 +308,9 @@ def _take_idle_slot(state: State, stage: Any) -> int:
 
 
 @_inlined
-def _reserve(machine: Any, stage: Any, tasks: int) -> None:
+def _reserve(state: State, number: int, stage: Any, tasks: int) -> None:
+    machine = state.machines[number]
+    state.status[0].may_start -= tasks
     machine.cores -= tasks * stage.cores
     machine.memory -= tasks * stage.memory
     machine.gpus -= tasks * stage.gpus
@@ -319,7 +321,7 @@ def _occupy(state: State, task_number: int, slot_number: int, end: float) -> Non
     task, slot = state.tasks[task_number], state.slots[slot_number]
     task.state, task.slot, task.machine, task.end = RUNNING, slot_number, slot.machine, end
     slot.task, slot.stage = task_number, task.stage
-    _reserve(state.machines[slot.machine], state.stages[task.stage], 1)
+    _reserve(state, slot.machine, state.stages[task.stage], 1)
     _set_timer(state.due, state.owner, slot_number, end)
 
 
@@ -345,7 +347,7 @@ def _fall_idle(state: State, number: int) -> None:
     status, slot = state.status[0], state.slots[number]
     _set_timer(state.due, state.owner, number, np.inf)
     if slot.task != NONE:
-        _reserve(state.machines[slot.machine], state.stages[slot.stage], -1)
+        _reserve(state, slot.machine, state.stages[slot.stage], -1)
         _end_task(state, slot.task)
     slot.task, slot.idle_from = NONE, status.now
     idle, mask, place = state.idle, len(state.idle) - 1, status.idle_tail
@@ -463,7 +465,7 @@ def _redo(state: State, number: int) -> None:
             continue
         if task.state == RUNNING:
             state.slots[task.slot].task = NONE
-            _reserve(state.machines[task.machine], stage, -1)
+            _reserve(state, task.machine, stage, -1)
             _set_timer(state.due, state.owner, task.slot, status.now)
         else:
             stage.unended += 1

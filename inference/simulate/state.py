@@ -53,7 +53,8 @@ STAGE = _record(
 # stage. The queue's stages that can start are all numbered from `low` to `high`.
 QUEUE = _record(["low", "high"], [])
 STATUS = _record(
-    ["unfinished_stages", "lost_tasks", "lost_machines", "idle_head", "idle_tail"], ["now"]
+    ["unfinished_stages", "lost_tasks", "lost_machines", "idle_head", "idle_tail", "may_start"],
+    ["now"],
 )
 
 
@@ -124,7 +125,9 @@ def initial_state(graph: JobGraph, cluster: Machines, progress: Progress) -> Sta
         machines,
         stages,
         _records(QUEUE, stages["queue"].max() + 1, low=UNLIMITED, high=NONE),
-        _records(STATUS, 1, unfinished_stages=len(stages)),
+        _records(
+            STATUS, 1, unfinished_stages=len(stages), may_start=cluster.max_running or UNLIMITED
+        ),
         followers,
         reads,
         idle=np.zeros(1 << len(slots).bit_length(), np.int64),

@@ -92,6 +92,7 @@ class Machines(NamedTuple):
     arrives: Floats | None = None
     leaves: Floats | None = None  # when it is lost for good
     leases: Leases | None = None  # its losses and replacements between those two times
+    max_running: int | None = None  # no task starts while this many run on the whole cluster
 
     @classmethod
     def of_slots(cls, slots: int) -> "Machines":
@@ -103,7 +104,7 @@ class Machines(NamedTuple):
     @property
     def interchangeable(self) -> bool:
         """Whether all slots are equally fast and there throughout, apart from the leases."""
-        return self.speed is None and self.arrives is None and self.leaves is None
+        return all(x is None for x in (self.speed, self.arrives, self.leaves, self.max_running))
 
 
 class Progress(NamedTuple):

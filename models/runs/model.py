@@ -239,7 +239,8 @@ def _noise(points: Points, curve: Tensor, parameters: dict[str, Tensor]) -> Tens
     """
     factor = pm.InverseGamma("noise_factor", NOISE_NU / 2, NOISE_NU / 2 - 1, dims="point")
     usual = MIN_NOISE**2 + parameters["noise"] ** 2 + parameters["short_noise"] ** 2 / pt.exp(curve)
-    v = usual * pt.where(pm.Data("may_be_outlier", points.may_be_outlier, dims="point"), factor, 1)
+    index = pm.Data("factor_index", points.factor_index, dims="point")
+    v = usual * pt.where(index < 0, 1, factor[index])
     count = pm.Data("runs", points.count, dims="point")
     if _has("repeated_point"):
         repeated = np.flatnonzero(points.count > 1)

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.runs.reader import Failures, Runs
 from forerun.data.runs.space import Space
 
 MEMORY = "peak memory"  # the name of that model, beside those of the time or of its resources
+KILLED_MARGIN = 1.5  # for a request, what was killed is taken to need this much of its limit
 # A repeat stands alone, so that it can be an outlier, if its log time is further from their median
 # than this, and than so many of the usual distances. Above this share, strays are the job's way.
 STRAY_GAP, STRAY_DISTANCES, MAX_STRAY_SHARE = 0.25, 8, 0.05
@@ -45,13 +47,21 @@ class Points:
         return self.space.program(self.x)
 
     @property
-    def may_be_outlier(self) -> Bools:
-        """All but the timeouts beyond their program's finished runs, which may show a cliff."""
-        is_inside = np.ones(len(self.y), bool)
+    def factor_index(self) -> Ints:
+        """Which point's noise factor each point has, which is usually its own.
+
+        Timeouts that are too many to be strays have that of their setting's finished runs. Those
+        beyond their program's finished runs may show a cliff, and have none, which is marked -1.
+        """
+        points = np.arange(len(self.y))
+        setting = _setting_codes(self.x)
+        largest = pd.Series(self.count).groupby(setting).transform("idxmax")
+        runs, timeouts = np.bincount(setting, self.count), np.bincount(setting, self.censored)
+        index = np.where(self.censored & ~_are_few(timeouts, runs)[setting], largest, points)
         for x in self.x.T:
             finished = pd.Series(x).mask(self.censored).groupby(self.program)
-            is_inside &= pd.Series(x).between(finished.transform("min"), finished.transform("max"))
-        return np.asarray(is_inside)
+            index[~pd.Series(x).between(finished.transform("min"), finished.transform("max"))] = -1
+        return index
 
     def take(self, kept: Ints) -> "Points":
         position = np.full(len(self.y) + 1, -1)
@@ -101,7 +111,7 @@ def collapse(
     """The points of one model. `resource` is a key of `runs.times()`, or `MEMORY`."""
     x, y = space.encode(runs.settings), log_outcome(runs, resource)
     censored = runs.results["timed_out"].to_numpy()
-    setting = np.unique(np.column_stack([x, np.zeros(len(x))]), axis=0, return_inverse=True)[1]
+    setting = _setting_codes(x)
     # The timeouts of a setting are ranked from 1, longest first. Its finished runs share rank 0,
     # but for any strays, which each get a negative rank.
     rank = np.where(censored, pd.Series(-y).groupby([setting, censored]).rank(method="first"), 0)
@@ -137,8 +147,17 @@ def _is_stray(y: Floats, setting: Ints, gap: float) -> Bools:
     # With few repeats, the usual distance might be that of the strays themselves.
     usual = np.median(repeated) if len(repeated) > 6 else 0
     is_far = distance > max(gap, STRAY_DISTANCES * usual)
-    are_few = np.bincount(setting, is_far) <= np.maximum(2, MAX_STRAY_SHARE * np.bincount(setting))
-    return np.asarray(is_far & are_few[setting])
+    return np.asarray(
+        is_far & _are_few(np.bincount(setting, is_far), np.bincount(setting))[setting]
+    )
+
+
+def _are_few(some: ArrayLike, runs: ArrayLike) -> Bools:
+    return np.asarray(some <= np.maximum(2, MAX_STRAY_SHARE * np.asarray(runs)))
+
+
+def _setting_codes(x: Floats) -> Ints:
+    return np.unique(np.column_stack([x, np.zeros(len(x))]), axis=0, return_inverse=True)[1]
 
 
 def sampled_points(points: Points) -> Points:

@@ -94,6 +94,8 @@ def twin(graph, machines, durations, draw, progress=None):
         return waiting(stage) and complete and (stage in start or ready_at(stage) <= now)
 
     def places(stage):
+        if len(running) >= (machines.max_running or np.inf):
+            return {}
         taken = dict(running)
         for task in waiting(stage)[: None if gang[stage] else 1]:
             free = capacity.astype(float)
@@ -220,7 +222,8 @@ def with_needs(rng, graph):
     given = {name: maybe(rng, need) for name, need in zip(names, (*needs, gang), strict=True)}
     capacity = rng.integers([1, 1, 0], [6, 12, 3], (size, 3))
     capacity[:2] = np.maximum(capacity[:2], needs.max(axis=1))
-    return replace(graph, **given), Machines(*capacity.T, maybe(rng, rng.uniform(0.5, 2, size)))
+    machines = Machines(*capacity.T, maybe(rng, rng.uniform(0.5, 2, size)))
+    return replace(graph, **given), machines._replace(max_running=maybe(rng, rng.integers(1, 5)))
 
 
 def with_leases(rng, graph, machines, durations):

@@ -104,7 +104,7 @@ def dense(runs, points, values):
     cov = p["category_sd"] ** 2 * (gaps[1] == 0) + p["amplitude"] ** 2 * (1 + r) * np.exp(-r)
     noise = 0.003**2 + p["noise"] ** 2 + p["short_noise"] ** 2 / np.exp(curve)
     cov = (cov + BLOCK_VARIANCE) * np.equal.outer(block, block)
-    cov += np.diag(noise * p["noise_factor"][points.of_run])
+    cov += np.diag(noise * np.append(p["noise_factor"], 1)[points.factor_index][points.of_run])
     normal = stats.multivariate_normal(p["level"] + curve, cov)
     return normal.logpdf(np.log(runs.results["seconds"]) + excess[points.of_run]) + excess.sum()
 

@@ -1,0 +1,1 @@
+"""Fits of Nextflow pipelines: forecasts, checks and requests."""

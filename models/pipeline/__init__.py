@@ -1,0 +1,1 @@
+"""The model of a pipeline's tasks."""

@@ -71,9 +71,7 @@ def _selector(name: str) -> str:
 def saving_in_words(requests: pd.DataFrame) -> list[str]:
     """What a pipeline's new requests change, from the `attrs` that `recommend` gave them."""
     before, after = requests.attrs["before"], requests.attrs["after"]
-    words = [
-        f"A task exceeds the advised requests with a chance of about {100 * requests.attrs['risk']:g}%."
-    ]
+    words = [f"About {100 * requests.attrs['risk']:g}% of tasks would exceed the advised requests."]
     for name, unit in [("gib_hours", "GiB-hours of memory"), ("cpu_hours", "core-hours")]:
         if before[name] > 0:
             change = after[name] / before[name] - 1

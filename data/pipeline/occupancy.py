@@ -46,8 +46,8 @@ class Usage:
     def mean(self, begin: ArrayLike, end: ArrayLike) -> Floats:
         """Over each of these intervals, which must not be empty."""
         area = np.append(0, np.cumsum(self.levels[1:-1] * np.diff(self.times[1:])))
-        total = np.interp(end, self.times[1:], area) - np.interp(begin, self.times[1:], area)
-        return np.asarray(total / np.subtract(end, begin))
+        until_begin, until_end = np.interp(np.array([begin, end], float), self.times[1:], area)
+        return np.asarray((until_end - until_begin) / np.subtract(end, begin))
 
 
 def load(start: ArrayLike, end: ArrayLike) -> Floats:

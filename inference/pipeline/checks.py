@@ -38,7 +38,7 @@ def _replay(new_runs: NewRuns) -> Check:
     errors = (traces["replayed"] / traces["seconds"] - 1)[traces["defect"] == ""].dropna()
     if errors.empty:
         return REPLAY.not_applicable("No trace is of a whole run, with the times of its tasks.")
-    worst = int(errors.index[errors.abs().argmax()])
+    worst = int(errors.index[int(errors.abs().argmax())])
     found = (
         f"Simulated on its cluster, {traces['name'][worst]} takes {abs(errors[worst]):.1%} "
         f"{'longer' if errors[worst] > 0 else 'less time'} than it did."

@@ -136,7 +136,7 @@ class NewRuns:
         return share.fillna(WASTED_SHARE).to_numpy()
 
     def _schedule_error(self, job: Job, cluster: Cluster, count: int) -> Floats:
-        """What the nearest trace's replay missed may or may not carry over: half does on average."""
+        """On average, half of what the nearest trace's replay missed carries over."""
         traces = self.pipeline.traces.dropna(subset="seconds")
         cores = traces["machines"].fillna(1) * traces["cores"]
         distance = np.abs(np.log(cluster.machines * cluster.cores / cores.to_numpy()))
@@ -149,7 +149,7 @@ class NewRuns:
         return np.asarray(np.exp(error))
 
     def _sampling_sd(self, job: Job) -> float:
-        """Of the total work, since other samples would not be exactly the ones that are repeated."""
+        """Of the total work, since other samples would differ from those that are repeated."""
         tasks = self.template.tasks
         if len(job.tasks) == len(tasks):
             return 0.0

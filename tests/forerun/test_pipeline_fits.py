@@ -174,7 +174,8 @@ def test_pymc_predicts_from_the_fit_and_takes_it_back(fit, traces):
     drawn = pm.sample_posterior_predictive(
         fit.trace, model=model, progressbar=False, compile_kwargs={"mode": numpy}, random_seed=1
     )["posterior_predictive"]
-    assert float(drawn["handover_seconds"].mean()) == pytest.approx(2, rel=0.2)
+    measured = model["waiting_task_seconds"].get_value()
+    assert float(drawn["handover_seconds"].mean()) == pytest.approx(measured.mean(), rel=0.15)
     again = forerun.from_draws(model, fit.trace, seed=1)
     pd.testing.assert_frame_equal(again.recommend(), fit.recommend(), rtol=1e-3)
 
@@ -184,7 +185,7 @@ def test_forecasts_and_requests_import_neither_pymc_nor_arviz(fit_file):
         "import sys, forerun, forerun.reports.requests\n"
         "fit = forerun.load(sys.argv[1])\n"
         "fit.plan({'machines': 4}, price=1), fit.recommend()\n"
-        "print([n for n in sys.modules if n.startswith(('pymc', 'pytensor', 'arviz', 'matplotlib'))])"
+        "print([n for n in sys.modules if n.startswith(('pymc', 'pytensor', 'arviz', 'matplot'))])"
     )
     command = [sys.executable, "-c", script, fit_file]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"

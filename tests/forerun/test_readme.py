@@ -9,6 +9,7 @@ import pytest
 
 import forerun
 from forerun.data import example
+from forerun.data.pipeline.simulator import simulated_trace
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text("utf-8")
@@ -30,6 +31,7 @@ def folder(tmp_path, monkeypatch, run_table):
     runs = run_table[["machines", "size", "took"]].rename(columns={"took": "seconds"})
     runs.to_csv("runs.csv", index=False)
     forerun.simulate_cohort(seed=1)[:400].to_csv("survey.csv", index=False)
+    simulated_trace(5).to_csv("trace.txt", sep="\t", index=False)
     Path("job").write_text("#!/bin/sh\nsleep 0.$3\n")
     Path("job").chmod(0o755)
 

@@ -39,7 +39,8 @@ def pipeline_contents(idata: xr.DataTree, seed: int) -> Contents:
     pipeline = new_runs.pipeline
     with warnings.catch_warnings(action="ignore", category=ForerunWarning):
         requests = recommend(idata, seed, None, RISK)
-    parts = [_costs(new_runs), _requests(pipeline, requests)]
+    parts = [_costs(new_runs)] if _core_hours(pipeline).sum() else []
+    parts.append(_requests(pipeline, requests))
     sections = [section for _, section in parts]
     if pipeline.has_times:
         parts += _scaling(new_runs)

@@ -10,7 +10,7 @@ from forerun.data.settings import format_settings
 from forerun.reports.numbers import duration, number
 
 # The exit statuses of a task that a signal or a batch system killed, and how often it is retried.
-KILLED, MAX_RETRIES = "((130..145) + 104)", 3
+KILLED, MAX_RETRIES = "((130..145) + [104, 152])", 3
 
 
 def sbatch_lines(requests: pd.DataFrame) -> str:
@@ -71,13 +71,14 @@ def _selector(name: str) -> str:
 def saving_in_words(requests: pd.DataFrame) -> list[str]:
     """What a pipeline's new requests change, from the `attrs` that `recommend` gave them."""
     before, after = requests.attrs["before"], requests.attrs["after"]
-    words = [f"About {100 * requests.attrs['risk']:g}% of tasks would exceed the advised requests."]
+    words = [f"About {100 * requests.attrs['risk']:g}% of tasks would exceed the advised limits."]
     for name, unit in [("gib_hours", "GiB-hours of memory"), ("cpu_hours", "core-hours")]:
         if before[name] > 0:
             change = after[name] / before[name] - 1
+            amount = f"{abs(change):.0%} {'more' if change > 0 else 'less'}"
             words.append(
                 f"With them a run reserves {number(after[name])} {unit} in place of "
-                f"{number(before[name])}: {abs(change):.0%} {'more' if change > 0 else 'less'}."
+                f"{number(before[name])}: {amount if abs(change) > 0.005 else 'no change'}."
             )
     if "median" in after:
         median, lower, upper = (duration(after[name]) for name in ("median", "lower", "upper"))

@@ -31,6 +31,9 @@ PROMPT_SECONDS, PROMPT_SHARE = 30.0, 0.001
 MAX_WORDS = 7  # of a tag, whose subsets are searched
 
 
+type Words = tuple[str, ...]  # of a tag
+
+
 class Dependencies(NamedTuple):
     """`edges` pair tasks, by position. `links` pair processes: `before`, `after` and `kind`.
 
@@ -45,7 +48,7 @@ class Dependencies(NamedTuple):
 def infer_dependencies(
     tasks: pd.DataFrame, held: Bools, dag: Mapping[str, set[str]] | None = None
 ) -> Dependencies:
-    """`tasks` has `process`, `tag`, `submit` and `end`, and is in order of submission.
+    """`tasks` has `process`, `tag`, `submit`, `start` and `end`, and is in order of submission.
 
     `held` marks the tasks whose late submission proves nothing.
     """
@@ -64,7 +67,7 @@ class _Search:
         self.members = {
             str(name): np.flatnonzero(self.process == name) for name in tasks["process"].unique()
         }
-        self.words = [frozenset(_words(tag)) for tag in tasks["tag"]]
+        self.words = [tuple(_words(tag)) for tag in tasks["tag"]]
         self.subsets = {words: _subsets(words) for words in set(self.words)}
         self.prompt = max(PROMPT_SECONDS, PROMPT_SHARE * (self.end.max() - self.submit.min()))
         self.edges: list[tuple[int, int]] = []
@@ -72,7 +75,7 @@ class _Search:
         # The processes that each waits for, directly or not: in any way, and all the way through.
         self.upstream: dict[str, set[str]] = defaultdict(set)
         self.finished: dict[str, set[str]] = defaultdict(set)
-        self.by_tag: dict[str, tuple[dict[frozenset[str], list[int]], ...]] = {}
+        self.by_tag: dict[str, tuple[dict[Words, list[int]], ...]] = {}
 
     def explain(self, process: str, feeders: set[str] | None) -> None:
         """Add one process's links. `feeders` are those that a DAG names."""
@@ -111,14 +114,14 @@ class _Search:
         return np.asarray((self.end[parent] <= self.submit[task] + ROUNDING) & (parent < task))
 
     def _same_sample(self, name: str, tasks: Ints) -> list[tuple[int, int]]:
-        """Tags are of one sample if either has all the words of the other."""
+        """Tags are of one sample if they are equal, or if either has the other's words in order."""
         if len({self.words[task] for task in tasks}) < 2:
             return []
         exact, containing = self._index(name)
         pairs, explained = [], 0
         for place, task in enumerate(tasks):
             words = self.words[task]
-            related = containing.get(words, [])
+            related = (words and exact.get(words)) or containing.get(words, [])
             related = related or [p for part in self.subsets[words] for p in exact.get(part, ())]
             ended = [p for p in related if self.end[p] <= self.submit[task] + ROUNDING and p < task]
             if len(related) < len(self.members[name]) and ended:
@@ -132,7 +135,7 @@ class _Search:
     def _is_prompt(self, parents: list[int], task: int) -> bool:
         return bool(self.submit[task] - self.end[parents].max() <= self.prompt)
 
-    def _index(self, name: str) -> tuple[dict[frozenset[str], list[int]], ...]:
+    def _index(self, name: str) -> tuple[dict[Words, list[int]], ...]:
         """A process's tasks by their tags' words, and by every subset of those."""
         if name not in self.by_tag:
             exact, containing = defaultdict(list), defaultdict(list)
@@ -195,11 +198,11 @@ def _words(tag: str) -> list[str]:
     return re.findall(r"[^\W_]+", tag)
 
 
-def _subsets(words: frozenset[str]) -> list[frozenset[str]]:
+def _subsets(words: Words) -> list[Words]:
     if len(words) > MAX_WORDS:
-        return [words, *(frozenset([word]) for word in words)]
+        return [words, *((word,) for word in words)]
     sizes = range(1, len(words) + 1)
-    return [frozenset(part) for size in sizes for part in combinations(sorted(words), size)]
+    return list({part: None for size in sizes for part in combinations(words, size)})
 
 
 def _samples(tasks: pd.DataFrame, edges: Ints, links: pd.DataFrame) -> Ints:
@@ -223,4 +226,9 @@ def _samples(tasks: pd.DataFrame, edges: Ints, links: pd.DataFrame) -> Ints:
     for parent, task in edges.tolist():
         if sample[task] < 0 and may_inherit[task]:
             sample[task] = sample[parent]
-    return sample
+
+    # Entry processes may count different things, such as samples and chromosomes.
+    work = (tasks["end"] - tasks["start"]).groupby(sample).sum()
+    groups = pd.Series(sample[is_entry]).groupby(tasks["process"].to_numpy()[is_entry]).unique()
+    kept: Ints = max(groups, key=lambda group: work[group].sum(), default=sample[:0])
+    return np.asarray(pd.Index(kept).get_indexer(pd.Index(sample)), np.int64)

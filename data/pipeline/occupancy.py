@@ -96,14 +96,56 @@ def node_size(tasks: pd.DataFrame, machines: int) -> Node:
     return Node(float(np.ceil(cores - 1e-9)), float(np.ceil(memory)))
 
 
+def waits_are_for_room(tasks: pd.DataFrame) -> bool:
+    """Whether long waits end just after another task does, more often than chance would have it.
+
+    If they do not, the tasks were queueing behind other users' jobs.
+    """
+    starts, ends = tasks["start"][_waited(tasks)], np.append(-np.inf, np.sort(tasks["end"]))
+    if len(starts) < MIN_AT_LIMIT:
+        return True
+    moments = np.linspace(starts.min(), starts.max(), MOMENTS)
+    found, by_chance = (
+        np.mean(times - ends[np.searchsorted(ends, times + ROUNDING) - 1] < LONG_WAIT)
+        for times in (starts.to_numpy(), moments)
+    )
+    return bool(by_chance > 0.9 or found > (1 + by_chance) / 2)
+
+
+def _waited(tasks: pd.DataFrame) -> Bools:
+    return np.asarray(tasks["start"] - tasks["submit"] > LONG_WAIT)
+
+
+def was_full(tasks: pd.DataFrame, held: Bools) -> bool:
+    """Whether enough tasks lacked room for the cluster's size to show."""
+    is_late = held & (tasks["submit"] > tasks.groupby("process")["submit"].transform("min"))
+    return bool(_waited(tasks).mean() > MIN_WAITING_SHARE or is_late.mean() > 0.5)
+
+
+def implied_cpus(tasks: pd.DataFrame, cores: float | None) -> Floats:
+    """For a trace without `cpus`: as many as would keep each process to the concurrency it had.
+
+    `cores` are the whole cluster's, if known. A process whose tasks seldom waited gets one.
+    """
+    cpus, cores = np.ones(len(tasks)), cores or _peak(tasks)
+    for rows in tasks.groupby("process").indices.values():
+        if _waited(its := tasks.iloc[np.asarray(rows)]).mean() > 0.5:
+            cpus[rows] = max(1, cores // max(_peak(its), 1))
+    return cpus
+
+
 def queue_size(tasks: pd.DataFrame) -> float:
     """The executor's limit on tasks that are submitted and unfinished, or infinity if none shows.
 
-    People choose round limits. Any other ceiling is taken to be that of a machine's cores.
+    People choose round limits. A ceiling can also be that of the samples, each with a task or two
+    in flight, or that of the local executor's cores, where no task is ever pending.
     """
-    limit = _peak(tasks, since="submit")
+    limit, sizes = _peak(tasks, since="submit"), tasks.groupby("process").size()
     at_limit = Usage(tasks["submit"], tasks["end"]).before(tasks["submit"]) >= limit - 1
-    return limit if limit and limit % 5 == 0 and at_limit.sum() >= MIN_AT_LIMIT else np.inf
+    is_round = limit % (5 if _peak(tasks) < limit else 50) == 0
+    is_samples = sizes.max() <= limit and (limit % sizes[sizes >= limit / 3] == 0).any()
+    is_seen = limit and is_round and not is_samples and at_limit.sum() >= MIN_AT_LIMIT
+    return limit if is_seen else np.inf
 
 
 def was_held(tasks: pd.DataFrame, queue: float) -> Bools:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Ints
-from forerun.data.errors import InputError, counted, first_few, quoted
+from forerun.data.errors import InputError, counted, first_few, inform, quoted
 from forerun.data.files import Location
 from forerun.data.pipeline import occupancy
 from forerun.data.pipeline.dag import read_dag
@@ -24,8 +24,14 @@ type Traces = Source | Iterable[Source]
 type MachineCounts = int | Sequence[int] | None
 
 MAX_MACHINES, MAX_CORES = 10_000, 4_096
-MIN_SHARED_PROCESSES = 0.5  # of those of the smaller of two traces of one pipeline
+MIN_SHARED_WORK = 0.5  # of a trace's, in processes that the template has too
+MIN_TASKS_FOR_HOST = 1.5  # on average, for host names to be those of machines
+MIN_SAMPLES_AT_END = 0.9  # the share that reach the last process of a whole run
 MAX_HANDOVER = 60.0  # seconds. A longer one is a wait for enough room on a single node
+UNKNOWN_SIZE = (
+    "Few tasks waited for room, so the machines may be larger than was inferred, and forecasts "
+    "too long. Fit with --cores and --memory"
+)
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,14 @@ class Pipeline:
 
     processes: their names, which the frames give by position.
     traces: `name`, `machines` (NaN if unknown), a node's `cores` and `memory` (0 if no task asked
-        for any), `queue_size`, `seconds` (NaN without times), and a `defect` or "".
+        for any), whether that `is_size_known`, the
+        `queue_size`, `seconds` (NaN without times), and a `defect` or "".
     tasks: those of each trace in turn, in order of submission. A task's last attempt gives its
         `seconds`, `peak`, requests and the other columns of `Trace.attempts`, and also:
         hold: the seconds for which it held its resources, or NaN if it was cut short.
         retries, wasted: the number of its earlier attempts, and their seconds.
         finished, cached, out_of_memory, out_of_time: how it ended.
+        implied_cpus: those that it is packed by, if the trace has no `cpus`.
         load: the mean number of tasks that ran while it did.
         delay: from its inputs being ready until it started, if it did not wait for room.
         handover: from room being made until it started, if it did.
@@ -85,9 +93,14 @@ def read_pipeline(
         raise InputError("traces: found none, expected at least one Nextflow trace.")
     read = [read_trace(source) for source in sources]
     counts, frames = _machine_counts(read, machines), [_tasks(trace) for trace in read]
-    # The template is the fullest trace and, among equals, that of the largest cluster.
+    # The template is the fullest trace and, among equals, the least cached and the largest.
     rank = [
-        (_is_timed(tasks), round(np.log(tasks["finished"].sum()), 1), np.nan_to_num(count))
+        (
+            _is_timed(tasks),
+            round(np.log(tasks["finished"].sum()), 1),
+            -round(tasks["cached"].mean(), 1),
+            np.nan_to_num(count),
+        )
         for tasks, count in zip(frames, counts, strict=True)
     ]
     order = sorted(range(len(read)), key=rank.__getitem__, reverse=True)
@@ -97,9 +110,9 @@ def read_pipeline(
 
     rows, edges, links, first = [], [np.empty((0, 2), np.int64)], [], 0
     for number, i in enumerate(order):
-        about, found_edges, found_links = _analyse(read[i], frames[i], counts[i], feeders)
+        about, found_edges, found_links = _analyse(read[i], frames[i], counts[i], cores, feeders)
         frames[i] = frames[i].assign(trace=number, twin=_twins(frames[i], frames[order[0]]))
-        rows.append(about)
+        rows.append(about | {"defect": _defect(read[i], frames[i])})
         edges.append(found_edges + first)
         links.append(found_links.assign(trace=number))
         first += len(frames[i])
@@ -107,11 +120,8 @@ def read_pipeline(
     tasks, linked = pd.concat([frames[i] for i in order], ignore_index=True), pd.concat(links)
     table = _with_node_size(pd.DataFrame(rows), tasks, cores, memory)
     notes = [note for trace in read for note in trace.notes]
-    if table["machines"].isna().any() and table["seconds"].notna()[0]:
-        notes.append(
-            "The number of machines is unknown, so the cluster is taken as one pool. To forecast "
-            "other sizes, give --machines."
-        )
+    if table["seconds"].notna()[0]:
+        notes += _forecast_notes(table, frames[order[0]], names)
     return Pipeline(
         tuple(names),
         table,
@@ -122,10 +132,31 @@ def read_pipeline(
     )
 
 
+def _forecast_notes(traces: pd.DataFrame, template: pd.DataFrame, names: list[str]) -> list[str]:
+    """What forecasts assume. How the samples were counted is said too, though it is no warning."""
+    name, notes = traces["name"][0], []
+    if len(sampled := template[template["sample"] >= 0]):
+        samples = counted(sampled["sample"].nunique(), "sample")
+        inform(f"Found {samples}, counted at {quoted(sampled['process'].iloc[0])}.")
+    if traces["machines"].isna().any():
+        notes.append(
+            "The number of machines is unknown, so the cluster is taken as one pool. To forecast "
+            "other sizes, give --machines."
+        )
+    if not traces["is_size_known"][0]:
+        notes.append(UNKNOWN_SIZE + ".")
+    if cached := int(template["cached"].sum()):
+        notes.append(f"{name} has {counted(cached, 'cached task')}. Forecasts run them all again.")
+    if lacking := [quoted(n) for n in names[template["process"].nunique() :]]:
+        notes.append(f"Forecasts replay {name}, which lacks {first_few(lacking)}.")
+    return notes
+
+
 def _machine_counts(traces: Sequence[Trace], machines: MachineCounts) -> list[float]:
     if machines is None:
-        hosts = (set(trace.attempts["host"]) - {""} for trace in traces)
-        return [len(named) or np.nan for named in hosts]
+        # On Kubernetes, each task has a host name of its own.
+        hosts = (t.attempts["host"].replace("", None).value_counts() for t in traces)
+        return [len(tasks) if tasks.mean() >= MIN_TASKS_FOR_HOST else np.nan for tasks in hosts]
     counts = list(machines) if isinstance(machines, Iterable) else [machines] * len(traces)
     for count in counts:
         if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_MACHINES:
@@ -144,7 +175,8 @@ def _check_one_pipeline(traces: Sequence[Trace]) -> None:
     template = set(traces[0].attempts["process"])
     for trace in traces[1:]:
         other = set(trace.attempts["process"])
-        if len(template & other) < MIN_SHARED_PROCESSES * min(len(template), len(other)):
+        work = trace.attempts["seconds"].fillna(1)
+        if work[trace.attempts["process"].isin(template)].sum() < MIN_SHARED_WORK * work.sum():
             lacking = first_few([quoted(name) for name in sorted(other - template)])
             raise InputError(
                 f"{trace.name} and {traces[0].name} are traces of different pipelines: only the "
@@ -179,27 +211,48 @@ def _is_timed(tasks: pd.DataFrame) -> bool:
 
 
 def with_default_requests(tasks: pd.DataFrame) -> pd.DataFrame:
-    return tasks.fillna({"cpus": 1, "memory": 0})
+    return tasks.fillna({"cpus": tasks["implied_cpus"], "memory": 0})
+
+
+def _defect(trace: Trace, tasks: pd.DataFrame) -> str:
+    """What shows that a run did not go to its end. Nextflow writes a task's row when it ends."""
+    if aborted := int((trace.attempts["status"] == "aborted").sum()):
+        return f"has {counted(aborted, 'task')} that did not end"
+    last = tasks[tasks["process"] == tasks["process"].iloc[int(tasks["end"].fillna(0).argmax())]]
+    reached, samples = (t["sample"][t["sample"] >= 0].nunique() for t in (last, tasks))
+    if 0 < reached < MIN_SAMPLES_AT_END * samples:
+        return f"ends in a process that only {reached:,} of {samples:,} samples reached"
+    if (~tasks["finished"] & (tasks["end"] >= tasks["submit"].max())).any():
+        return "ends with a task that failed"
+    return ""
 
 
 def _analyse(
-    trace: Trace, tasks: pd.DataFrame, machines: float, dag: dict[str, set[str]] | None
+    trace: Trace,
+    tasks: pd.DataFrame,
+    machines: float,
+    cores: int | None,
+    dag: dict[str, set[str]] | None,
 ) -> tuple[dict[str, Any], Ints, pd.DataFrame]:
     """A trace's row, edges and links. It adds the columns that follow from times to `tasks`."""
-    about: dict[str, Any] = {"name": trace.name, "machines": machines, "defect": ""}
+    about: dict[str, Any] = {"name": trace.name, "machines": machines}
     about |= {"cores": np.nan, "memory": np.nan, "queue_size": np.inf, "seconds": np.nan}
-    if aborted := int((trace.attempts["status"] == "aborted").sum()):
-        about["defect"] = f"has {counted(aborted, 'task')} that did not end"
-    tasks["load"], tasks["sample"] = np.nan, -1
+    about["is_size_known"] = False
+    tasks["load"], tasks["sample"], tasks["implied_cpus"] = np.nan, -1, 1.0
     tasks["delay"] = tasks["handover"] = np.nan
     if not _is_timed(tasks):
         return about, np.empty((0, 2), np.int64), pd.DataFrame(columns=["before", "after", "kind"])
 
-    finish = tasks["end"].max()
+    finish, count = tasks["end"].max(), int(np.nan_to_num(machines, nan=1))
+    ran = trace.attempts.dropna(subset=["submit", "start", "end"]).assign(implied_cpus=1.0)
+    if tasks["cpus"].isna().all():
+        implied = occupancy.implied_cpus(ran, cores and cores * count)
+        ran["implied_cpus"] = np.minimum(implied, cores or np.inf)
+        by_process = ran.groupby("process")["implied_cpus"].first()
+        tasks["implied_cpus"] = tasks["process"].map(by_process).fillna(1)
     timed = with_default_requests(tasks).fillna({"submit": finish, "start": finish, "end": finish})
-    ran = with_default_requests(trace.attempts).query("status != 'cached'")
-    ran = ran.dropna(subset=["submit", "start", "end"])
-    about["cores"], about["memory"] = occupancy.node_size(ran, int(np.nan_to_num(machines, nan=1)))
+    ran = with_default_requests(ran)
+    about["cores"], about["memory"] = occupancy.node_size(ran, count)
     about["queue_size"], about["seconds"] = occupancy.queue_size(ran), finish
     held = occupancy.was_held(timed, about["queue_size"])
     edges, links, tasks["sample"] = infer_dependencies(timed, held, dag)
@@ -211,6 +264,13 @@ def _analyse(
     for before, after in links[links["kind"] == AS_A_WHOLE][["before", "after"]].to_numpy():
         ready = np.where(timed["process"] == after, np.maximum(ready, last_ends[before]), ready)
     room, is_clear = occupancy.room_times(timed), ~tasks["cached"] & (tasks["retries"] == 0)
+    if occupancy.waits_are_for_room(ran):
+        about["is_size_known"] = occupancy.was_full(timed, held)
+    else:
+        room[:] = -np.inf
+        if np.isnan(machines):  # a large shared cluster, where only the waits hold a run up
+            about["memory"] *= max(1, MAX_CORES / about["cores"])
+            about["cores"], about["is_size_known"] = max(MAX_CORES, about["cores"]), True
     wait = (tasks["start"] - np.maximum(ready, room)).clip(lower=0).where(is_clear)
     tasks["handover"] = wait.where((room > ready) & (wait <= MAX_HANDOVER))
     tasks["delay"] = wait.where((room <= ready) & ~held)
@@ -249,8 +309,11 @@ def _with_node_size(
         if size is not None and not is_counted.all():
             raise InputError(f"{name}: this is the size of one machine, so give machines too.")
         if size is not None and size < tasks[request].max():
-            raise InputError(
-                f"{name}: found {size:.12g}, but a task asked for {tasks[request].max():.12g}."
-            )
+            unit, word = (2**30, " GiB") if name == "memory" else (1, "")
+            found, asked = (f"{amount / unit:.4g}{word}" for amount in (size, tasks[request].max()))
+            raise InputError(f"{name}: found {found}, but a task asked for {asked}.")
         traces.loc[is_counted, name] = size or traces[name][is_counted].max()
+    is_given = cores is not None and (memory is not None or tasks["memory"].isna().all())
+    known = traces["is_size_known"]
+    traces["is_size_known"] = known | (is_counted & (is_given or bool(known[is_counted].any())))
     return traces

@@ -28,7 +28,7 @@ def _whole(traces: pd.DataFrame) -> Check:
     name, defect = traces.iloc[0][["name", "defect"]]
     return WHOLE.judge(
         bool(defect),
-        "The trace that forecasts replay is of a run that went to its end.",
+        "Nothing shows that the trace which forecasts replay was cut short.",
         f"{name} {defect}. Forecasts leave out whatever the run never reached.",
     )
 

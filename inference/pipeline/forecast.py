@@ -7,7 +7,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError, counted, quoted, warn
-from forerun.data.pipeline.reader import MAX_CORES, MAX_MACHINES, node_memory
+from forerun.data.pipeline.reader import MAX_CORES, MAX_MACHINES, UNKNOWN_SIZE, node_memory
 from forerun.data.tables import Table
 from forerun.inference.forecasts import outside_range
 from forerun.inference.parallel import in_threads
@@ -16,6 +16,7 @@ from forerun.inference.pipeline.new_runs import NewRuns
 from forerun.inference.simulate import Leases
 
 MAX_TASKS, MAX_SLOTS = 500_000, 1_000_000
+QUEUE_MATTERS = 1.1  # a forecast warns if the queue makes a run this much longer
 GIB = 2**30
 
 
@@ -28,8 +29,8 @@ class PipelineForecaster:
         self.new_runs, self.pipeline = new_runs, new_runs.pipeline
         if not self.pipeline.has_times:
             raise InputError(
-                "The traces of this fit do not say when their tasks ran, so it can only recommend "
-                "requests. Add submit, start and complete to trace.fields."
+                "This fit can only recommend requests: all the tasks of its traces were cached, or "
+                "they lack the fields submit, start and complete."
             )
         self.size = new_runs.affordable(new_runs.template)
 
@@ -44,7 +45,31 @@ class PipelineForecaster:
         measured = self.pipeline.traces.assign(samples=self.pipeline.samples)
         found = {name: outside_range(name, settings[name], measured[name]) for name in self.names}
         in_gib = [(frame["memory"] / GIB).round(1) for frame in (settings, measured)]
-        return pd.DataFrame(found | {"memory": outside_range("memory (GiB)", *in_gib)})
+        found["memory"] = outside_range("memory (GiB)", *in_gib)
+        usual = measured.iloc[0]
+        if not usual["is_size_known"]:
+            is_inferred = settings[["cores", "memory"]].eq(usual[["cores", "memory"]]).any(axis=1)
+            is_busier = (settings["machines"] < usual["machines"]) | (
+                settings["samples"] > usual["samples"]
+            )
+            found["cores"] = found["cores"].mask(is_inferred & is_busier, UNKNOWN_SIZE)
+        message = f"The trace's queue_size={usual['queue_size']:g} limits this run"
+        is_bound = [self._queue_binds(row) for _, row in settings.iterrows()]
+        found["queue_size"] = found["queue_size"].mask(pd.Series(is_bound, settings.index), message)
+        return pd.DataFrame(found)
+
+    def _queue_binds(self, row: "pd.Series[float]") -> bool:
+        """Whether the template's queue slows a cluster that is larger than the template's."""
+        usual, cluster = self.new_runs.measured_cluster, Cluster.of(row)
+        is_larger = cluster.machines * cluster.cores > usual.machines * usual.cores
+        if not is_larger or cluster.queue_size != usual.queue_size or np.isinf(usual.queue_size):
+            return False
+        job = self.new_runs.template.with_samples(int(row["samples"]))
+        limited, free = (
+            self.new_runs.typical_run(job, each).end.item()
+            for each in (cluster, cluster._replace(queue_size=np.inf))
+        )
+        return bool(limited > QUEUE_MATTERS * free)
 
     def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
         return self._seconds(settings, [None] * len(settings), count, run)
@@ -86,6 +111,8 @@ class PipelineForecaster:
                     "machines: this fit does not know how many the trace ran on, nor so their "
                     f"size. Fit again with --machines, or give {' and '.join(needed)} too."
                 )
+        if table.find("memory") and not usual["memory"]:
+            raise InputError("memory: the traces lack the tasks' requests, so it limits nothing.")
         if table.find("samples") and not usual["samples"]:
             raise InputError("samples: no process of this pipeline ran more than one task.")
         limits = {"machines": MAX_MACHINES, "cores": MAX_CORES, "queue_size": MAX_TASKS}

@@ -50,9 +50,11 @@ def recommend(
         # Smaller requests let more tasks run together, which may slow them.
         slowdown = new_runs.slowdown(_with_requests(job, found, cluster), cluster)
         found["seconds"] *= np.maximum(np.quantile(slowdown, 1 - TIME_SHARE * risk, axis=0), 1)
+        # A request that no machine can meet would wait for ever.
         too_large = found["memory_bytes"] > (cluster.memory or np.inf)
+        found.loc[too_large, "memory_bytes"] = cluster.memory
         if names := list(map(quoted, found["process"][too_large])):
-            warn(f"{first_few(names)} may need more memory than a machine is known to have.")
+            warn(f"The memory for {first_few(names)} is cut to a machine's, which raises its risk.")
     found["seconds"] = np.maximum(found["seconds"], MIN_SECONDS)
     found.attrs.update(_saving(new_runs, job, cluster, found, risk), risk=risk)
     return found
@@ -109,7 +111,7 @@ def _saving(
 ) -> dict[str, Any]:
     """For "before" and "after" the change, the `cpu_hours` and `gib_hours` that one run reserves.
 
-    If the traces have times, each also has the forecast of the whole run on the cluster.
+    If the traces have times and requests, each also has the forecast of the whole run.
     """
     before, after = job.tasks, _with_requests(job, new, cluster).tasks
     count = new_runs.affordable(job)
@@ -126,7 +128,7 @@ def _saving(
         ["before", "after"],
         ["cpu_hours", "gib_hours"],
     )
-    if cluster is not None:
+    if cluster is not None and known.all():
         seconds = [
             new_runs.seconds(job, cluster, count),
             new_runs.seconds(replace(job, tasks=after), cluster, count, factor=factor),
@@ -136,7 +138,7 @@ def _saving(
 
 
 def _with_requests(job: Job, new: pd.DataFrame, cluster: Cluster | None) -> Job:
-    """A request is cut to the size of a machine, as Nextflow's `resourceLimits` would."""
+    """A request is cut to the size of a machine."""
     asked = new.iloc[job.tasks["process"]].reset_index(drop=True)
     cpus = asked["cpus"].fillna(job.tasks["cpus"])
     memory = asked["memory_bytes"].fillna(job.tasks["memory"])

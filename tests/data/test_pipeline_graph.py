@@ -50,13 +50,13 @@ def test_without_tags_each_task_still_follows_one_of_the_process_before():
 
 
 def test_a_full_queue_is_found_and_proves_no_dependency():
-    """Two independent processes, whose tasks go through a queue of ten."""
-    wave, name = np.arange(120) // 10, np.repeat(["A", "B"], 60)
+    """Two independent processes, whose tasks go through a queue of fifty."""
+    wave, name = np.arange(600) // 50, np.repeat(["A", "B"], 300)
     submit = 1_700_000_000_000 + 100_000 * wave
-    trace = pd.DataFrame({"task_id": range(120), "process": name, "status": "COMPLETED"})
+    trace = pd.DataFrame({"task_id": range(600), "process": name, "status": "COMPLETED"})
     trace = trace.assign(submit=submit, start=submit + 50_000, complete=submit + 100_000)
     pipeline = read_pipeline(trace.assign(realtime=50_000), 1)
-    assert pipeline.traces["queue_size"].item() == 10
+    assert pipeline.traces["queue_size"].item() == 50
     assert "as a whole" not in set(pipeline.links["kind"])
 
 
@@ -104,3 +104,61 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(InputError, match=message):
             read_pipeline(*arguments)
+
+
+def chain(samples, seconds, waits=0):
+    """Each sample runs A and then B, on a cluster with room for all."""
+    rng = np.random.default_rng(1)
+    spans = [waits, seconds, waits, seconds] * rng.exponential(1, (samples, 4))
+    times = 1_700_000_000_000 + 1000 * np.column_stack([np.zeros(samples), spans.cumsum(axis=1)])
+    steps = [
+        pd.DataFrame(
+            times[:, first : first + 3].astype(int), columns=["submit", "start", "complete"]
+        ).assign(process=name, tag=[f"X_{n // 5}_Y_{n % 5}" for n in range(samples)])
+        for name, first in [("A", 0), ("B", 2)]
+    ]
+    return pd.concat(steps).assign(
+        status="COMPLETED", cpus=1, realtime=lambda t: t.complete - t.start
+    )
+
+
+def test_a_round_number_of_samples_is_no_queue_and_like_tags_stay_apart():
+    pipeline = read_pipeline(chain(25, 600, waits=5), 4)
+    assert np.isinf(pipeline.traces["queue_size"].item())
+    assert len(pipeline.edges) == 25
+    assert any("may be larger than was inferred" in note for note in pipeline.notes)
+
+
+def test_waits_behind_other_users_are_delays_and_set_no_capacity():
+    pipeline = read_pipeline(chain(61, 600, waits=1_800))
+    assert pipeline.traces["cores"].item() > 1_000
+    assert pipeline.tasks["delay"].mean() == pytest.approx(1_800, rel=0.25)
+
+
+def test_a_resumed_run_has_the_machines_of_the_run_before():
+    trace = simulated_trace(3)
+    trace.loc[trace.index[:-5], "status"] = "CACHED"
+    assert read_pipeline(trace, 3).traces.loc[0, ["cores", "memory"]].tolist() == [8, 32 * GIB]
+
+
+def test_a_run_that_did_not_end_is_noticed():
+    trace = simulated_trace(3)
+    cut = trace[trace["complete"] < trace["complete"].quantile(0.6)]
+    failed = trace.assign(status=["COMPLETED"] * (len(trace) - 1) + ["FAILED"])
+    defects = [read_pipeline(t, 3).traces["defect"].item()[:7] for t in (trace, cut, failed)]
+    assert defects == ["", "ends in", "ends wi"]
+
+
+def test_without_cpus_each_process_keeps_its_concurrency():
+    tasks = read_pipeline(simulated_trace(3).drop(columns=["cpus", "memory"]), 3, cores=8).tasks
+    assert tasks.groupby("process")["implied_cpus"].first().max() == 4
+
+
+def test_a_host_for_each_task_is_not_a_machine():
+    trace = simulated_trace(3)
+    assert (
+        read_pipeline(trace.assign(hostname="pod" + trace["task_id"].astype(str)))
+        .traces["machines"]
+        .isna()
+        .all()
+    )

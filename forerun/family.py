@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from forerun.inference.checks.check import Check
     from forerun.inference.fits.record import Record
     from forerun.inference.forecasts import Predictor
+    from forerun.inference.monitoring.result import Criteria, RunCheck
     from forerun.reports.page import Contents
 
 # Each name is a module of `forerun.families` that has a `FAMILY`. These read an input of their
@@ -90,6 +91,15 @@ class Family[Inputs](ABC):
     ) -> "pd.DataFrame":
         """What to request from a batch system. See `Fit.recommend`."""
         raise InputError(f"A {record.family} fit cannot recommend a request.")
+
+    def check(
+        self, record: "Record", seed: int, log: "Source", criteria: "Criteria", machines: int | None
+    ) -> "RunCheck":
+        """How a new run compares with its forecast. See `Fit.check`."""
+        raise InputError(
+            f"Only a Spark fit, a pipeline fit or a fit of runs can check a run. This is a "
+            f"{record.family} fit."
+        )
 
     def log_likelihood(self, idata: "xr.DataTree") -> "xr.Dataset":
         """The pointwise log likelihood of all the observations."""

@@ -7,13 +7,15 @@ import xarray as xr
 
 from forerun.data.errors import InputError
 from forerun.data.files import Location
-from forerun.data.quantities import Duration
+from forerun.data.quantities import Duration, as_seconds
 from forerun.data.settings import Settings, as_table
 from forerun.data.tables import Source
 from forerun.family import family
 from forerun.inference.checks.check import Diagnosis
 from forerun.inference.fits import storage
 from forerun.inference.fits.record import Record
+from forerun.inference.forecasts import check_level, check_risk
+from forerun.inference.monitoring.result import Criteria, RunCheck
 from forerun.records import open_record, predictor_of, repeat_warnings, run_checks, seed_for
 
 if TYPE_CHECKING:
@@ -129,6 +131,31 @@ class Fit:
         record = self._record
         repeat_warnings(record)
         return family(self.family).recommend(record, seed_for(record, seed), settings, risk)
+
+    def check(
+        self,
+        log: Source,
+        level: float = 0.9,
+        *,
+        risk: float = 0.01,
+        deadline: Duration | None = None,
+        machines: int | None = None,
+        seed: int | None = None,
+    ) -> RunCheck:
+        """Whether a run was usual, slow, fast or failed, and why, or when a running one will end.
+
+        `log` is a Spark event log, a Nextflow trace or a table of runs, as the fit's input was.
+        `risk` is the chance that a usual run is called slow, and also that it is called fast.
+        `deadline` counts from the run's start. `machines` is the number that a pipeline ran on.
+        """
+        check_level(level)
+        check_risk(risk)
+        record, limit = self._record, None if deadline is None else as_seconds("deadline", deadline)
+        if machines is not None and self.family != "pipeline":
+            raise InputError(f"machines: this applies to a pipeline fit, not a {self.family} fit.")
+        repeat_warnings(record)
+        criteria = Criteria(level, risk, limit)
+        return family(self.family).check(record, seed_for(record, seed), log, criteria, machines)
 
     def summary(self) -> pd.DataFrame:
         """Each variable's worst R-hat and effective draws, and the number of divergences."""

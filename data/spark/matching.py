@@ -79,7 +79,7 @@ def _signatures(run: SparkRun) -> list[tuple[object, ...]]:
     """What each stage does: its call, its operators, and whether it reads and writes a shuffle."""
     columns = run.stages[["name", "operators", "shuffle_read", "shuffle_written"]]
     return [
-        (_call(name), operators - _INCIDENTAL, read > 0, written > 0)
+        (call_of(name), operators - _INCIDENTAL, read > 0, written > 0)
         for name, operators, read, written in columns.itertuples(index=False)
     ]
 
@@ -106,7 +106,7 @@ def _pair_by_operators(first: SparkRun, other: SparkRun) -> Ints:
     return positions
 
 
-def _call(name: str) -> str:
+def call_of(name: str) -> str:
     """A stage's name without its folders and numbers."""
     return _CHANGEABLE.sub("", " ".join(word.rpartition("/")[2] for word in name.split()))
 
@@ -140,7 +140,7 @@ def _kinds(run: SparkRun, by_name: bool) -> defaultdict[tuple[object, ...], list
     kinds, depth = defaultdict(list), np.zeros(len(run.stages), int)
     for position, (name, parents) in enumerate(zip(run.stages["name"], run.parent.T, strict=True)):
         depth[position] = depth[parents].max(initial=0) + 1
-        kind: tuple[object, ...] = _call(name) if by_name else "", parents.sum(), depth[position]
+        kind: tuple[object, ...] = call_of(name) if by_name else "", parents.sum(), depth[position]
         kinds[kind].append(position)
     return kinds
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forerun.data.runs.formats import is_run_folder
 from forerun.data.spark.archives import holds_events
-from forerun.data.spark.log import overview
+from forerun.data.spark.log import overview, read_log
 from forerun.data.spark.reader import Logs, read_application
 from forerun.data.tables import Source
 from forerun.family import Family
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from forerun.inference.checks.check import Check
     from forerun.inference.fits.record import Record
+    from forerun.inference.monitoring.result import Criteria, RunCheck
     from forerun.reports.page import Contents
 
 type Priors = SparkPriors | Mapping[str, Any] | None
@@ -108,6 +109,14 @@ class SparkFamily(Family[SparkInputs]):
         from forerun.inference.spark.new_runs import NewRuns
 
         return TimePredictor(SparkForecaster(NewRuns(record.idatas[""], seed)))
+
+    def check(
+        self, record: "Record", seed: int, log: Any, criteria: "Criteria", machines: int | None
+    ) -> "RunCheck":
+        from forerun.inference.spark.monitor import check_log
+        from forerun.inference.spark.new_runs import NewRuns
+
+        return check_log(NewRuns(record.idatas[""], seed), read_log(log), criteria)
 
     def checks(self, idata: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
         from forerun.inference.spark.checks import spark_checks

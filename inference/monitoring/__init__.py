@@ -1,0 +1,1 @@
+"""What `check` does for every family: judge a run by its forecast, and update a forecast."""

@@ -16,12 +16,16 @@ from numpy.typing import NDArray
 from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError, quoted, warn
 from forerun.data.quantities import Duration, as_amount, as_seconds, read_durations, read_timestamps
+from forerun.data.spark.sizing import spark_bytes
 from forerun.data.tables import Source, Table, column_key, nearest_name, read_table
 
 CLUSTER_PRICE = "price_per_hour"
 HOUR = 3600
 PRICE_NAMES = ("price", CLUSTER_PRICE, "hourly_price")
 TYPE_NAMES = ("machine_type", "machinetype", "instance_type", "instancetype")
+CORE_NAMES = ("cores", "vcpus", "vcpu", "cpus")
+MEMORY_NAMES = ("memory", "memory_gib", "memory_gb", "ram")
+MAX_MEMORY = 2**50
 SPOT_PRICE_NAMES = (*PRICE_NAMES, "spot_price", "spotprice")
 TIME_NAMES = ("time", "timestamp", "datetime", "date_time", "date", "seconds")
 ZONE_NAMES = ("zone", "availability_zone", "availabilityzone", "region")
@@ -72,6 +76,29 @@ class Prices:
             as_seconds("increment", increment, zero=True),
             as_seconds("startup", startup, zero=True),
         )
+
+    def machine_types(self, fit_name: str) -> pd.DataFrame | None:
+        """The `cores` and the bytes of `memory` by machine type, if the table lists them.
+
+        A fit whose file is named after a type has that type, so there are none to choose among.
+        """
+        if (table := self.table) is None:
+            return None
+        key, cores, memory = (
+            _first_column(table, names) for names in (TYPE_NAMES, CORE_NAMES, MEMORY_NAMES)
+        )
+        if not all(map(table.find, (key, cores, memory))):
+            return None
+        listed = pd.Index(table.text(key))
+        if PurePath(fit_name).stem in listed:
+            return None
+        if len(repeated := np.flatnonzero(listed.duplicated())):
+            raise table.reject(repeated[0], key, "each machine type once")
+        sizes = np.array([spark_bytes(size, plain=2**30) for size in table.text(memory)])
+        if len(invalid := np.flatnonzero(~((sizes > 0) & (sizes < MAX_MEMORY)))):
+            raise table.reject(invalid[0], memory, "a number of GiB, or a size such as 16GiB")
+        counts = table.numbers(cores, minimum=1, whole=True)
+        return pd.DataFrame({"cores": counts, "memory": sizes}, listed)
 
     def tariff(self, plans: Table, machines: Callable[[], Floats], fit_name: str) -> Tariff:
         """`machines` gives each plan's number of them. Not all fits can, so it is called lazily."""

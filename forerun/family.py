@@ -35,6 +35,7 @@ class Family[Inputs](ABC):
     """
 
     options: tuple[str, ...] = ()  # the keywords that `predictor` takes
+    recommend_options: tuple[str, ...] = ()  # and those that `recommend` takes
 
     def recognises(self, source: "Source") -> bool:
         """Whether a file looks like this family's input."""

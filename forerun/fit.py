@@ -117,7 +117,12 @@ class Fit:
         )
 
     def recommend(
-        self, settings: Settings | None = None, risk: float = 0.01, *, seed: int | None = None
+        self,
+        settings: Settings | None = None,
+        risk: float = 0.01,
+        *,
+        seed: int | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
         """The time limit and the memory to request, as `seconds` and `memory_bytes`.
 
@@ -127,10 +132,17 @@ class Fit:
 
         A pipeline fit gives a row for each `process`, with `cpus` too, for one task at that risk.
         The frame's `attrs` say what one run reserves and takes "before" and "after" the change.
+
+        A Spark fit gives two rows, whose `plan` is "today" and "best", each with its cluster, its
+        forecast, its `cost` or `core_hours`, and its `flags` for spark-submit. It takes the options
+        `price`, `prices`, `increment`, `startup`, `deadline` and `budget` of `forerun.plan`. `risk`
+        is then the chance of missing the deadline, which by default is what today's runs keep to.
         """
-        record = self._record
+        record, kind = self._record, family(self.family)
+        if unknown := sorted(options.keys() - set(kind.recommend_options)):
+            raise InputError(f"The option {unknown[0]!r} does not apply to a {self.family} fit.")
         repeat_warnings(record)
-        return family(self.family).recommend(record, seed_for(record, seed), settings, risk)
+        return kind.recommend(record, seed_for(record, seed), settings, risk, **options)
 
     def check(
         self,

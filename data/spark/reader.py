@@ -194,7 +194,10 @@ def _notes(run: SparkRun, position: Ints) -> list[str]:
             "that this happens in every run."
         )
     if not run.is_fixed:
-        notes.append("Executors came and went. Forecasts are for a cluster that keeps its size.")
+        notes.append(
+            "Executors came and went. Forecasts are for a cluster that keeps its size, "
+            "unless `min_executors` is given."
+        )
     if (cores := run.executors["cores"]).nunique() > 1:
         notes.append(
             f"Executors had from {cores.min()} to {cores.max()} cores. Forecasts take their mean, "
@@ -231,6 +234,7 @@ def _runs_table(runs: Sequence[SparkRun], positions: Sequence[Ints]) -> pd.DataF
             "defect": _defect(run),
             "started": run.log.started,
             "executors": max(1, run.log.peak_executors),
+            "mean_executors": _mean_executors(run),
             "executors_per_host": _executors_per_host(run),
             "cores": max(1.0, run.executors["cores"].mean()),
             "task_cores": run.stages["task_cores"].min(),
@@ -252,6 +256,13 @@ def _runs_table(runs: Sequence[SparkRun], positions: Sequence[Ints]) -> pd.DataF
     if table["ended"].any():
         table["tail"] = table["tail"].where(table["ended"], table["tail"][table["ended"]].mean())
     return table
+
+
+def _mean_executors(run: SparkRun) -> float:
+    """How many executors there were on average, from the first one's arrival to the end."""
+    added, removed = run.executors[["added", "removed"]].to_numpy(float).clip(max=run.seconds).T
+    span = run.seconds - added.min()
+    return float((removed - added).clip(min=0).sum() / span) if span > 0 else 1.0
 
 
 def _executors_per_host(run: SparkRun) -> int:

@@ -173,18 +173,34 @@ def recommend(
     fit: options.FitFile,
     words: options.Words = None,
     at: Annotated[Path | None, Option(metavar="TABLE", help="A table with one job a row.")] = None,
-    risk: Annotated[float, Option(help="The chance of being killed that you accept.")] = 0.01,
+    risk: Annotated[
+        float, Option(help="The chance that you accept of being killed or, for Spark, late.")
+    ] = 0.01,
     system: Annotated[
         str | None,
-        Option("--for", metavar="sbatch|nextflow", help="Print lines to paste into this."),
+        Option("--for", metavar="sbatch|nextflow|spark", help="Print lines to paste into this."),
     ] = None,
+    price: options.Price = None,
+    prices: options.Prices = None,
+    increment: options.Increment = "0",
+    startup: options.Startup = "0",
+    deadline: options.Deadline = None,
+    budget: options.Budget = None,
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Say what time limit and memory to request, and for a pipeline how many cores."""
-    from forerun.reports.requests import nextflow_config, saving_in_words, sbatch_lines
+    """Say what time limit and memory to request, or which cluster to give Spark.
 
-    writers = {"sbatch": ("runs", sbatch_lines), "nextflow": ("pipeline", nextflow_config)}
+    Prices, --deadline and --budget are for a Spark fit. Exits with 3 if no plan qualifies.
+    """
+    from forerun.reports.requests import nextflow_config, saving_in_words, sbatch_lines
+    from forerun.reports.spark_submit import advice_in_words, spark_submit_lines
+
+    writers = {
+        "sbatch": ("runs", sbatch_lines),
+        "nextflow": ("pipeline", nextflow_config),
+        "spark": ("spark", spark_submit_lines),
+    }
     if system is not None and system not in writers:
         raise InputError(f"--for: found {system!r}, expected {' or '.join(writers)}.")
     if system and form is not Format.table:
@@ -195,13 +211,28 @@ def recommend(
             f"--for {system} takes a {writers[system][0]} fit, not a {loaded.family} fit."
         )
     settings = options.settings_or_table(words, at, "--at") if words or at else None
-    requests = loaded.recommend(settings, risk, seed=seed)
+    given = options.family_options(
+        no_sum=False,
+        price=price,
+        prices=prices,
+        increment=None if increment == "0" else increment,
+        startup=None if startup == "0" else startup,
+        deadline=deadline,
+        budget=budget,
+    )
+    requests = loaded.recommend(settings, risk, seed=seed, **given)
     if system:
         show_text(writers[system][1](requests))
-        return
-    show_table(requests, form, rounded=["seconds", "memory_bytes"])
-    if loaded.family == "pipeline":
-        tell(" ".join(saving_in_words(requests)))
+    elif loaded.family == "spark":
+        shown = requests.drop(columns="flags") if form is Format.table else requests
+        show_table(shown, form, rounded=list(shown.loc[:, "mean":]))
+        tell(" ".join(advice_in_words(requests)))
+    else:
+        show_table(requests, form, rounded=["seconds", "memory_bytes"])
+        if loaded.family == "pipeline":
+            tell(" ".join(saving_in_words(requests)))
+    if loaded.family == "spark" and not requests["meets"].iloc[-1]:
+        raise Exit(NOT_MET)
 
 
 def _show_and_exit(plans: "pd.DataFrame", form: Format) -> None:

@@ -4,7 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forerun.data.prices import CLUSTER_PRICE, Prices
+from forerun.data.quantities import Duration
 from forerun.data.runs.formats import is_run_folder
+from forerun.data.settings import Settings, as_table
 from forerun.data.spark.archives import holds_events
 from forerun.data.spark.log import overview, read_log
 from forerun.data.spark.reader import Logs, read_application
@@ -12,13 +15,14 @@ from forerun.data.tables import Source
 from forerun.family import Family
 from forerun.fit import Fit
 from forerun.fitting import family_model, fit_family
-from forerun.inference.forecasts import TimePredictor
+from forerun.inference.forecasts import TimePredictor, check_risk
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampled, Sampler, sample
 from forerun.models.priors import as_priors
 from forerun.models.spark.observations import Observations, observe
 from forerun.models.spark.priors import SparkPriors
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pymc as pm
     import xarray as xr
 
@@ -66,6 +70,8 @@ class SparkInputs(NamedTuple):
 
 
 class SparkFamily(Family[SparkInputs]):
+    recommend_options = ("price", "prices", "increment", "startup", "deadline", "budget")
+
     def bears_on_forecasts(self, check: "Check") -> bool:
         return check.name == "whole logs"
 
@@ -117,6 +123,35 @@ class SparkFamily(Family[SparkInputs]):
         from forerun.inference.spark.new_runs import NewRuns
 
         return check_log(NewRuns(record.idatas[""], seed), read_log(log), criteria)
+
+    def recommend(
+        self,
+        record: "Record",
+        seed: int,
+        settings: Settings | None,
+        risk: float,
+        *,
+        price: float | None = None,
+        prices: Source | None = None,
+        increment: Duration = 0,
+        startup: Duration = 0,
+        deadline: Duration | None = None,
+        budget: float | None = None,
+    ) -> "pd.DataFrame":
+        from forerun.inference.planning.goal import Goal
+        from forerun.inference.spark.forecast import SparkForecaster
+        from forerun.inference.spark.new_runs import NewRuns
+        from forerun.inference.spark.requests import recommend
+        from forerun.reports.spark_submit import spark_flags
+
+        check_risk(risk)
+        goal = Goal.read(deadline, budget, 1 - risk)
+        forecaster = SparkForecaster(NewRuns(record.idatas[""], seed))
+        names = (*forecaster.names, CLUSTER_PRICE)
+        wanted = None if settings is None else as_table(settings, names)
+        plans = recommend(forecaster, wanted, Prices.read(price, prices, increment, startup), goal)
+        rows = plans.to_dict("records")
+        return plans.assign(flags=[spark_flags(row, today=rows[0]) for row in rows])
 
     def checks(self, idata: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
         from forerun.inference.spark.checks import spark_checks

@@ -10,9 +10,9 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from forerun.data.arrays import Ints
+from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
-from forerun.data.prices import Prices, Tariff
+from forerun.data.prices import HOUR, Prices, Tariff
 from forerun.data.tables import Table
 from forerun.inference.forecasts import Forecaster
 from forerun.inference.planning.goal import Outcomes
@@ -53,6 +53,24 @@ class HasDetails(Protocol):
     def details(self, settings: pd.DataFrame) -> pd.DataFrame: ...
 
 
+@runtime_checkable
+class PacksMachines(Protocol):
+    """A `Forecaster` that chooses among machine types, given their cores and memory."""
+
+    def packed(self, wanted: Table, machine_types: pd.DataFrame) -> Table:
+        """Each plan on each of the types that it fits. See `Prices.machine_types`."""
+
+
+@runtime_checkable
+class ReleasesMachines(Protocol):
+    """A `Forecaster` whose plans may hold some of their machines for only part of a run."""
+
+    def billed_draws(
+        self, settings: pd.DataFrame, tariff: Tariff, count: int
+    ) -> tuple[Floats, Floats]:
+        """The seconds from asking for the machines, and those billed for the average machine."""
+
+
 @dataclass(frozen=True)
 class FitCandidates:
     """The plans of one fit. Their times run from asking for the machines."""
@@ -69,6 +87,11 @@ class FitCandidates:
         """`name` is the fit's, which a table of prices may use for its machine type."""
         check_count(len(wanted.frame))
         table = forecaster.alternatives(wanted, memory)
+        if isinstance(forecaster, PacksMachines):
+            machine_types = prices.machine_types(name)
+            if machine_types is not None:
+                check_count(len(table.frame))
+                table = forecaster.packed(table, machine_types)
         check_count(len(table.frame))
         settings = forecaster.settings(table)
         tariff = prices.tariff(table, lambda: forecaster.machines(settings), name)
@@ -87,6 +110,10 @@ class FitCandidates:
 
     def simulate(self, rows: Ints, count: int) -> Outcomes:
         tariff = self.tariff.of_rows(rows)
+        if isinstance(self.forecaster, ReleasesMachines):
+            seconds, billed = self.forecaster.billed_draws(self.settings.iloc[rows], tariff, count)
+            cost = tariff.hourly[:, None] * billed / HOUR
+            return Outcomes(seconds, cost if self.priced else None)
         seconds = self.forecaster.draws(self.settings.iloc[rows], count) + tariff.startup[:, None]
         return Outcomes(seconds, tariff.cost(seconds))
 

@@ -89,7 +89,7 @@ def _rank_finalists(candidates: Candidates, goal: Goal, raced: Race, level: floa
         objective = seconds if goal.deadline is not None or cost is None else cost
     eligible = meets if meets.any() else ~meets
 
-    results = _with_probabilities(outcomes, goal, level)
+    results = with_probabilities(outcomes, goal, level)
     results["p_best"] = _probability_best(objective, eligible)
     if goal.constrained:
         results["meets"] = meets
@@ -116,7 +116,7 @@ def _time_and_cost(outcomes: Outcomes, level: float) -> pd.DataFrame:
     return table
 
 
-def _with_probabilities(outcomes: Outcomes, goal: Goal, level: float) -> pd.DataFrame:
+def with_probabilities(outcomes: Outcomes, goal: Goal, level: float) -> pd.DataFrame:
     """As `_time_and_cost`, with the probability of keeping to each limit."""
     table = _time_and_cost(outcomes, level)
     if goal.deadline is not None:

@@ -107,6 +107,17 @@ class Machines(NamedTuple):
         return all(x is None for x in (self.speed, self.arrives, self.leaves, self.max_running))
 
 
+class Allocation(NamedTuple):
+    """How executors come and go under dynamic allocation, and how their machines are billed."""
+
+    floor: int  # the executors that are there at the start, and the fewest that are kept
+    idle_timeout: float
+    executor_startup: float  # from a request until the executor takes tasks
+    executors_per_machine: int = 1
+    machine_startup: float = 0.0  # a further wait, if an executor needs a new machine
+    increment: float = 0.0  # each rental of a machine is billed in multiples of this, unless 0
+
+
 class Progress(NamedTuple):
     """How far a run has come. `start`, `end` and `machine` are by task: give all three or none.
 

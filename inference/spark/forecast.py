@@ -8,15 +8,18 @@ import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError, counted, warn
+from forerun.data.prices import Tariff
 from forerun.data.spark.run import MAX_SLOTS
 from forerun.data.spark.sizing import MEBIBYTE, MIN_MEMORY, spark_bytes
 from forerun.data.tables import Table
 from forerun.inference.forecasts import outside_range
 from forerun.inference.parallel import in_threads
-from forerun.inference.simulate import Leases
+from forerun.inference.simulate import Allocation, Leases
+from forerun.inference.spark import dynamic
 from forerun.inference.spark.clusters import Cluster, Rental, clusters_of
 from forerun.inference.spark.new_runs import COUNT_NODES, MIN_DRAWS, NewRuns
 from forerun.inference.spark.noise import Template
+from forerun.inference.spark.packing import pack
 from forerun.inference.spark.spill import FEW
 
 TIMED = ("executors", "cores", "input_scale", "shuffle_partitions", "executor_memory")
@@ -29,7 +32,7 @@ SPILL_WARNING = 0.05  # the chance of a new spill from which a forecast warns of
 class SparkForecaster:
     """Implements `Forecaster`. A setting that is left out is as in the first log."""
 
-    names = (*TIMED, *PRICED)
+    names = (*TIMED, *PRICED, *dynamic.NAMES, "machine_type")
 
     def __init__(self, new_runs: NewRuns):
         self.new_runs, self.size, self.app = new_runs, new_runs.size, new_runs.app
@@ -55,17 +58,34 @@ class SparkForecaster:
         return pd.DataFrame(found).assign(spill=[spills[c] for c in clusters_of(settings)])
 
     def draws(self, settings: pd.DataFrame, count: int, run: int = 0) -> Floats:
-        clusters = clusters_of(settings)
-        distinct = {cluster: place for place, cluster in enumerate(dict.fromkeys(clusters))}
-        seconds = self._seconds([(cluster, None) for cluster in distinct], count, run)
-        return seconds[[distinct[cluster] for cluster in clusters]]
+        return self._simulate(settings, dynamic.allocations(settings), count, run)[0]
+
+    def billed_draws(
+        self, settings: pd.DataFrame, tariff: Tariff, count: int
+    ) -> tuple[Floats, Floats]:
+        """Implements `ReleasesMachines`."""
+        seconds, workers = self._simulate(settings, dynamic.allocations(settings, tariff), count)
+        seconds += tariff.startup[:, None]
+        throughout = tariff.billed(seconds)
+        driver = settings["driver_machines"].to_numpy()[:, None] * throughout
+        average = (workers + driver) / self.machines(settings)[:, None]
+        return seconds, np.where(np.isnan(workers), throughout, average)
 
     def interrupted_draws(
         self, settings: pd.DataFrame, leases: Sequence[Leases], count: int
     ) -> Floats:
         """Implements `HasDriver`."""
+        if any(dynamic.allocations(settings)):
+            raise InputError(
+                "Dynamic allocation cannot be forecast on interruptible machines. Give `executors` "
+                "without min_executors and max_executors, or plan for on-demand machines."
+            )
         rentals = map(Rental, settings["executors_per_machine"].astype(int), leases)
-        return self._seconds(list(zip(clusters_of(settings), rentals, strict=True)), count, run=0)
+        return self._seconds(list(zip(clusters_of(settings), rentals, strict=True)), count, 0)[0]
+
+    def packed(self, wanted: Table, machine_types: pd.DataFrame) -> Table:
+        """Implements `PacksMachines`."""
+        return pack(wanted, self._read(wanted), machine_types)
 
     def workers(self, settings: pd.DataFrame) -> Floats:
         return np.asarray(np.ceil(settings["executors"] / settings["executors_per_machine"]), float)
@@ -103,7 +123,7 @@ class SparkForecaster:
         return pd.DataFrame(details)
 
     def _read(self, table: Table) -> pd.DataFrame:
-        if not any(map(table.find, TIMED)):
+        if not any(map(table.find, (*TIMED, *dynamic.NAMES))):
             table.require("executors")
         runs, columns = self.app.runs, {}
         for name, usual in {**{name: runs[name][0] for name in TIMED}, **PRICED}.items():
@@ -120,6 +140,7 @@ class SparkForecaster:
             executors_per_host=runs["executors_per_host"].iloc[runs["executors"].argmax()],
             sized=any(map(table.find, ("shuffle_partitions", "executor_memory"))),
         )
+        settings = dynamic.with_allocation(table, settings)
         self._check(table, settings)
         return settings
 
@@ -162,7 +183,11 @@ class SparkForecaster:
     def _refusals(self, settings: pd.DataFrame) -> list[str]:
         first, clusters = self.new_runs.templates[0], clusters_of(settings)
         why = {c: c.refusal(self.app, self.new_runs.task_counts(first, c)) for c in set(clusters)}
-        return [why[cluster] for cluster in clusters]
+        barrier = bool(self.app.stages["barrier"].any())
+        return [
+            why[cluster] or dynamic.refusal(allocation, cluster.executors, barrier=barrier)
+            for cluster, allocation in zip(clusters, dynamic.allocations(settings), strict=True)
+        ]
 
     def _new_spill(self, cluster: Cluster) -> str:
         """The warning, if a stage that spilled in no log may do so on this cluster."""
@@ -176,26 +201,49 @@ class SparkForecaster:
             "each task, makes that less likely"
         )
 
+    def _simulate(
+        self,
+        settings: pd.DataFrame,
+        allocations: Sequence[Allocation | None],
+        count: int,
+        run: int = 0,
+    ) -> tuple[Floats, Floats]:
+        """As `_seconds`. Rows that differ only in their price are simulated once."""
+        plans = list(zip(clusters_of(settings), allocations, strict=True))
+        distinct = {plan: place for place, plan in enumerate(dict.fromkeys(plans))}
+        seconds, billed = self._seconds(list(distinct), count, run)
+        rows = [distinct[plan] for plan in plans]
+        return seconds[rows], billed[rows]
+
     def _seconds(
-        self, plans: Sequence[tuple[Cluster, Rental | None]], count: int, run: int
-    ) -> Floats:
-        """As plan × draw. A plan that is given up in any draw is infinite in all."""
+        self, plans: Sequence[tuple[Cluster, Rental | Allocation | None]], count: int, run: int
+    ) -> tuple[Floats, Floats]:
+        """The seconds as plan × draw, and the workers' billed seconds, or NaN if they all stay.
+
+        A plan that is given up in any draw is infinite in all.
+        """
         affordable = [max(MIN_DRAWS, SCHEDULED_TASKS // self._tasks(c)) for c, _ in plans]
-        seconds, given_up = np.full((len(plans), count), np.nan), np.zeros(len(plans), bool)
+        seconds, billed = np.full((2, len(plans), count), np.nan)
+        given_up = np.zeros(len(plans), bool)
 
         def schedule(job: tuple[Template, Ints]) -> None:
             batch = self.new_runs.draw(*job, run)
-            for row, (cluster, rental) in enumerate(plans):
-                if batch.draws[0] < affordable[row] and not given_up[row]:
-                    end = self.new_runs.schedule(batch, cluster, rental).end
-                    seconds[row, batch.draws] = end
-                    if np.isinf(end).any():
-                        given_up[row] = True
+            for row, (cluster, terms) in enumerate(plans):
+                if batch.draws[0] >= affordable[row] or given_up[row]:
+                    continue
+                if isinstance(terms, Allocation):
+                    end, billed[row, batch.draws] = self.new_runs.allocate(batch, cluster, terms)
+                else:
+                    end = self.new_runs.schedule(batch, cluster, terms).end
+                seconds[row, batch.draws] = end
+                if np.isinf(end).any():
+                    given_up[row] = True
 
         in_threads(schedule, list(self.new_runs.batches(count)))
-        seconds[np.arange(count) >= np.array(affordable)[:, None]] = np.nan
+        too_costly = np.arange(count) >= np.array(affordable)[:, None]
+        seconds[too_costly] = billed[too_costly] = np.nan
         seconds[given_up] = np.inf
-        return seconds
+        return seconds, billed
 
     def _tasks(self, cluster: Cluster) -> int:
         """The most tasks that a run on this cluster may have."""

@@ -13,7 +13,7 @@ from forerun.inference.fits.draws import select
 from forerun.inference.forecasts import run_name
 from forerun.inference.parallel import batches
 from forerun.inference.seeds import stream
-from forerun.inference.simulate import Durations, simulate
+from forerun.inference.simulate import Allocation, Durations, simulate
 from forerun.inference.spark.clusters import Cluster, Rental, job_on
 from forerun.inference.spark.growth import Change, Growth
 from forerun.inference.spark.noise import Effects, Template, new_effects, new_tasks, normal
@@ -191,21 +191,33 @@ class NewRuns:
         )
 
     def schedule(self, batch: Batch, cluster: Cluster, rental: Rental | None = None) -> Timeline:
-        layout = self.layout(batch.template, batch.unknowns, cluster)
-        terms, had = self.by_stage(batch, layout), batch.template.cells["tasks"].to_numpy()
-        start, finish = np.full((2, *layout.task_counts.shape), np.inf)
-        for counts, rows in _alike(layout.task_counts, batch.unknowns.count_z):
+        start, finish = np.full((2, len(batch.draws), len(self.app.stages)), np.inf)
+        for counts, rows, durations in self._durations(batch, cluster):
             graph, machines = job_on(self.app, counts, cluster, rental)
-            seconds, warm_up = batch.seconds[rows], batch.warm_up[rows]
-            if (counts != had).any():
-                like = _stretched(had, counts)
-                seconds, warm_up = seconds[:, like], warm_up[:, like]
-            durations = Durations(seconds, warm_up, *select(terms, rows))
             found = simulate(graph, machines.of_draws(batch.draws[rows]), durations)
             start[rows], finish[rows] = found.start, found.finish
             if np.isinf(found.finish[-1, 0]):  # given up, which takes long to find out again
                 break
         return Timeline(start, finish, finish.max(axis=1) + self.tail(batch))
+
+    def allocate(
+        self, batch: Batch, cluster: Cluster, allocation: Allocation
+    ) -> tuple[Floats, Floats]:
+        """Each draw's seconds and its billed machine-seconds, with `cluster` as the ceiling."""
+        from forerun.inference.simulate.allocation import allocate  # which loads Numba
+
+        by_size, executors = cluster.executor_slots(self.app.stages)
+        slots = by_size.max(axis=1).repeat(executors).astype(np.int64)
+        usable = cluster.slots(self.app.stages)
+        if usable.max() > slots.sum():  # a stage's own executors were larger than the mean
+            slots = np.ceil(slots * usable.max() / slots.sum()).astype(np.int64)
+        (end, billed), tail = np.empty((2, len(batch.draws))), self.tail(batch)
+        for counts, rows, durations in self._durations(batch, cluster):
+            graph, _ = job_on(self.app, counts, cluster)
+            end[rows], billed[rows] = allocate(
+                graph, slots, slots.sum() / usable, allocation, durations, tail[rows]
+            )
+        return end, billed
 
     def schedules(self, cluster: Cluster, count: int) -> Timeline:
         """Up to this many new runs on one cluster."""
@@ -223,6 +235,19 @@ class NewRuns:
         unknowns = select(self.unknowns, slice(MIN_DRAWS * 2))
         spilled = self.layout(self.templates[0], unknowns, cluster).conditions.spilled
         return np.asarray((spilled >= 0.1).mean(axis=0))
+
+    def _durations(
+        self, batch: Batch, cluster: Cluster
+    ) -> Iterator[tuple[Ints, slice | Ints, Durations]]:
+        """Each set of task counts on this cluster, the rows that have it, and their task times."""
+        layout = self.layout(batch.template, batch.unknowns, cluster)
+        terms, had = self.by_stage(batch, layout), batch.template.cells["tasks"].to_numpy()
+        for counts, rows in _alike(layout.task_counts, batch.unknowns.count_z):
+            seconds, warm_up = batch.seconds[rows], batch.warm_up[rows]
+            if (counts != had).any():
+                like = _stretched(had, counts)
+                seconds, warm_up = seconds[:, like], warm_up[:, like]
+            yield counts, rows, Durations(seconds, warm_up, *select(terms, rows))
 
     def _change(self, template: Template, cluster: Cluster) -> Change:
         runs, rows = self.app.runs, template.cells["run"].to_numpy()

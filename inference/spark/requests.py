@@ -1,0 +1,229 @@
+"""The best plan for a Spark application, beside what it runs on today."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forerun.data.arrays import Floats
+from forerun.data.errors import InputError, warn
+from forerun.data.prices import CLUSTER_PRICE, HOUR, Prices
+from forerun.data.settings import as_table
+from forerun.data.tables import Table
+from forerun.inference.forecasts import LEVEL
+from forerun.inference.planning.candidates import FitCandidates
+from forerun.inference.planning.goal import Goal, Outcomes
+from forerun.inference.planning.ranking import rank, with_probabilities
+from forerun.inference.spark import dynamic
+from forerun.inference.spark.forecast import SparkForecaster
+
+# Times and costs within this share of today's count as the same. Without it, the noise of the
+# simulation would decide between plans that differ only in slots that stand idle.
+TOLERANCE = 0.01
+STEADY_SHARE = 0.9  # of its peak, which a cluster that counts as fixed holds on average
+SIZES = 30  # the most numbers of executors that a search tries
+SHRINK, GROW, GROW_FOR_LIMIT = 8, 2, 8  # how far from today's size it goes, as factors
+# These say what the job is and how it is billed. They are no choice, so they hold for today too.
+CONTEXT = ("input_scale", "driver_machines", "executors_per_machine")
+SHOWN = ("executors", "min_executors", "idle_timeout", "cores", "executor_memory")
+
+
+def recommend(
+    forecaster: SparkForecaster, wanted: Table | None, prices: Prices, goal: Goal
+) -> pd.DataFrame:
+    """The rows "today" and "best". See `Fit.recommend`.
+
+    Without a limit in `goal`, the deadline is the time that today's runs keep to with the goal's
+    confidence. Without prices, cost is counted in core-hours.
+    """
+    priced = prices.price is not None or prices.table is not None
+    priced_by_row = not priced and wanted is not None and bool(wanted.find(CLUSTER_PRICE))
+    if goal.budget is not None and not (priced or priced_by_row):
+        raise InputError("A budget needs prices. Give a price for a machine, or a table of them.")
+    in_core_hours = not (priced or priced_by_row)
+    context = _context(wanted)
+    if in_core_hours:
+        context.setdefault("driver_machines", 0)
+
+    def candidates(table: Table) -> FitCandidates:
+        if in_core_hours and not table.find("driver_machines"):
+            table = table.take(np.arange(len(table.frame)), {"driver_machines": 0})
+        plans = FitCandidates.of(forecaster, table, prices, None, "")
+        if not in_core_hours:
+            return plans
+        cores = (plans.settings["cores"] * plans.settings["executors_per_machine"]).to_numpy()
+        hourly = cores * forecaster.machines(plans.settings)
+        return replace(plans, tariff=plans.tariff._replace(hourly=hourly))
+
+    first = forecaster.app.runs.iloc[0]
+    logged = as_table({"executors": int(first["executors"]), **context}, forecaster.names)
+    plans = candidates(_search(forecaster, wanted, context, goal, vary_cores=in_core_hours))
+    try:
+        present = candidates(logged)
+    except InputError as error:  # the user may list only the machines to move to
+        warn(f"Today's cost is unknown. {error}")
+        present = FitCandidates.of(
+            forecaster, logged, replace(prices, price=None, table=None), None, ""
+        )
+    row, outcomes = _today(forecaster, present)
+
+    stated = goal.constrained
+    if not stated:
+        usual = np.nanquantile(outcomes.seconds, goal.confidence, method="inverted_cdf")
+        goal = replace(goal, deadline=float(usual) * (1 + TOLERANCE))
+    ranking = rank(plans, goal, 1, LEVEL)
+    today = _describe(present, row, outcomes, goal)
+    if _came_and_went(first):
+        today["min_executors"] = np.nan
+    best = _describe(plans, int(ranking.rows[0]), ranking.outcomes, goal)
+
+    is_open = wanted is None or all(
+        wanted.find(name) is None for name in forecaster.names if name not in context
+    )
+    keep = is_open and _is_as_good(today, best, "mean" if goal.deadline is None else "cost")
+    if keep:
+        best = today
+    elif outside := ranking.plans["outside"].iloc[0]:
+        warn(
+            f"The best plan is outside the measured range in {outside}. "
+            "Its forecast is an extrapolation."
+        )
+    table = pd.DataFrame([{"plan": "today", **today}, {"plan": "best", **best}])
+    table = table[["plan", *best]]
+    if in_core_hours:
+        table = table.drop(columns=["machines", "executors_per_machine"])
+        table = table.rename(columns=lambda name: name.replace("cost", "core_hours"))
+    table.attrs = {
+        "risk": 1 - goal.confidence,
+        "deadline": goal.deadline,
+        "budget": goal.budget,
+        "stated": stated,
+        "as_it_ran": _came_and_went(first),
+        "keep": keep,
+    }
+    return table
+
+
+def _context(wanted: Table | None) -> dict[str, Any]:
+    context: dict[str, Any] = {}
+    if wanted is None:
+        return context
+    for name in filter(wanted.find, CONTEXT):
+        values = np.unique(wanted.numbers(name, minimum=0))
+        if len(values) == 1:
+            context[name] = values[0]
+        elif name == "input_scale":
+            raise InputError(
+                f"input_scale: found {len(values)} values, expected one. A recommendation is for "
+                "one input, and the smallest would always be the cheapest."
+            )
+    return context
+
+
+def _search(
+    forecaster: SparkForecaster,
+    wanted: Table | None,
+    context: dict[str, Any],
+    goal: Goal,
+    *,
+    vary_cores: bool,
+) -> Table:
+    """The user's plans. Unless they give the number of executors, each is tried at many sizes."""
+    first, stages = forecaster.app.runs.iloc[0], forecaster.app.stages
+    table = wanted or as_table({"input_scale": 1}, forecaster.names)
+    is_sized = table.find("executors") or table.find("max_executors")
+    growth = max(context.get("input_scale", 1), 1) * (GROW_FOR_LIMIT if goal.constrained else GROW)
+
+    if not table.find("cores"):
+        cores = [max(round(first["cores"]), 1)]
+        if vary_cores and first["executors"] == 1 and not is_sized:  # there is no smaller number
+            least = int(np.ceil(stages["min_cores"].max()))
+            cores = _sizes(min(least, cores[0]), cores[0], cores[0], 6)
+        table = _crossed(table, pd.DataFrame({"cores": cores}))
+    if is_sized:
+        return table
+
+    today = int(first["executors"])
+    least = max(today // SHRINK, 1)
+    if table.find("min_executors"):
+        floors = table.numbers("min_executors", minimum=0, whole=True, blank=True)
+        least = max(least, int(np.nan_to_num(floors).min()))
+    sizes = _sizes(least, max(today, least), max(today, least) * growth, SIZES)
+    if table.find("min_executors") or stages["barrier"].any():
+        table = _crossed(table, pd.DataFrame({"executors": sizes}))
+    else:
+        pairs = [(n, floor) for n in sizes for floor in dict.fromkeys([n, max(n // 2, 1), 1])]
+        table = _crossed(table, pd.DataFrame(pairs, columns=["executors", "min_executors"]))
+    # The user did not ask for the sizes that Spark would refuse, so need not hear of them.
+    with warnings.catch_warnings(action="ignore"):
+        return forecaster.alternatives(table, None)
+
+
+def _sizes(least: int, today: int, most: float, count: int) -> list[int]:
+    """Whole numbers at even ratios, with today's among them."""
+    return sorted({today, *np.rint(np.geomspace(least, most, count)).astype(int).tolist()})
+
+
+def _crossed(table: Table, other: pd.DataFrame) -> Table:
+    rows = len(table.frame)
+    added = {str(name): np.tile(values, rows) for name, values in other.items()}
+    return table.take(np.arange(rows).repeat(len(other)), added)
+
+
+def _came_and_went(run: "pd.Series[Any]") -> bool:
+    mean = run.get("mean_executors", run["executors"])
+    return bool(not run["fixed"] or mean < STEADY_SHARE * run["executors"])
+
+
+def _today(forecaster: SparkForecaster, present: FitCandidates) -> tuple[int, Outcomes]:
+    """The row of the first log's cluster on its cheapest machine type, and its outcomes."""
+    row = int(np.argmin(present.tariff.hourly))
+    rows, first = np.array([row]), forecaster.app.runs.iloc[0]
+    if not _came_and_went(first):
+        return row, present.simulate(rows, present.size)
+
+    # The log's policy is unknown, so its time and its executors are taken as they were. The model
+    # adds only how runs vary, and how they grow with the input.
+    settings, tariff = present.settings.iloc[rows], present.tariff.of_rows(rows)
+    both = pd.concat([settings, settings.assign(input_scale=first["input_scale"])])
+    draws, at_logged_input = forecaster.draws(both, present.size)
+    seconds = draws[None] * first["seconds"] / np.nanmedian(at_logged_input)
+    seconds += tariff.startup[:, None]
+    if not present.priced:
+        return row, Outcomes(seconds, None)
+    if "mean_executors" not in first:
+        warn(
+            "This fit does not record how long its executors were held, so today's cost is for the "
+            "most that it had at once. Fit the logs again to correct that."
+        )
+    share = min(first.get("mean_executors", np.inf) / first["executors"], 1)
+    released = (1 - share) * forecaster.workers(settings) / forecaster.machines(settings)
+    cost: Floats = tariff.hourly * (1 - released) * tariff.billed(seconds) / HOUR
+    return row, Outcomes(seconds, cost)
+
+
+def _describe(plans: FitCandidates, row: int, outcomes: Outcomes, goal: Goal) -> dict[str, Any]:
+    """One plan's settings and forecast. A fixed cluster's floor is its size."""
+    settings = plans.settings.iloc[[row]]
+    values = settings.iloc[0]
+    found: dict[str, Any] = {}
+    if plans.table.find("machine_type"):
+        found["machine_type"] = plans.table.text("machine_type", blank=True)[row]
+    found |= {name: values[name] for name in SHOWN}
+    if dynamic.allocations(settings)[0] is None:
+        found |= {"min_executors": values["executors"], "idle_timeout": np.nan}
+    for name in ("executors", "executor_memory", "shuffle_partitions", "executors_per_machine"):
+        found[name] = int(values[name])
+    found["machines"] = plans.forecaster.machines(settings)[0]
+    for name, value in with_probabilities(outcomes, goal, LEVEL).iloc[0].items():
+        found[str(name)] = value
+    return found | {"meets": bool(goal.meets(outcomes)[0])}
+
+
+def _is_as_good(today: dict[str, Any], best: dict[str, Any], objective: str) -> bool:
+    """Whether today's cluster qualifies, and a change would gain next to nothing."""
+    if not today["meets"] or "cost" not in today:
+        return False
+    return bool(not best["meets"] or best[objective] > (1 - TOLERANCE) * today[objective])

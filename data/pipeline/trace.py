@@ -59,7 +59,7 @@ def read_trace(source: Source) -> Trace:
 
     Raises `InputError` for a value that cannot be read, and for a trace with no finished task.
     """
-    trace = _read(source)
+    trace = read_attempts(source)
     status = trace.attempts["status"]
     if not status.isin(_FINISHED).any():
         failed = int((status == "failed").sum())
@@ -99,7 +99,8 @@ def overview(source: Source) -> dict[str, Any]:
     }
 
 
-def _read(source: Source) -> Trace:
+def read_attempts(source: Source) -> Trace:
+    """As `read_trace`, for a run in which perhaps no task has finished."""
     table = read_records(source)
     notes = list(table.notes)
     task_id = values.numbers(table, "task_id")

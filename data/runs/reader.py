@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from forerun.data.arrays import Bools, Floats
 from forerun.data.errors import InputError, counted, first_few, inform, quoted, warn
@@ -214,6 +215,36 @@ def scorable_runs(
     for note in (*endings.notes, *notes):
         warn(f"{table.name}: {note}")
     return table.take(np.flatnonzero(~stopped), {}), seconds[~stopped]
+
+
+def ended_runs(
+    source: RunSource, fitted: Runs, timeout: float | None
+) -> tuple[Table, Floats, NDArray[np.str_]]:
+    """The runs of a table that a fit checks, their seconds or NaN, and how each failed or ""."""
+    names = list(map(str, fitted.settings))
+    found = read_run_table(source, [*names, fitted.roles.time])
+    table, time = found.table, _time_column(found, None, fitted)
+    memory = table.find(fitted.roles.memory) if fitted.roles.memory else None
+    endings = read_endings(table, memory, names, ())
+    seconds, stopped = np.full(len(table.frame), np.nan), endings.timed_out.copy()
+    notes = list(endings.notes)
+    if (timed := endings.timed).any():
+        rows = table.take(np.flatnonzero(timed), {})
+        unit = choose_unit(rows, time, None, _fitted_unit(fitted))
+        seconds[timed], stopped[timed], more = read_times(
+            rows, time, unit.name, timeout, stopped[timed]
+        )
+        notes += more if unit.is_evident else [*more, unit.reason]
+    for note in notes:
+        warn(f"{table.name}: {note}")
+    if not len(ended := np.flatnonzero(timed | endings.failed)):
+        raise InputError(f"{table.name}: no run has ended, so there is nothing to check.")
+    failure = np.select(
+        [endings.out_of_memory, endings.failed, stopped],
+        ["out of memory", "failed", "timed out"],
+        "",
+    )
+    return table.take(ended, {}), seconds[ended], failure[ended]
 
 
 def _fitted_unit(fitted: Runs | None) -> tuple[str, str] | None:

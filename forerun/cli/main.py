@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 from typer.core import TyperGroup
 
-from forerun.cli import demo, evaluate, fit_commands, forecast_commands, measure_commands
+from forerun.cli import check, demo, evaluate, fit_commands, forecast_commands, measure_commands
+from forerun.cli.history import history
 from forerun.cli.output import BAD_INPUT, tell
 from forerun.data.errors import ForerunWarning, InputError
 
@@ -41,6 +42,8 @@ app.add_typer(fit_commands.fit_app, name="fit")
 app.command()(forecast_commands.predict)
 app.command()(forecast_commands.plan)
 app.command()(forecast_commands.recommend)
+app.command()(check.check)
+app.command()(history)
 app.command()(forecast_commands.workflow)
 app.command()(fit_commands.diagnose)
 app.command()(fit_commands.report)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from forerun.inference.checks.check import Check
     from forerun.inference.fits.record import Record
+    from forerun.inference.monitoring.result import Criteria, RunCheck
     from forerun.reports.page import Contents
 
 type Priors = PipelinePriors | Mapping[str, Any] | None
@@ -119,6 +120,14 @@ class PipelineFamily(Family[PipelineInputs]):
         from forerun.inference.pipeline.requests import recommend
 
         return recommend(record.idatas[""], seed, settings, risk)
+
+    def check(
+        self, record: "Record", seed: int, log: Source, criteria: "Criteria", machines: int | None
+    ) -> "RunCheck":
+        from forerun.inference.pipeline.monitor import check_trace
+        from forerun.inference.pipeline.new_runs import NewRuns
+
+        return check_trace(NewRuns(record.idatas[""], seed), log, criteria, machines)
 
     def checks(self, idata: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
         from forerun.inference.pipeline.checks import pipeline_checks

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from forerun.inference.fits.record import Record
+    from forerun.inference.monitoring.result import Criteria, RunCheck
     from forerun.reports.page import Contents
 
 type Priors = RunPriors | Mapping[str, Any] | None
@@ -233,6 +234,14 @@ class RunFamily(Family[RunInputs]):
         forecaster = RunForecaster(record, seed)
         wanted = None if settings is None else as_table(settings, forecaster.names)
         return recommend(forecaster, wanted, risk)
+
+    def check(
+        self, record: "Record", seed: int, log: Source, criteria: "Criteria", machines: int | None
+    ) -> "RunCheck":
+        from forerun.inference.runs.forecast import RunForecaster
+        from forerun.inference.runs.monitor import check_runs
+
+        return check_runs(RunForecaster(record, seed), log, criteria)
 
     def bears_on_forecasts(self, check: "Check") -> bool:
         """The check of the largest runs is repeated by the forecasts that go beyond them."""

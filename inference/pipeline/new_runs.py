@@ -96,11 +96,17 @@ class NewRuns:
         factor: Floats | float = 1,
     ) -> Floats:
         """The whole run's, for each draw. `factor` multiplies the tasks' times."""
+        hold, delay = self.durations(job, cluster, count, run, factor)
+        return job.run(cluster, hold, delay, leases).end * self.schedule_error(job, cluster, count)
+
+    def durations(
+        self, job: Job, cluster: Cluster, count: int, run: int = 0, factor: Floats | float = 1
+    ) -> tuple[Floats, Floats]:
+        """The holds and the delays that `Job.run` takes, as draw × task."""
         hold, delay = self._task_seconds(job, count, run)
         hold *= self.slowdown(job, cluster)[:count, job.tasks["process"]] * factor
         handover = self.draws["handover"][:count, None]
-        schedule = job.run(cluster, hold + handover, np.maximum(delay - handover, 0), leases)
-        return schedule.end * self._schedule_error(job, cluster, count)
+        return hold + handover, np.maximum(delay - handover, 0)
 
     def _task_seconds(self, job: Job, count: int, run: int) -> tuple[Floats, Floats]:
         """The holds, before any slowdown, and the delays, as draw × task."""
@@ -135,7 +141,7 @@ class NewRuns:
         share = tasks.groupby("process")["wasted"].sum() / expected.where(expected > 0)
         return share.fillna(WASTED_SHARE).to_numpy()
 
-    def _schedule_error(self, job: Job, cluster: Cluster, count: int) -> Floats:
+    def schedule_error(self, job: Job, cluster: Cluster, count: int) -> Floats:
         """On average, half of what the nearest trace's replay missed carries over."""
         traces = self.pipeline.traces.dropna(subset="seconds")
         cores = traces["machines"].fillna(1) * traces["cores"]

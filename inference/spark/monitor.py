@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.errors import InputError
 from forerun.data.spark.events import TaskOutcome
 from forerun.data.spark.log import EventLog
 from forerun.data.spark.reader import Application, as_application, busy_seconds
@@ -26,6 +25,7 @@ from forerun.inference.monitoring.result import (
 from forerun.inference.spark.clusters import Cluster, clusters_of
 from forerun.inference.spark.monitor_causes import Evidence, lost_executors
 from forerun.inference.spark.monitor_matching import input_scale, logged_stages, usual_input
+from forerun.inference.spark.monitor_running import check_running
 from forerun.inference.spark.new_runs import MIN_DRAWS, NewRuns, Timeline
 
 DRIVER = "driver"  # the row for the time in which no stage ran
@@ -39,7 +39,7 @@ def check_log(new_runs: NewRuns, log: EventLog, criteria: Criteria) -> RunCheck:
     cluster = clusters_of(app.runs if run is None else as_application([run]).runs)[0]
     cluster = cluster._replace(input_scale=input_scale(logged, app))
     if not log.ended and not log.failed:
-        raise InputError(f"{log.name} has no end.")
+        return check_running(new_runs, log, logged, cluster, criteria)
     if run is None:
         forecast = new_runs.schedules(cluster, new_runs.size)
         stages = _without_tasks(log, logged, forecast, criteria)

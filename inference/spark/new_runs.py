@@ -245,7 +245,7 @@ class NewRuns:
         for counts, rows in _alike(layout.task_counts, batch.unknowns.count_z):
             seconds, warm_up = batch.seconds[rows], batch.warm_up[rows]
             if (counts != had).any():
-                like = _stretched(had, counts)
+                like = stretched(had, counts)
                 seconds, warm_up = seconds[:, like], warm_up[:, like]
             yield counts, rows, Durations(seconds, warm_up, *select(terms, rows))
 
@@ -285,7 +285,7 @@ def _alike(task_counts: Ints, count_z: Floats) -> Iterator[tuple[Ints, slice | I
         yield from ((counts, rows[part]) for part in _batches(len(rows), int(counts.sum())))
 
 
-def _stretched(had: Ints, counts: Ints) -> Ints:
+def stretched(had: Ints, counts: Ints) -> Ints:
     """For each of a stage's new number of tasks, the task at the same place among the old."""
     place = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     within = (place + 0.5) * (had / counts).repeat(counts)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from forerun.data.errors import InputError
+from forerun.data.urls import without_secrets
 
 type Location = str | os.PathLike[str]
 
@@ -60,7 +61,7 @@ def is_folder(path: Location) -> bool:
 
 def name_of(path: Location) -> str:
     """What messages call a file."""
-    return "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
+    return "standard input" if os.fspath(path) == STANDARD_INPUT else without_secrets(path)
 
 
 def load(path: Location, name: str) -> bytes:
@@ -190,7 +191,7 @@ def check_writable(path: Location, *, inputs: Iterable[Location] = ()) -> None:
         raise InputError(
             f"{path} cannot be written: {folder} is not a folder that you can write in."
         )
-    if target.exists() and any(Path(i).exists() and target.samefile(i) for i in inputs):
+    if target.exists() and any(os.path.exists(i) and target.samefile(i) for i in inputs):  # noqa: PTH110
         raise InputError(f"{path} is also an input, and would be lost. Name another file to write.")
 
 

@@ -21,6 +21,7 @@ from .family import inspect as inspect
 from .fit import Fit as Fit
 from .fit import load as load
 from .fitting import from_draws as from_draws
+from .histories import history as history
 from .learning import learn as learn
 from .models.credit.priors import CreditPriors as CreditPriors
 from .models.pipeline.priors import PipelinePriors as PipelinePriors

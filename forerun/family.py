@@ -129,7 +129,10 @@ def inspect(source: "Source", *, kind: str | None = None) -> dict[str, Any]:
     Without a `kind`, the content tells the kinds apart, but for a credit table.
     """
     from forerun.data.files import rereadable
+    from forerun.data.urls import is_url
 
+    if is_url(source) and kind in (None, "spark"):  # only event logs may be URLs
+        return {"kind": "spark", **family("spark").inspect(source)}
     source = rereadable(source)
     kind = kind or next(name for name in INPUT_KINDS if family(name).recognises(source))
     return {"kind": kind, **family(kind).inspect(source)}

@@ -42,6 +42,7 @@ class ReportTable:
     words: Collection[int] = (0,)
     note: str = ""
     folded: bool = False  # until it is clicked or printed
+    links: Sequence[int] = ()  # for each row, the section that its first cell leads to, from 1
 
 
 @dataclass(frozen=True)

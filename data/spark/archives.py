@@ -15,6 +15,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -25,6 +26,7 @@ import zstandard
 
 from forerun.data.errors import InputError
 from forerun.data.files import Location
+from forerun.data.urls import AccessError, downloaded, is_url, joined, list_url, without_secrets
 
 type Chunks = Iterator[bytes]
 
@@ -76,31 +78,22 @@ class EventStreams:
     """
 
     def __init__(self, path: Location):
-        self.name = str(path)
+        self.name = without_secrets(path)
         self.other_files: list[str] = []
         self.damaged: list[str] = []
         self.has_driver_output = False
-        try:
-            root = Path(path)
-            listed = (
-                (file for file in root.rglob("*") if file.is_file()) if root.is_dir() else [root]
-            )
-            self.files = sorted(islice(listed, MAX_FILES + 1))
-            self.limits = _SizeLimits(self.name, sum(f.stat().st_size for f in self.files))
-        except OSError as error:
-            raise InputError(f"{path} cannot be opened: {error.strerror}.") from error
+        sizes = _file_sizes(path)
+        self.files = list(sizes)
+        self.limits = _SizeLimits(self.name, sum(sizes.values()))
 
     def __iter__(self) -> Iterator[EventStream]:
         for path in self.files:
-            try:
-                file = path.open("rb")
-            except OSError as error:
-                raise InputError(f"{path} cannot be opened: {error.strerror}.") from error
-            with file:
+            name = Path(without_secrets(path)).name
+            with _opened(path) as file:
                 if file.seekable() and file.peek().startswith(_ZIP):
-                    yield from self._zip(path.name, file, 1)
+                    yield from self._zip(name, file, 1)
                 else:
-                    yield from self._unwrap(path.name, _chunks_of(file), 0)
+                    yield from self._unwrap(name, _chunks_of(file), 0)
 
     def _unwrap(self, name: str, chunks: Chunks, depth: int) -> Iterator[EventStream]:
         """Undo one layer of compression or archiving, and then the next, down to the events."""
@@ -169,6 +162,26 @@ class EventStreams:
             self.damaged.append(name)
 
 
+def _file_sizes(path: Location) -> dict[Location, int]:
+    if is_url(path):
+        return {file.location: file.size for file in list_url(str(path))}
+    try:
+        root = Path(path)
+        listed = (file for file in root.rglob("*") if file.is_file()) if root.is_dir() else [root]
+        return {file: file.stat().st_size for file in sorted(islice(listed, MAX_FILES + 1))}
+    except OSError as error:
+        raise AccessError(f"{path} cannot be opened: {error.strerror}.") from error
+
+
+def _opened(path: Location) -> AbstractContextManager[io.BufferedReader | io.BufferedRandom]:
+    if is_url(path):
+        return downloaded(str(path))
+    try:
+        return Path(path).open("rb")
+    except OSError as error:
+        raise AccessError(f"{path} cannot be opened: {error.strerror}.") from error
+
+
 class _SizeLimits:
     """Counts the bytes and files of one log, and raises when they pass a limit."""
 
@@ -198,6 +211,8 @@ def too_large(name: str, limit: str) -> InputError:
 
 def holds_events(path: Location) -> bool:
     """Whether a path is meant as an event log. It reads no further than the first events."""
+    if is_url(path):  # no other input may be one
+        return True
     try:
         if not Path(path).is_file():
             return Path(path).is_dir()
@@ -205,6 +220,14 @@ def holds_events(path: Location) -> bool:
         return any(True for _ in streams) or streams.has_driver_output
     except (InputError, OSError):
         return False
+
+
+def entries_of(path: Location) -> list[Location]:
+    """The files and folders directly in a folder, but for hidden ones. A file has none."""
+    if not is_url(path):
+        return [*sorted(Path(path).glob("[!.]*"))]
+    names = {file.relative.partition("/")[0] for file in list_url(str(path))}
+    return [joined(str(path), name) for name in sorted(names) if name and name[0] != "."]
 
 
 def _chunks_of(file: Any) -> Chunks:

@@ -112,7 +112,7 @@ def read_log(path: Location) -> EventLog:
         room = parts[-1].read(text, room)
         check_one_application(streams.name, parts)
     if not parts:
-        raise _why_empty(path, streams)
+        raise _why_empty(streams)
     parts = distinct_parts(streams.name, parts)
     events: dict[str, list[SparkEvent]] = defaultdict(list)
     ended = set[int]().union(*(part.started_earlier for part in parts))
@@ -327,12 +327,12 @@ def _peak_overlap(starts: "pd.Series[float]", ends: "pd.Series[float]") -> int:
     return int((np.arange(1, len(starts) + 1) - ended).max(initial=0))
 
 
-def _why_empty(path: Location, streams: EventStreams) -> InputError:
+def _why_empty(streams: EventStreams) -> InputError:
     why = "is damaged or cut off before any event" if streams.damaged else "holds no Spark events"
     if streams.has_driver_output:
         why = "is the text output of Spark's driver, and not an event log"
     return InputError(
-        f"{path} {why}. Expected the log that spark.eventLog.enabled=true writes to "
+        f"{streams.name} {why}. Expected the log that spark.eventLog.enabled=true writes to "
         "spark.eventLog.dir, which has one JSON event on each line."
     )
 

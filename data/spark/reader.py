@@ -14,8 +14,8 @@ import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.errors import InputError, counted, first_few
-from forerun.data.files import Location
-from forerun.data.spark.archives import holds_events
+from forerun.data.files import Location, name_of
+from forerun.data.spark.archives import entries_of, holds_events
 from forerun.data.spark.events import SeveralApplicationsError
 from forerun.data.spark.log import read_log
 from forerun.data.spark.matching import cut_short, match_stages, was_replanned
@@ -122,12 +122,12 @@ def _read_runs(path: Location, notes: list[str]) -> list[SparkRun]:
     try:
         return [as_run(read_log(path))]
     except SeveralApplicationsError:
-        if not Path(path).is_dir():
+        if not (entries := entries_of(path)):
             raise
     runs, too_old, other_files = list[SparkRun](), 0, []
-    for entry in sorted(Path(path).glob("[!.]*")):
+    for entry in entries:
         if not holds_events(entry):
-            other_files.append(entry.name)
+            other_files.append(Path(entry).name)
             continue
         try:
             runs += _read_runs(entry, notes)
@@ -138,7 +138,7 @@ def _read_runs(path: Location, notes: list[str]) -> list[SparkRun]:
             runs.pop()
             too_old += 1
     if not runs:
-        raise InputError(f"{path} has no log that can be fitted. {' '.join(notes[:1])}")
+        raise InputError(f"{name_of(path)} has no log that can be fitted. {' '.join(notes[:1])}")
     for run in cut_short(runs):
         runs.remove(run)
         notes.append(f"Skipped {run.log.name}: it ended before stages that most runs have.")
@@ -147,7 +147,9 @@ def _read_runs(path: Location, notes: list[str]) -> list[SparkRun]:
             f"Skipped {counted(len(other_files), 'other file')}: {first_few(other_files)}."
         )
     if too_old:
-        notes.append(f"{path}: Fitted the latest {len(runs)} of {len(runs) + too_old:,} runs.")
+        notes.append(
+            f"{name_of(path)}: Fitted the latest {len(runs)} of {len(runs) + too_old:,} runs."
+        )
     return runs
 
 

@@ -19,7 +19,7 @@ fit_app = Typer(help="Fit a model, and save it.", no_args_is_help=True)
 
 
 def inspect(
-    file: Annotated[Path, Argument(metavar="FILE")],
+    file: Annotated[str, Argument(metavar="FILE")],
     kind: Annotated[
         str | None,
         Option(
@@ -148,7 +148,7 @@ def runs(
 @fit_app.command()
 def spark(
     logs: Annotated[
-        list[Path],
+        list[str],  # a Path would lose one slash of a URL's two
         Argument(metavar="LOG...", help="Event logs of one application, or a folder of them."),
     ],
     output: options.FitOutput,

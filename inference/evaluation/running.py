@@ -7,35 +7,23 @@ import hashlib
 import io
 import json
 import sys
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, cpu_count, delayed, parallel_config
 
 from forerun.data.arrays import Floats
-from forerun.data.collect.dask_cluster import connect
 from forerun.data.credit.reader import BANDS
 from forerun.data.errors import InputError
 from forerun.data.files import write_atomically
 from forerun.inference.evaluation.protocol import Protocol, Split
-from forerun.inference.parallel import progress_bar
-
-SECONDS_BETWEEN_LINES = 30
+from forerun.inference.workers import on_workers, with_progress
 
 PROGRESS, SETTINGS = "progress", "settings.json"
 _REMEDY = "Name another folder, or discard that run with --restart."
-
-FIRST_WORKER_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -155,74 +143,10 @@ def cross_validate(
     if not pending:
         return probabilities
 
-    if scheduler is None:
-        results = _on_cores(protocol.predict, pending, workers)
-    else:
-        results = _on_cluster(protocol.predict, pending, scheduler)
-    with closing(results):
-        for split, result in _with_progress(results, done, len(splits)) if progress else results:
+    with closing(on_workers(protocol.predict, pending, workers, scheduler)) as results:
+        shown = with_progress(results, done, len(splits), "Cross-validating", "folds")
+        for split, result in shown if progress else results:
             if checkpoint:
                 checkpoint.save(split, result)
             probabilities[split.cut, :, split.repeat][:, protocol.test_rows(split)] = result
     return probabilities
-
-
-def _with_progress[T](results: Iterable[T], done: int, total: int) -> Iterator[T]:
-    """Show a bar on a terminal. A run can take hours, so a log gets an occasional line."""
-    start = last_line = time.monotonic()
-    with progress_bar(True) as bar:
-        bar.speed_estimate_period = float("inf")  # one fold may outlast the usual half minute
-        task = bar.add_task("Cross-validating", total=total, completed=done)
-        for new, result in enumerate(results, start=1):
-            yield result
-            bar.advance(task)
-            if bar.disable and (now := time.monotonic()) - last_line >= SECONDS_BETWEEN_LINES:
-                left = timedelta(seconds=round((now - start) / new * (total - done - new)))
-                print(f"{done + new:,} of {total:,} folds done, {left} left.", file=sys.stderr)
-                last_line = now
-
-
-def _on_cores[T, R](
-    work: Callable[[T], R], items: Sequence[T], workers: int | None
-) -> Generator[tuple[T, R]]:
-    """Each item with its result, in the order in which they finish."""
-    count = min(workers or cpu_count(), len(items))
-    with parallel_config("loky", inner_max_num_threads=1):
-        parallel = Parallel(count, return_as="generator_unordered")
-    try:
-        yield from parallel(delayed(_paired)(work, item) for item in items)
-    except BrokenExecutor as error:
-        raise InputError(
-            "A worker was stopped, most likely for lack of memory. Try fewer with --workers."
-        ) from error
-
-
-def _on_cluster[T, R](
-    work: Callable[[T], R], items: Sequence[T], address: str
-) -> Generator[tuple[T, R]]:
-    with connect(address) as client:
-        from distributed import KilledWorker, as_completed
-        from distributed.client import FutureCancelledError
-
-        try:
-            _check_workers(client, address)
-            futures = client.map(partial(_paired, work), items, key="forerun", pure=False)
-            for future in as_completed(futures, loop=client.loop):
-                yield future.result()
-        except (FutureCancelledError, KilledWorker, OSError) as error:
-            raise InputError(f"The Dask cluster at {address} stopped working: {error}") from error
-
-
-def _paired[T, R](work: Callable[[T], R], item: T) -> tuple[T, R]:
-    return item, work(item)
-
-
-def _check_workers(client: Any, address: str) -> None:
-    try:
-        client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
-    except TimeoutError:
-        raise InputError(f"The Dask cluster at {address} has no workers.") from None
-    # A lambda is pickled by value, so it runs where this module cannot be imported.
-    installed = client.run(lambda: find_spec("forerun") is not None)
-    if lacking := [worker for worker, found in installed.items() if not found]:
-        raise InputError(f"forerun is not installed on the Dask worker {lacking[0]}.")

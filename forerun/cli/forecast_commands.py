@@ -225,7 +225,7 @@ def recommend(
         show_text(writers[system][1](requests))
     elif loaded.family == "spark":
         shown = requests.drop(columns="flags") if form is Format.table else requests
-        show_table(shown, form, rounded=list(shown.loc[:, "mean":]))
+        show_table(shown, form, rounded=list(shown.loc[:, "mean":].columns))
         tell(" ".join(advice_in_words(requests)))
     else:
         show_table(requests, form, rounded=["seconds", "memory_bytes"])

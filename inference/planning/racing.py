@@ -18,7 +18,7 @@ MIN_KEPT = 10  # a plan drops out only if at least this many others are clearly 
 # Up to this many finalists get all of the fit's draws. Any more divide the same total among them.
 MAX_FULLY_SIMULATED = 200
 MIN_FINAL_DRAWS = 200
-# An interruptible leader gets enough draws that, if it only just meets the deadline, about this
+# A heavy-tailed leader gets enough draws that, if it only just meets the deadline, about this
 # many of them are late.
 LATE_DRAWS = 15
 
@@ -31,18 +31,19 @@ class Race(NamedTuple):
     cost: Floats
 
 
-def race(candidates: Candidates, goal: Goal, top: int, *, interruptible: bool = False) -> Race:
+def race(candidates: Candidates, goal: Goal, top: int, *, heavy_tailed: bool = False) -> Race:
     """Drop a plan when its optimistic bound is worse than the pessimistic bounds of `top` others.
 
     With a `top` of 0, all plans are kept.
 
-    A few draws of an `interruptible` plan may show no interruption at all, so they can prove it
-    bad but never good. The pessimistic bounds then come from a few leaders, with many more draws.
+    A few draws of a `heavy_tailed` time may show none of its rare delays, such as interruptions, so
+    they can prove a plan bad but never good. The pessimistic bounds then come from a few leaders,
+    with many more draws.
     """
     rows, kept = np.arange(len(candidates)), max(top or len(candidates), MIN_KEPT)
     seconds, cost = np.full((2, len(rows)), np.nan)
     min_draws, threshold = MIN_FINAL_DRAWS, np.inf
-    if interruptible:
+    if heavy_tailed:
         min_draws = max(min_draws, round(LATE_DRAWS / (1 - goal.confidence)))
 
     def simulate(plans: Ints, count: int) -> Outcomes:
@@ -54,7 +55,7 @@ def race(candidates: Candidates, goal: Goal, top: int, *, interruptible: bool = 
 
     def bounds(outcomes: Outcomes) -> list[Floats]:
         """Each plan's optimistic and pessimistic score."""
-        if interruptible:
+        if heavy_tailed:
             return [_empirical_score(goal, outcomes, margin) for margin in (-MARGIN, MARGIN)]
         return [goal.score(outcomes, margin) for margin in (-MARGIN, MARGIN)]
 
@@ -62,7 +63,7 @@ def race(candidates: Candidates, goal: Goal, top: int, *, interruptible: bool = 
         if len(rows) <= 2 * kept or count >= candidates.size:
             break
         optimistic, pessimistic = bounds(simulate(rows, count))
-        if interruptible:
+        if heavy_tailed:
             leaders = np.sort(rows[np.argsort(pessimistic)[: 2 * kept]])
             _, pessimistic = bounds(simulate(leaders, min_draws))
             threshold = min(threshold, np.sort(pessimistic)[kept - 1])

@@ -66,10 +66,13 @@ class Ranking:
         return replace(self, rows=self.rows[shown], plans=self.plans[shown], outcomes=outcomes)
 
 
-def rank(candidates: Candidates, goal: Goal, top: int, level: float) -> Ranking:
-    """The `top` best plans, with intervals at this `level`."""
+def rank(
+    candidates: Candidates, goal: Goal, top: int, level: float, *, heavy_tailed: bool = False
+) -> Ranking:
+    """The `top` best plans, with intervals at this `level`. See `race` for `heavy_tailed`."""
     check_search(candidates, goal, top, level)
-    return _rank_finalists(candidates, goal, race(candidates, goal, top), level).head(top)
+    raced = race(candidates, goal, top, heavy_tailed=heavy_tailed)
+    return _rank_finalists(candidates, goal, raced, level).head(top)
 
 
 def check_search(candidates: Candidates, goal: Goal, top: int, level: float) -> None:
@@ -183,7 +186,7 @@ def compare_markets(
     """Each market has a separate race, so that the best of each is found whichever wins."""
     pool = Pool(MARKET, {ON_DEMAND: on_demand, INTERRUPTIBLE: interruptible})
     check_search(pool, goal, top, level)
-    races = race(on_demand, goal, top), race(interruptible, goal, top, interruptible=True)
+    races = race(on_demand, goal, top), race(interruptible, goal, top, heavy_tailed=True)
     ranking = _rank_finalists(pool, goal, _merge_races(*races), level)
     return MarketComparison(ranking, terms, len(interruptible))
 

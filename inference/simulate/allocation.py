@@ -85,7 +85,7 @@ def _run(
         task_offsets.copy(),
         np.zeros(stages, np.int64),
     )
-    state, running = np.zeros(ceiling, np.int64), np.zeros(ceiling, np.int64)
+    state, load = np.zeros(ceiling, np.int64), np.zeros(ceiling)  # `load` is in slots
     # `due` is when an executor arrives or times out. An event at any other time is out of date.
     due, ready_at = np.zeros(ceiling), np.zeros(stages)
     tenants, rented = np.zeros(ceiling, np.int64), np.zeros(ceiling)  # by machine
@@ -118,8 +118,8 @@ def _run(
                 idle[(head + idle_slots) % size] = number
                 idle_slots += 1
                 used -= widths[stage]
-                running[executor] -= 1
-                if not running[executor]:
+                load[executor] -= widths[stage]
+                if load[executor] < ROUNDING:
                     due[executor] = now + idle_timeout
                     heappush(events, (due[executor], EXECUTOR_TIMES_OUT, executor))
                 ended[stage] += 1
@@ -141,7 +141,7 @@ def _run(
             elif kind == EXECUTOR_ARRIVES:
                 if state[number] == REQUESTED and due[number] == now:
                     arrivals += 1
-            elif state[number] == ALIVE and due[number] == now and not running[number]:
+            elif state[number] == ALIVE and due[number] == now and load[number] < ROUNDING:
                 state[number] = TIMED_OUT
                 timed_out += 1
 
@@ -159,10 +159,21 @@ def _run(
                     heappush(events, (due[executor], EXECUTOR_TIMES_OUT, executor))
 
         while ready[0] < stages and idle_slots:
-            stage, slot = ready[0], idle[head]
+            stage = ready[0]
             if used > ROUNDING and used + widths[stage] > capacity + ROUNDING:
                 break
-            task, executor = next_task[stage], executor_of[slot]
+            # A wide task leaves slots that only seem idle, so it looks for an executor with room.
+            for passed in range(idle_slots):
+                place = (head + passed) % size
+                executor = executor_of[idle[place]]
+                if (
+                    load[executor] + min(widths[stage], slots[executor])
+                    < slots[executor] + ROUNDING
+                ):
+                    idle[head], idle[place] = idle[place], idle[head]
+                    break
+            task, slot = next_task[stage], idle[head]
+            executor = executor_of[slot]
             head, idle_slots = (head + 1) % size, idle_slots - 1
             taken = seconds[task] * by_stage[stage, FACTOR]
             if len(warm_up) and last_stage[slot] != stage:
@@ -171,7 +182,7 @@ def _run(
             if state[executor] == TIMED_OUT:
                 state[executor] = ALIVE
                 timed_out -= 1
-            running[executor] += 1
+            load[executor] += widths[stage]
             last_stage[slot], next_task[stage] = stage, task + 1
             used, waiting = used + widths[stage], waiting - widths[stage]
             if task + 1 == task_offsets[stage + 1]:

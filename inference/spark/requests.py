@@ -9,7 +9,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError, warn
-from forerun.data.prices import CLUSTER_PRICE, HOUR, Prices
+from forerun.data.prices import CLUSTER_PRICE, HOUR, TYPE_NAMES, Prices
 from forerun.data.settings import as_table
 from forerun.data.tables import Table
 from forerun.inference.forecasts import LEVEL
@@ -42,6 +42,7 @@ def recommend(
     priced_by_row = not priced and wanted is not None and bool(wanted.find(CLUSTER_PRICE))
     if goal.budget is not None and not (priced or priced_by_row):
         raise InputError("A budget needs prices. Give a price for a machine, or a table of them.")
+    _check_types(wanted, prices)
     in_core_hours = not (priced or priced_by_row)
     context = _context(wanted)
     if in_core_hours:
@@ -58,7 +59,10 @@ def recommend(
         return replace(plans, tariff=plans.tariff._replace(hourly=hourly))
 
     first = forecaster.app.runs.iloc[0]
-    logged = as_table({"executors": int(first["executors"]), **context}, forecaster.names)
+    cluster = {"executors": int(first["executors"])}
+    if first["cores"] % 1 == 0:  # which a table of prices may go by
+        cluster["cores"] = int(first["cores"])
+    logged = as_table(cluster | context, forecaster.names)
     plans = candidates(_search(forecaster, wanted, context, goal, vary_cores=in_core_hours))
     try:
         present = candidates(logged)
@@ -73,7 +77,8 @@ def recommend(
     if not stated:
         usual = np.nanquantile(outcomes.seconds, goal.confidence, method="inverted_cdf")
         goal = replace(goal, deadline=float(usual) * (1 + TOLERANCE))
-    ranking = rank(plans, goal, 1, LEVEL)
+    # At a small risk the deadline lies in the tail, where times are far from log-normal.
+    ranking = rank(plans, goal, 1, LEVEL, heavy_tailed=goal.deadline is not None)
     today = _describe(present, row, outcomes, goal)
     if _came_and_went(first):
         today["min_executors"] = np.nan
@@ -96,7 +101,7 @@ def recommend(
         table = table.drop(columns=["machines", "executors_per_machine"])
         table = table.rename(columns=lambda name: name.replace("cost", "core_hours"))
     table.attrs = {
-        "risk": 1 - goal.confidence,
+        "risk": round(1 - goal.confidence, 12),
         "deadline": goal.deadline,
         "budget": goal.budget,
         "stated": stated,
@@ -106,10 +111,24 @@ def recommend(
     return table
 
 
+def _check_types(wanted: Table | None, prices: Prices) -> None:
+    table = prices.table
+    if table is None or len(table.frame) == 1 or not any(map(table.find, TYPE_NAMES)):
+        return
+    is_named = wanted is not None and any(map(wanted.find, TYPE_NAMES))
+    if not is_named and prices.machine_types("") is None:
+        raise InputError(
+            f"{table.name}: to choose among machine types, add the columns 'cores' and 'memory'. "
+            "Or name one type with the setting machine_type."
+        )
+
+
 def _context(wanted: Table | None) -> dict[str, Any]:
     context: dict[str, Any] = {}
     if wanted is None:
         return context
+    if wanted.find("machine_type") and len(types := set(wanted.text("machine_type"))) == 1:
+        context["machine_type"] = types.pop()
     for name in filter(wanted.find, CONTEXT):
         values = np.unique(wanted.numbers(name, minimum=0))
         if len(values) == 1:
@@ -217,8 +236,8 @@ def _describe(plans: FitCandidates, row: int, outcomes: Outcomes, goal: Goal) ->
     for name in ("executors", "executor_memory", "shuffle_partitions", "executors_per_machine"):
         found[name] = int(values[name])
     found["machines"] = plans.forecaster.machines(settings)[0]
-    for name, value in with_probabilities(outcomes, goal, LEVEL).iloc[0].items():
-        found[str(name)] = value
+    for column, value in with_probabilities(outcomes, goal, LEVEL).iloc[0].items():
+        found[str(column)] = value
     return found | {"meets": bool(goal.meets(outcomes)[0])}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from forerun.data.arrays import Floats, Ints
 from forerun.inference.planning.candidates import Candidates
-from forerun.inference.planning.goal import Goal, Outcomes, share_within
+from forerun.inference.planning.goal import PENALTY, Goal, Outcomes, share_within
 
 ROUNDS = (12, 48, 192)  # draws for each plan that is still in the race
 MARGIN = 2.5  # the half-width of the bounds on a score, in Monte Carlo standard errors
@@ -42,7 +42,7 @@ def race(candidates: Candidates, goal: Goal, top: int, *, heavy_tailed: bool = F
     """
     rows, kept = np.arange(len(candidates)), max(top or len(candidates), MIN_KEPT)
     seconds, cost = np.full((2, len(rows)), np.nan)
-    min_draws, threshold = MIN_FINAL_DRAWS, np.inf
+    min_draws, threshold, were_sure_to_qualify = MIN_FINAL_DRAWS, np.inf, False
     if heavy_tailed:
         min_draws = max(min_draws, round(LATE_DRAWS / (1 - goal.confidence)))
 
@@ -69,9 +69,14 @@ def race(candidates: Candidates, goal: Goal, top: int, *, heavy_tailed: bool = F
             threshold = min(threshold, np.sort(pessimistic)[kept - 1])
             rows = np.union1d(rows[optimistic <= threshold], leaders[pessimistic <= threshold])
         else:
-            rows = rows[optimistic <= np.sort(pessimistic)[kept - 1]]
+            threshold = np.sort(pessimistic)[kept - 1]
+            rows = rows[optimistic <= threshold]
+            were_sure_to_qualify |= bool(threshold < PENALTY / 2)
     final_draws = max(min_draws, MAX_FULLY_SIMULATED * candidates.size // len(rows))
-    return Race(rows, simulate(rows, final_draws), seconds, cost)
+    outcomes = simulate(rows, final_draws)
+    if were_sure_to_qualify and goal.meets(outcomes).sum() < min(top, kept):
+        return race(candidates, goal, top, heavy_tailed=True)  # the tails were not log-normal
+    return Race(rows, outcomes, seconds, cost)
 
 
 def _empirical_score(goal: Goal, outcomes: Outcomes, margin: float) -> Floats:

@@ -130,3 +130,18 @@ def test_when_no_plan_is_on_time_the_likeliest_come_first(others):
     plans = rank(LogNormalPlans(median, spread), Goal(deadline=100), 4, 0.9).plans
     assert list(plans["plan"]) == [2, 3, 0, 1]
     assert plans["p_on_time"].is_monotonic_decreasing
+
+
+class RarelySlowPlans(LogNormalPlans):
+    """The first 100 plans take ten times as long in 3% of runs, but not in the first 200."""
+
+    def simulate(self, rows, count):
+        seconds, cost = super().simulate(rows, count)
+        is_slow = (rows[:, None] < 100) & (np.arange(count) >= 200) & (np.arange(count) % 30 == 0)
+        return Outcomes(seconds * np.where(is_slow, 10, 1), cost)
+
+
+def test_a_rare_delay_of_the_cheapest_plans_does_not_hide_those_that_qualify():
+    plans = RarelySlowPlans(np.full(150, 100.0), np.full(150, 0.01), list(range(1, 151)))
+    ranking = rank(plans, Goal(deadline=120, confidence=0.99), 1, 0.9)
+    assert (ranking.met, ranking.plans["plan"].item()) == (True, 100)

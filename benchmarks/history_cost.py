@@ -9,6 +9,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ def write_run(folder, job, day):
     counts = (24, 12, 16) if kind == "oversized" else (200, 60, 100)
     first, second, third = (list(scale * rng.lognormal(0, 0.25, count)) for count in counts)
     jobs = [[Stage(first, input_bytes=2**27), Stage(second, (0,))], [Stage(third)]]
-    name = f"{kind}-{job} {np.datetime64('2023-11-14') + day}"
+    name = f"{kind}-{job} {date(2023, 11, 14) + timedelta(day)}"
     events = application(jobs, 32 if kind == "oversized" else 8, 2, gap=5, name=name)
     return write_log(folder / f"app-{job}-{day}", later(events, day * DAY))
 

@@ -42,7 +42,8 @@ _RUN_LABEL = re.compile(
     ),
     re.IGNORECASE,
 )
-_LEFT_OVER = re.compile(r"\(\W*\)|\[\W*\]|(?<=[-_ ./:])[-_ ./:]+")
+# Labels, once marked by a NUL, with their brackets and the separators that led up to them.
+_MARKED = re.compile(r"^\0[-_ ./:\0]*|[-_ ./:=@,]*(?:[(\[][-_ \0]*\0[)\]]|\0)")
 # Names that a shell or a platform gives to whatever it runs.
 _GENERIC = re.compile(r"(?i)|((py)?spark|databricks)[- ]?shell|zeppelin|livy|sparksql.*")
 MAX_NAME = 500
@@ -181,8 +182,7 @@ def _executor_seconds(log: EventLog) -> float:
 
 def job_name(application: str) -> str:
     """An application's name without its dates, times and run IDs."""
-    name, labels = _RUN_LABEL.subn("", application)
-    return _LEFT_OVER.sub("", name).strip("-_ ./:=@,") if labels else name.strip()
+    return _MARKED.sub("", _RUN_LABEL.sub("\0", application)).strip()
 
 
 def group_runs(runs: Iterable[Run]) -> dict[str, list[Run]]:

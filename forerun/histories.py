@@ -22,7 +22,7 @@ from forerun.inference.history.savings import compare_sizes
 from forerun.inference.history.survey import Assessment, Finding, Survey, as_problem
 from forerun.inference.seeds import check_whole, choose_seed
 
-SHORT_SAMPLER = {"draws": 400, "tune": 200, "chains": 2}
+DRAWS, TUNE, CHAINS = 400, 200, 2  # enough to rank clusters, in a quarter of the time
 MAX_WARNINGS = 20
 MAX_FILE_NAME = 50
 
@@ -102,7 +102,7 @@ def _assess(runs: Sequence[Run], seed: int) -> tuple[Assessment, bytes]:
     sample = partial(fit_spark, logs, allow_mismatch=True, seed=seed, progress=False)
     try:
         with warnings.catch_warnings(action="ignore", category=ForerunWarning):
-            fit = sample(**SHORT_SAMPLER)
+            fit = sample(draws=DRAWS, tune=TUNE, chains=CHAINS)
             if fit.verdict == "FAIL":  # short chains are the likeliest cause
                 fit = sample()
             options = compare_sizes(forecaster_of("", fit, None, {}), runs[0].summary)

@@ -202,7 +202,9 @@ def _spending(by_cost: Sequence[Finding], bill: _Bill) -> Chart:
         bars.append(axes.bar(list(spent), list(spent.values()), width, bottom, color=colour))
         heights |= {at: heights.get(at, 0) + amount for at, amount in spent.items()}
     _date_axis(axes)
-    figure.legend(bars, [name for name, _ in layers], loc="outside upper center", ncols=3)
+    figure.legend(
+        [bar[0] for bar in bars], [name for name, _ in layers], loc="outside upper center", ncols=3
+    )
     caption = f"Each run counts towards the {period} when it started."
     return Chart("spending", f"By {period}", figure, caption, f"Stacked bars for each {period}.")
 

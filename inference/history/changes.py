@@ -76,13 +76,13 @@ def _segment(x: Floats, y: Floats, rows: Ints) -> list[tuple[Ints, float]]:
     before = np.arange(MIN_SIDE, count - MIN_SIDE + 1)
     jumps = -np.cumsum(v)[before - 1] * count / (before * (count - before))
     by_step = jumps**2 * before * (count - before) / count  # the sum of squares that it explains
-    best, slope = int(by_step.argmax()), float(u @ v / max(u @ u, 1e-12))
+    best, slope = int(by_step.argmax()), float(u @ v / max(float(u @ u), 1e-12))
 
     def p_value(explained: float) -> float:
-        variance = max((v @ v - explained) / (count - 2), MIN_SD**2)
+        variance = max((float(v @ v) - explained) / (count - 2), MIN_SD**2)
         return float(fdtrc(1, count - 2, explained / variance))
 
-    p_step, p_trend = p_value(by_step[best]) * len(before), p_value(slope * (u @ v))
+    p_step, p_trend = p_value(by_step[best]) * len(before), p_value(slope * float(u @ v))
     is_step = p_step < FALSE_ALARMS / 2 and abs(jumps[best]) >= MIN_CHANGE
     is_trend = p_trend < FALSE_ALARMS / 2 and abs(slope) * np.ptp(u) >= MIN_CHANGE
     if is_step or is_trend:

@@ -108,7 +108,7 @@ class Job:
     def unusual(self) -> dict[Run, str]:
         """The runs that failed or took an unusual time, oldest first, with what happened."""
         found = dict(self.outcomes)
-        for at in np.flatnonzero(self.series.unusual):
+        for at in np.flatnonzero(self.series.unusual).tolist():
             run, level = self.whole[at], self.levels[sum(at >= s for s in self.series.steps)]
             ratio = run.summary.seconds / self.series.expected[at]
             speed = "slow" if ratio > 1 else "fast"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from joblib.externals.loky import get_reusable_executor
 from msgspec import Struct
 
 from forerun.data.errors import InputError, counted, inform
@@ -103,6 +104,9 @@ class Survey:
             ):
                 found[runs] = saved
         new = [runs for runs in keys if runs not in found]
+        # joblib takes a reader that grows by loading PyMC for a leak, and would replace it after
+        # one fit. New workers load the compiled graph once.
+        get_reusable_executor(reuse=True).shutdown()
         for runs, (assessment, content) in self._each(assess, new, len(keys), "Fitting", "job"):
             found[runs] = assessment
             if content:

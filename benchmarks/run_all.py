@@ -8,7 +8,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 # These serve the others, or make samples.
 HELPERS = {"common", "namespaces", "nimo_workbench", "run_all", "run_rivals", "scores", "truth"}
-HELPERS |= {"spark_jobs", "spark_logs", "spark_samples", "spark_scores"}
+HELPERS |= {"check_jobs", "spark_jobs", "spark_logs", "spark_samples", "spark_scores"}
 
 
 def main(names):

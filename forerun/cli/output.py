@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BAD_INPUT = 2
-NOT_MET = 3  # a fit that fails its checks, or no plan that meets the constraints
+NOT_MET = 3  # a fit that fails its checks, no plan that qualifies, or a slow or failed run
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 

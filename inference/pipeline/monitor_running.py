@@ -24,6 +24,7 @@ from forerun.inference.pipeline.new_runs import NewRuns
 from forerun.inference.seeds import stream
 
 MIN_TASK_SD, MIN_SECONDS = 0.1, 0.001
+MAX_OVERDUE = 1.0  # standard deviations, for a task whose start is only inferred
 PAIRING_SHARE = 0.5  # of a process's spread, by which a task may differ from its stand-in
 
 
@@ -56,9 +57,11 @@ def check_running(new_runs: NewRuns, trace: NewTrace, criteria: Criteria) -> Run
 
     start = _inferred_starts(trace, paired, typical.start[0])
     running = ~np.isnan(start)
-    elapsed = now - start[running]
     usual = np.exp((levels + shifts)[:, process[running]] + relative[running])
-    hold[:, running] = outlasting(usual, spread[process[running]], elapsed, rng) - elapsed
+    scale = spread[process[running]]
+    # Room that has been free for far longer than a task takes was never really open to it.
+    elapsed = np.minimum(now - start[running], usual * np.exp(MAX_OVERDUE * scale))
+    hold[:, running] = outlasting(usual, scale, elapsed, rng) - elapsed
     delay[:, running] = 0
 
     finish = np.tile(paired["end"].to_numpy(float), (count, 1))

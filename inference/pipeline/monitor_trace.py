@@ -64,7 +64,7 @@ def read_new_trace(new_runs: NewRuns, source: Source, machines: int | None) -> N
     if not is_complete:  # those that have yet to begin do not show
         samples = max(samples, pipeline.samples)
     job = new_runs.template.with_samples(samples) if samples else new_runs.template
-    has_failed = _was_stopped(source) or (not is_complete and _ends_in_failure(tasks, job))
+    has_failed = _has_failed(source, not is_complete and _ends_in_failure(tasks, job))
     seconds = max(float(tasks[["submit", "start", "end"]].max().max()), 0.0)
     job = _with_requests(job, tasks, cluster)
     return NewTrace(trace.name, tasks, job, cluster, seconds, is_complete, has_failed)
@@ -138,10 +138,13 @@ def _is_complete(template: Job, done: Ints, samples: int) -> bool:
     return bool((done >= MIN_COMPLETE * expected)[matters].all())
 
 
-def _was_stopped(source: Source) -> bool:
+def _has_failed(source: Source, ends_in_failure: bool) -> bool:
+    """Where the trace has `error_action`, it says whether a failure stopped the run."""
     table = read_records(source)
     status, action = (values.text(table, field).str.upper() for field in ("status", "error_action"))
-    return bool((status == "ABORTED").any() or action.isin(["TERMINATE", "FINISH"]).any())
+    if (status == "ABORTED").any() or action.isin(["TERMINATE", "FINISH"]).any():
+        return True
+    return ends_in_failure and not action[status == "FAILED"].isin(["RETRY", "IGNORE"]).all()
 
 
 def _ends_in_failure(tasks: pd.DataFrame, job: Job) -> bool:

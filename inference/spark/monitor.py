@@ -56,7 +56,7 @@ def check_log(new_runs: NewRuns, log: EventLog, criteria: Criteria) -> RunCheck:
     causes = _causes(new_runs, run, cluster, stages)
     stages[["cause", "detail", "explained"]] = pd.DataFrame(causes)
     if status == FAILED:
-        stages = _with_failures(stages, log)
+        stages = _with_failures(stages, log, app)
     stages = ranked(stages.drop(columns=["place", "position"]), status)
     return run_check(status, run.seconds, forecast.end, stages, criteria)
 
@@ -160,14 +160,17 @@ def _causes(
     return [cause(*row) for row in columns.itertuples(index=False)]
 
 
-def _with_failures(stages: pd.DataFrame, log: EventLog) -> pd.DataFrame:
+def _with_failures(stages: pd.DataFrame, log: EventLog, app: Application) -> pd.DataFrame:
     """Mark the stages in which the run failed, or else the driver. The rest never had a turn."""
     stages = stages[stages["stage"].notna()].copy()
     is_fatal = stages["stage"].isin(_fatal_stages(log))
     failures = log.tasks[log.tasks["outcome"] == TaskOutcome.failure].groupby("stage").size()
+    lost = lost_executors(log, app)["removed"]
     for row in stages.index[is_fatal]:
-        count = failures.get(stages["stage"][row], 0)
-        stages.loc[row, ["status", "cause", "detail"]] = FAILED, FAILED, _failure_detail(count)
+        number = stages["stage"][row]
+        cause = "lost executors" if (lost >= log.stages["submitted"][number]).any() else FAILED
+        detail = _failure_detail(failures.get(number, 0))
+        stages.loc[row, ["status", "cause", "detail"]] = FAILED, cause, detail
     if not is_fatal.any():
         why = "the application ended before its last stages"
         if log.failed:

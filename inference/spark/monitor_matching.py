@@ -66,24 +66,17 @@ def _positions(stages: pd.DataFrame, app: Application) -> Ints:
     # A stage that was never announced has no name.
     same_call = (theirs[:, None] == ours) | (theirs == "")[:, None]
     count = len(stages)
-    if (
-        count <= len(ours)
-        and same_call.diagonal().all()
-        and (stages.index == app.stages["id"][:count]).all()
-        and (stages["tasks"].to_numpy() == first["tasks"][:count]).all()
-        and not first["alongside"][:count].any()
-    ):
-        return np.arange(count)
-
-    from scipy.optimize import linear_sum_assignment  # slow to import, and often not needed
-
     by_id = np.abs(stages.index.to_numpy()[:, None] - app.stages["id"].to_numpy())
     by_place = np.abs(np.arange(count)[:, None] - np.arange(len(ours)))
     # Stages that run side by side may have been submitted in any order.
     weight = np.where(first["alongside"] > 0, 0.05, 1.0)
     cost = weight * np.log1p(np.minimum(by_id, by_place)) + 1e-3 * by_id + _unlike(stages, first)
     cost = np.where(same_call, cost.clip(max=NO_MATCH / 2), NO_MATCH)
-    rows, columns = linear_sum_assignment(cost)
+    rows, columns = np.arange(count), cost.argmin(axis=1)
+    if len(set(columns)) < count:
+        from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
+        rows, columns = linear_sum_assignment(cost)
     positions = np.full(count, -1)
     positions[rows] = np.where(cost[rows, columns] < NO_MATCH, columns, -1)
     return positions

@@ -9,11 +9,12 @@ import forerun
 from forerun import exact
 from forerun.cli.main import app
 from forerun.inference.checks.check import Check, Diagnosis
+from forerun.inference.monitoring.result import RunCheck
 
 RELEASED = Path(__file__).parents[1] / "released" / "surface.txt"
 # Users get these from forerun, and do not make them.
 RETURNED = {"Fit": forerun.Fit, "Evaluation": forerun.Evaluation}
-RETURNED |= {"Diagnosis": Diagnosis, "Check": Check}
+RETURNED |= {"Diagnosis": Diagnosis, "Check": Check, "RunCheck": RunCheck}
 RETURNED |= {
     f"exact.{n}": getattr(exact, n) for n in ("JobTime", "TEmulator", "TMixture", "TProcess")
 }

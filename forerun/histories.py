@@ -22,7 +22,7 @@ from forerun.inference.history.savings import compare_sizes
 from forerun.inference.history.survey import Assessment, Finding, Survey, as_problem
 from forerun.inference.seeds import check_whole, choose_seed
 
-DRAWS, TUNE, CHAINS = 400, 200, 2  # enough to rank clusters, in a quarter of the time
+DRAWS, TUNE, CHAINS = 400, 200, 2  # a fifth of the usual steps, and enough to rank clusters
 MAX_WARNINGS = 20
 MAX_FILE_NAME = 50
 

@@ -65,7 +65,7 @@ def running(fit, cuts, seconds, **options):
             "held": found.status == "running" and found.lower <= seconds <= found.upper,
             "error": abs(found.median / seconds - 1),
             "width": (found.upper - found.lower) / found.median,
-            "rival": abs(found.seconds / done / seconds - 1) if done else float("nan"),
+            "rival": abs(found.seconds / done / seconds - 1) if done else float("inf"),
         }
 
 

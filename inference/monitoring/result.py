@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from forerun.data.arrays import Floats
+from forerun.data.arrays import Floats, Ints
 
 USUAL, SLOW, FAST, FAILED, RUNNING = "usual", "slow", "fast", "failed", "running"
 DONE, WAITING = "done", "waiting"  # the other states of a running job's stages
@@ -82,13 +82,13 @@ def run_check(
     return RunCheck(status, float(seconds), median, lower, upper, longer, on_time, stages)
 
 
-def remaining_stages(tasks: Floats, done: Floats, begun: Floats, finish: Floats) -> pd.DataFrame:
+def remaining_stages(tasks: Ints, done: Ints, begun: Ints, finish: Floats) -> pd.DataFrame:
     """The stages of a running job, from their numbers of tasks and draw × stage finish times."""
     return pd.DataFrame(
         {
             "status": np.select([done >= tasks, begun > 0], [DONE, RUNNING], WAITING),
-            "tasks": tasks.astype(int),
-            "done": done.astype(int),
+            "tasks": tasks,
+            "done": done,
             "finish": np.median(finish, axis=0),
         }
     )

@@ -21,8 +21,12 @@ NU = 4
 SWEEPS = 20  # between the effects and their scales
 MIN_VARIANCE = 1e-6
 MAX_RUN_SHARE = 0.9  # of the variance of the stage that varies least
-DRIFT = 0.05  # the sd by which the log times of a stage's first tasks differ from the rest's
-MAX_QUANTILE = 0.995  # of what is left of a task, since the exponential of a t has no mean
+# The sd by which the log times of a stage's first tasks differ from the rest's. A stage that varies
+# much between runs, as a shuffle does, also drifts within one, by a share of that variation.
+DRIFT, DRIFT_SHARE = 0.05, 0.3
+# The exponential of a Student t has no mean, so a task's time is cut off at this many scales. One
+# that is near or past that is cut off at a quantile of what is left.
+MAX_SCALES, MAX_QUANTILE = 4.5, 0.95
 MAX_LOG_GROWTH = 3.0
 
 
@@ -41,7 +45,7 @@ def level_shifts(levels: Floats, observed: Observed, rng: np.random.Generator) -
     prior = levels - levels.mean(axis=0)
     run_variance, stage_variance = _variances(prior)
     gap = (observed.level - levels.mean(axis=0))[seen]
-    error = observed.variance[seen] + DRIFT**2
+    error = observed.variance[seen] + np.maximum(DRIFT**2, DRIFT_SHARE**2 * stage_variance[seen])
 
     def scaled(variance: Floats | float, effect: Floats) -> Floats:
         return np.asarray((NU * variance + effect**2) / rng.chisquare(NU + 1, effect.shape))
@@ -96,15 +100,17 @@ def censored_mean(ended: Floats, running: Floats, sd: float) -> tuple[float, flo
     return mean, spread**2 / len(ended), spread
 
 
-def outlasting(typical: Floats, scale: Floats, elapsed: Floats, rng: np.random.Generator) -> Floats:
+def outlasting(typical: Floats, sd: Floats, elapsed: Floats, rng: np.random.Generator) -> Floats:
     """The whole seconds of running tasks, as draw × task, given that they have lasted so long.
 
     A task's log time is a Student t about `typical`. One that is far overdue is therefore expected
     to go on for a good while, and not to end at once.
     """
-    elapsed = np.maximum(elapsed, 1e-9)
+    elapsed, scale = np.maximum(elapsed, 1e-9), sd * np.sqrt((NU - 2) / NU)
     survival = stdtr(NU, np.log(typical / elapsed) / scale)
-    beyond = survival * rng.uniform(1 - MAX_QUANTILE, 1, typical.shape)
+    beyond = rng.uniform(
+        np.minimum(stdtr(NU, -MAX_SCALES), survival * (1 - MAX_QUANTILE)), survival
+    )
     log_seconds = np.log(typical) - scale * stdtrit(NU, beyond.clip(1e-300))
     longest = np.log(np.maximum(typical, elapsed)) + MAX_LOG_GROWTH
     return np.asarray(np.maximum(np.exp(np.minimum(log_seconds, longest)), elapsed))

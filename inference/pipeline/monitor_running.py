@@ -37,7 +37,7 @@ def check_running(new_runs: NewRuns, trace: NewTrace, criteria: Criteria) -> Run
             "forecast covers only the fit's processes, and may be too short."
         )
     hold, delay = new_runs.durations(job, cluster, count)
-    typical = job.run(cluster, *(np.median(x, axis=0, keepdims=True) for x in (hold, delay)))
+    typical = job.run(cluster, np.median(hold, axis=0)[None], np.median(delay, axis=0)[None])
     paired = _paired(trace, typical.finish[0])
     done = paired["end"].notna().to_numpy()
     fitted, process = np.unique(job.tasks["process"], return_inverse=True)
@@ -72,9 +72,8 @@ def check_running(new_runs: NewRuns, trace: NewTrace, criteria: Criteria) -> Run
         finish[:, left] = now + schedule.finish * error
         total = finish[:, left].max(axis=1)
     ends = np.column_stack([finish[:, process == p].max(axis=1) for p in range(len(fitted))])
-    tasks, ended, begun = (
-        np.bincount(process, w) for w in (np.ones(len(done)), done, done | running)
-    )
+    tasks = np.bincount(process)
+    ended, begun = (np.bincount(process[x], minlength=len(tasks)) for x in (done, done | running))
     names = [new_runs.pipeline.processes[position] for position in fitted]
     stages = pd.DataFrame({"stage": names}).join(remaining_stages(tasks, ended, begun, ends))
     stages["pace"] = np.exp(observed.level - levels.mean(axis=0))
@@ -86,7 +85,7 @@ def _paired(trace: NewTrace, typical_finish: Floats) -> pd.DataFrame:
     process = trace.job.tasks["process"]
     turn = pd.Series(typical_finish).groupby(process).rank(method="first").astype(int) - 1
     ended = trace.tasks[trace.tasks["finished"]].fillna({"end": 0})
-    ended = ended.set_index(["position", ended.groupby("position").cumcount()])
+    ended = ended.assign(turn=ended.groupby("position").cumcount()).set_index(["position", "turn"])
     wanted = pd.MultiIndex.from_arrays([process, turn])
     return (
         ended[["start", "end", "hold", "wasted", "cached"]].reindex(wanted).reset_index(drop=True)

@@ -71,7 +71,7 @@ def read_new_trace(new_runs: NewRuns, source: Source, machines: int | None) -> N
 
 
 def _tasks(attempts: pd.DataFrame, processes: tuple[str, ...]) -> pd.DataFrame:
-    held = np.fmax(attempts["end"] - attempts["start"], attempts["seconds"])
+    held = pd.Series(np.fmax(attempts["end"] - attempts["start"], attempts["seconds"]))
     tasks = attempts.assign(hold=held).drop_duplicates("task", keep="last").set_index("task")
     by_task = held.groupby(attempts["task"])
     tasks = tasks.assign(

@@ -30,7 +30,7 @@ def check_runs(forecaster: RunForecaster, source: RunSource, criteria: Criteria)
     order = np.lexsort((-size, surprise, runs["status"] != SLOW, runs["status"] != FAILED))
     worst = runs.iloc[order[0]]
     draws = forecaster.draws(settings.iloc[order[:1]], forecaster.size)[0]
-    given = settings[list(filter(table.find, forecaster.names))].reset_index(drop=True)
+    given = settings[[name for name in forecaster.names if table.find(name)]].reset_index(drop=True)
     runs.insert(0, "run", [table.place(row) for row in range(len(runs))])
     runs = beside(given, runs).iloc[order]
     return run_check(worst["status"], worst["seconds"], draws, runs, criteria)

@@ -39,12 +39,12 @@ class Evidence:
         )
         by_cell = app.tasks.groupby("cell")["seconds"]
         self.usual_skew = (by_cell.max() / by_cell.median()).groupby(cells["stage"]).median()
-        self.nearest = cells.sort_values("distance").drop_duplicates("stage").set_index("stage")
+        self.nearest = cells.sort_values(["stage", "distance"]).drop_duplicates("stage")
         self.lost = lost_executors(run.log, app)
 
     def data_ratio(self, place: int, position: int, scale: float) -> float:
         """A stage's data over what it would have at this input, or NaN if the logs have none."""
-        had = self.nearest.iloc[self.nearest.index.get_loc(position)]
+        had = self.nearest.iloc[position]
         if not had["volume"]:
             return np.nan
         return float(self.run.stages["volume"][place] / had["volume"] * had["input_scale"] / scale)
@@ -52,7 +52,7 @@ class Evidence:
     def causes(self, place: int, position: int, excess: float) -> list[Cause]:
         """For the stage at this place in the run, and this position in the fit."""
         stage = self.run.stages.iloc[place]
-        had = self.nearest.iloc[self.nearest.index.get_loc(position)]
+        had = self.nearest.iloc[position]
         busy, seconds = min(stage["slots"], stage["tasks"]), stage["finish"] - stage["start"]
         waves = stage["tasks"] / busy
         growth = had["tasks"] / stage["tasks"] * self.input_scale / had["input_scale"]

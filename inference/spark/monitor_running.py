@@ -78,7 +78,7 @@ def check_running(
     seconds = draws.seconds * np.exp(shifts)[:, stage]
     typical = np.exp((levels + shifts)[:, stage[running]] + relative[running])
     seconds[:, running] = outlasting(typical, spread[stage[running]], taken[running], rng)
-    begun, done = (np.bincount(stage, ~np.isnan(times)) for times in (start, end))
+    begun, done = (np.bincount(stage[~np.isnan(t)], minlength=len(counts)) for t in (start, end))
     durations = Durations(
         seconds,
         draws.warm_up,
@@ -116,7 +116,8 @@ def _template(new_runs: NewRuns, cluster: Cluster) -> Template:
     runs = new_runs.app.runs
     slots = runs["executors"] * runs["cores"] / (cluster.executors * cluster.cores)
     distance = np.abs(np.log(slots)) + np.abs(np.log(runs["input_scale"] / cluster.input_scale))
-    return new_runs.templates[np.lexsort((-runs["started"], distance.round(1), ~runs["whole"]))[0]]
+    order = np.lexsort((-runs["started"], distance.round(1), ~runs["whole"]))
+    return new_runs.templates[int(order[0])]
 
 
 def _task_counts(expected: Ints, logged: pd.DataFrame) -> Ints:

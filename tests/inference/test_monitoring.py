@@ -7,6 +7,7 @@ from scipy import stats
 from forerun.inference.monitoring.result import Criteria, compare
 from forerun.inference.monitoring.updating import (
     DRIFT,
+    MAX_SCALES,
     NU,
     Observed,
     censored_mean,
@@ -45,10 +46,11 @@ def test_running_tasks_count_as_in_a_censored_fit():
 
 def test_a_running_task_is_drawn_as_by_rejection():
     rng = np.random.default_rng(1)
-    drawn = outlasting(np.full((20_000, 1), 10.0), np.array([0.2]), np.array([13.0]), rng)
-    every = 10 * np.exp(0.2 * rng.standard_t(NU, 400_000))
+    drawn = outlasting(np.full((20_000, 1), 10.0), np.array([0.2]), np.array([11.0]), rng)
+    errors = rng.standard_t(NU, 400_000)
+    every = 10 * np.exp(0.2 / stats.t.std(NU) * errors[errors < MAX_SCALES])
     levels = [0.1, 0.5, 0.9]
-    assert np.quantile(drawn, levels) == pytest.approx(np.quantile(every[every > 13], levels), 0.02)
+    assert np.quantile(drawn, levels) == pytest.approx(np.quantile(every[every > 11], levels), 0.02)
 
 
 def test_usual_runs_raise_alarms_at_the_stated_rate():

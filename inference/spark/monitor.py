@@ -114,7 +114,28 @@ def _compared(
             "position": position,
         }
     )
-    return about.join(compare_stages(seconds, draws, run.seconds, criteria))
+    stages = about.join(compare_stages(seconds, draws, run.seconds, criteria))
+    _allow_for_turns(stages, run, positions, forecast, criteria)
+    return stages
+
+
+def _allow_for_turns(
+    stages: pd.DataFrame, run: SparkRun, positions: Ints, forecast: Timeline, criteria: Criteria
+) -> None:
+    """Of stages that share the slots, chance decides which starts first, and so seems longest.
+
+    Such a stage stays unusual only if it is so too when timed from the first of their starts.
+    """
+    submitted, start, finish = run.stages[["submitted", "start", "finish"]].to_numpy().T
+    is_unusual = (stages["status"][: len(positions)] != USUAL).to_numpy() & (positions >= 0)
+    for place in np.flatnonzero(is_unusual):
+        beside = (submitted < finish[place]) & (submitted[place] < finish) & (positions >= 0)
+        if beside.sum() > 1:
+            first = forecast.start[:, positions[beside]].min(axis=1)
+            draws = forecast.finish[:, positions[place]] - first
+            seconds = finish[place] - start[beside].min()
+            if status_of(seconds, draws, criteria) != stages["status"][place]:
+                stages.loc[place, ["status", "excess"]] = USUAL, seconds - np.median(draws)
 
 
 def _causes(

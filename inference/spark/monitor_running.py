@@ -101,6 +101,9 @@ def check_running(
 def _cluster_now(new_runs: NewRuns, log: EventLog, cluster: Cluster) -> Cluster:
     """The executors that are left after a loss, and otherwise the most that it may expect."""
     app, executors = new_runs.app, log.executors
+    # Tasks that have not ended hide how many ran at once, from which the reader infers their cores.
+    most = np.fmax(app.runs["task_cores"].max(), log.stages["min_cores"].min())
+    cluster = cluster._replace(task_cores=min(cluster.task_cores, float(most)))
     if len(lost_executors(log, app)):
         return cluster._replace(executors=max(1, int((executors["removed"] == np.inf).sum())))
     peak = max(log.peak_executors, 1)

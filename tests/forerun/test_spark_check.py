@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from spark_logs import START, Stage, application, event, moment, write_log
 
 import forerun
 from forerun.cli import check as command
+from forerun.data.spark.archives import EventStreams
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 
@@ -173,6 +175,17 @@ def test_a_job_with_no_finished_task_has_the_plain_forecast(fit, check):
     found = check(until(run(stages(3)), 3), deadline=expected)
     assert found.median == pytest.approx(expected, rel=0.04)
     assert 0.25 < found.p_on_time < 0.75
+
+
+def test_stages_that_share_the_slots_in_a_real_log(quick_spark_fit, tmp_path):
+    log = next((Path(__file__).parents[1] / "samples").rglob("branches-4-cores.lzf"))
+    fitted = quick_spark_fit(log, chains=1, draws=100, tune=60)
+    whole = fitted.check(log)
+    assert set(whole.stages["status"]) == {"usual"}
+    events = [json.loads(line) for stream in EventStreams(log) for line in stream.text]
+    ends = [n for n, one in enumerate(events) if one["Event"] == "SparkListenerTaskEnd"]
+    early = fitted.check(write_log(tmp_path / "log", events[: ends[4]]))
+    assert early.median == pytest.approx(whole.seconds, rel=0.2)
 
 
 def test_the_command_exits_with_3_and_loads_no_sampler(fit_file, tmp_path):

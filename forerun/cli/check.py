@@ -11,6 +11,9 @@ from typer import Argument, Exit, Option
 import forerun
 from forerun.cli import options
 from forerun.cli.output import NOT_MET, Format, show_json, show_table, show_text, tell
+from forerun.data.errors import InputError
+from forerun.data.urls import is_url
+from forerun.reports.numbers import duration
 
 if TYPE_CHECKING:
     from forerun.inference.monitoring.result import RunCheck
@@ -24,7 +27,7 @@ ROUNDED = (*SUMMARY, "excess", "finish", "pace")
 def check(
     fit: options.FitFile,
     log: Annotated[
-        Path,
+        str,  # a Path would lose one slash of a URL's two
         Argument(metavar="LOG", help="A Spark event log, a Nextflow trace or a table of runs."),
     ],
     risk: Annotated[float, Option(help="The chance that a usual run is called slow.")] = 0.01,
@@ -43,7 +46,9 @@ def check(
 ) -> None:
     """Say whether a run was usual, slow, fast or failed and why, or when it will end."""
     fitted = forerun.load(fit)
-    for path in _changes(log):
+    if follow and is_url(log):
+        raise InputError("--follow takes a file or a folder, and not a URL.")
+    for path in _changes(Path(log)) if follow else [log]:
         result = fitted.check(
             path, level, risk=risk, deadline=deadline, machines=machines, seed=seed
         )
@@ -63,11 +68,13 @@ def check(
 
 
 def _changes(log: Path) -> Iterator[Path]:
-    """The log's path at once, and then whenever it has changed."""
+    """The log's path as soon as it holds anything, and then whenever it has changed."""
     while True:
         log = _current(log)
         state = _state(log)
-        yield log
+        # A compressed log is empty until Spark first flushes it.
+        if not state or any(size for path, size in state if path.is_file()):
+            yield log
         time.sleep(POLL_SECONDS)
         while _state(log) == state:
             time.sleep(POLL_SECONDS)
@@ -89,19 +96,19 @@ def _current(log: Path) -> Path:
 
 def _headline(result: "RunCheck", level: float) -> str:
     forecast = (
-        f"{_time(result.median)} ({100 * level:g}% interval {_time(result.lower)} to "
-        f"{_time(result.upper)})"
+        f"{duration(result.median)} ({100 * level:g}% interval {duration(result.lower)} to "
+        f"{duration(result.upper)})"
     )
     if result.status == "running":
-        left = _time(result.median - result.seconds)
-        text = f"{_time(result.seconds)} so far, and about {left} to go. In all, {forecast}."
+        left = duration(result.median - result.seconds)
+        text = f"{duration(result.seconds)} so far, and about {left} to go. In all, {forecast}."
         if not math.isnan(result.p_on_time):
             text += f" The chance of meeting the deadline is {_chance(result.p_on_time)}."
         return f"running: {text}"
     if result.status == "failed":
-        after = "" if math.isnan(result.seconds) else f" after {_time(result.seconds)}"
+        after = "" if math.isnan(result.seconds) else f" after {duration(result.seconds)}"
         return f"failed: it stopped{after}. A whole run takes {forecast}."
-    text = f"{result.status}: it took {_time(result.seconds)}, against a forecast of {forecast}."
+    text = f"{result.status}: it took {duration(result.seconds)}, against a forecast of {forecast}."
     if not math.isnan(result.p_on_time):
         text += f" It {'met' if result.p_on_time else 'missed'} the deadline."
     return text
@@ -114,17 +121,14 @@ def _show(result: "RunCheck", level: float, risk: float) -> None:
         unfinished = stages[stages["status"] != "done"]
         stages = unfinished if len(stages) > MAX_ROWS else stages
     elif result.status != "failed":
-        show_text(f"About {100 * risk:g}% of usual runs are called slow, and as many fast.")
+        show_text(
+            "The forecast is for this run's own cluster and input. "
+            f"About {100 * risk:g}% of usual runs are called slow, and as many fast."
+        )
     show_text("")
     show_table(stages[:MAX_ROWS], Format.table, rounded=ROUNDED)
     if hidden := len(result.stages) - len(stages[:MAX_ROWS]):
         tell(f"{hidden:,} more not shown. --format csv lists them all.")
-
-
-def _time(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.3g} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.2f} h"
 
 
 def _chance(share: float) -> str:

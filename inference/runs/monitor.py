@@ -1,5 +1,7 @@
 """`check` for a fit of runs: each row of a table beside the forecast for its own settings."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -33,4 +35,7 @@ def check_runs(forecaster: RunForecaster, source: RunSource, criteria: Criteria)
     given = settings[[name for name in forecaster.names if table.find(name)]].reset_index(drop=True)
     runs.insert(0, "run", [table.place(row) for row in range(len(runs))])
     runs = beside(given, runs).iloc[order]
-    return run_check(worst["status"], worst["seconds"], draws, runs, criteria)
+    result = run_check(worst["status"], worst["seconds"], draws, runs, criteria)
+    if criteria.deadline is not None and (seconds > criteria.deadline).any():
+        return replace(result, p_on_time=0.0)
+    return result

@@ -80,8 +80,12 @@ def _on_its_executors(new_runs: NewRuns, run: SparkRun, positions: Ints) -> NewR
 
 
 def _stopped_early(log: EventLog, positions: Ints, app: Application) -> bool:
-    """Before Spark 4, an exception in the driver leaves only a log without its last stages."""
-    count = len(positions)
+    """Before Spark 4, a kill or an error in the driver leaves only a log that lacks its end."""
+    count, asked = len(positions), log.jobs["stages"][log.jobs["completed"] == np.inf].explode()
+    begun = log.stages[log.stages.index.isin(asked) & (log.stages["completed"] == np.inf)]
+    done = log.tasks[log.tasks["outcome"] == TaskOutcome.success].groupby("stage").size()
+    if (done.reindex(begun.index).dropna() < begun["tasks"][begun.index.isin(done.index)]).any():
+        return True
     if count >= len(app.stages) or log.lost_jobs or set(positions) != set(range(count)):
         return False
     work = app.tasks.groupby("cell")["seconds"].sum()[: len(app.stages)]

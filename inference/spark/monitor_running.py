@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.data.errors import warn
+from forerun.data.errors import InputError, warn
 from forerun.data.spark.events import TaskOutcome
 from forerun.data.spark.log import EventLog
 from forerun.data.spark.run import TASK
@@ -27,6 +27,7 @@ from forerun.inference.spark.noise import Template
 
 MIN_DRAWS, MAX_DRAWS, DRAWN_TASKS = 50, 1_000, 2_500_000  # the last is over all the draws
 MIN_TASK_SD, MIN_SECONDS = 0.05, 0.001
+MAX_SILENCE_DAYS = 30
 MIN_OVERDUE = 0.25  # of the time after the last task, which may be left however late it is
 
 
@@ -45,6 +46,11 @@ def check_running(
 ) -> RunCheck:
     """`logged` is from `logged_stages`. The log's latest time counts as now."""
     app, now, rng = new_runs.app, log.seconds, stream(new_runs.seed, "running")
+    if len(log.tasks) and now - log.tasks["finish"].max() > MAX_SILENCE_DAYS * 86_400:
+        raise InputError(
+            f"{log.name} has events over {MAX_SILENCE_DAYS} days after its last task, so its times "
+            "cannot be those of one running job."
+        )
     if (unknown := logged[logged["position"] < 0]).size:
         warn(
             f"{log.name}: the fit has no stage like stage {unknown.index[0]}, so the plan has "

@@ -35,3 +35,7 @@ def test_bad_input(run_fit, runs):
         run_fit.check(runs.drop(columns="machines"))
     with pytest.raises(forerun.InputError, match="risk: found 0"):
         run_fit.check(runs, risk=0)
+
+
+def test_a_deadline_is_met_only_if_every_run_met_it(run_fit, runs):
+    assert [run_fit.check(runs[:2], deadline=limit).p_on_time for limit in (100, 120)] == [0, 1]

@@ -211,3 +211,23 @@ def test_follow_reads_until_spark_renames_the_log(cli, fit_file, tmp_path, monke
     status, stdout, stderr = cli("check", fit_file, log, "--follow", "--deadline", "1h")
     assert "The chance of meeting the deadline is over 99%" in stderr
     assert (status, stdout.split(":")[0]) == (0, "usual")
+
+
+def test_a_run_that_is_killed_in_its_last_stage_has_failed(check):
+    events = run(stages(3))
+    cut = duration(events) - 3
+    ended = event("ApplicationEnd", Timestamp=moment(cut))
+    assert check([*until(events, cut), ended]).status == "failed"
+
+
+def test_a_log_whose_times_leap_by_years_is_refused(check):
+    events = run(stages(3))
+    added = next(one for one in events if one["Event"].endswith("ExecutorAdded"))
+    with pytest.raises(forerun.InputError, match="days after its last task"):
+        check([*until(events, 20), added | {"Timestamp": moment(1e8), "Executor ID": "99"}])
+
+
+def test_the_command_takes_a_url_and_keeps_its_secret(cli, fit_file, tmp_path):
+    log = write_log(tmp_path / "log", run(stages(3)))
+    assert cli("check", fit_file, f"file://{log}").stdout.startswith("usual")
+    assert "SECRET" not in cli("check", fit_file, "memory://user:SECRET@b/log?sig=SECRET").stderr

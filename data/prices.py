@@ -26,6 +26,8 @@ TYPE_NAMES = ("machine_type", "machinetype", "instance_type", "instancetype")
 CORE_NAMES = ("cores", "vcpus", "vcpu", "cpus")
 MEMORY_NAMES = ("memory", "memory_gib", "memory_gb", "ram")
 MAX_MEMORY = 2**50
+# Rented machines have about 0.25 to 110 GiB for each core. Far outside that, the unit is not GiB.
+MIN_GIB_PER_CORE, MAX_GIB_PER_CORE = 0.125, 128
 SPOT_PRICE_NAMES = (*PRICE_NAMES, "spot_price", "spotprice")
 TIME_NAMES = ("time", "timestamp", "datetime", "date_time", "date", "seconds")
 ZONE_NAMES = ("zone", "availability_zone", "availabilityzone", "region")
@@ -98,6 +100,15 @@ class Prices:
         if len(invalid := np.flatnonzero(~((sizes > 0) & (sizes < MAX_MEMORY)))):
             raise table.reject(invalid[0], memory, "a number of GiB, or a size such as 16GiB")
         counts = table.numbers(cores, minimum=1, whole=True)
+        plain = np.isnan([spark_bytes(size, plain=np.nan) for size in table.text(memory)])
+        per_core = sizes / 2**30 / counts
+        implausible = plain & ((per_core < MIN_GIB_PER_CORE) | (per_core > MAX_GIB_PER_CORE))
+        if implausible.any():
+            accepted = (
+                f"a number of GiB, from {MIN_GIB_PER_CORE} to {MAX_GIB_PER_CORE} for each core, "
+                "or a size with its unit, such as 32768MiB"
+            )
+            raise table.reject(int(implausible.argmax()), memory, accepted)
         return pd.DataFrame({"cores": counts, "memory": sizes}, listed)
 
     def tariff(self, plans: Table, machines: Callable[[], Floats], fit_name: str) -> Tariff:

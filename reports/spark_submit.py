@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,15 +10,19 @@ import pandas as pd
 
 from forerun.data.errors import counted
 from forerun.data.spark.sizing import MEBIBYTE
+from forerun.inference.history.savings import MARGIN
 from forerun.reports.numbers import duration, number
 
 type Plan = Mapping[Any, Any]
 
 
 def spark_flags(plan: Plan, today: Plan) -> str:
-    """The flags hold only numbers, so they need no quotes. An unknown floor is left as it is."""
+    """The flags are quoted for the shell. An unknown floor is left as it is."""
     flags, conf = [], dict[str, Any]()
-    if plan["min_executors"] == plan["executors"]:
+    cores, memory = round(plan["cores"]), _size(plan["executor_memory"])
+    if plan.get("local"):
+        flags.append(f"--master {shlex.quote(f'local[{cores}]')} --driver-memory {memory}")
+    elif plan["min_executors"] == plan["executors"]:
         flags.append(f"--num-executors {plan['executors']}")
         conf["dynamicAllocation.enabled"] = "false"
     elif not math.isnan(plan["min_executors"]):
@@ -30,8 +35,8 @@ def spark_flags(plan: Plan, today: Plan) -> str:
             "dynamicAllocation.executorIdleTimeout": f"{math.ceil(plan['idle_timeout'])}s",
             "shuffle.service.enabled": "true",
         }
-    flags.append(f"--executor-cores {round(plan['cores'])}")
-    flags.append(f"--executor-memory {_size(plan['executor_memory'])}")
+    if not plan.get("local"):
+        flags.append(f"--executor-cores {cores} --executor-memory {memory}")
     if plan["shuffle_partitions"] != today["shuffle_partitions"]:
         # A fit does not say which of the two gave its shuffles their tasks.
         for name in ("sql.shuffle.partitions", "default.parallelism"):
@@ -54,33 +59,46 @@ def spark_submit_lines(plans: pd.DataFrame) -> str:
 def advice_in_words(plans: pd.DataFrame) -> list[str]:
     """What the best plan is best at and what it changes, from the `attrs` of `recommend`."""
     (today, best), about = plans.to_dict("records"), plans.attrs
-    limits = []
+    limits, runs = [], f"in {100 * (1 - about['risk']):g}% of runs"
     if about["deadline"] is not None:
-        within = f"within {duration(about['deadline'])} in {100 * (1 - about['risk']):g}% of runs"
-        limits.append(f"finishes {within}" + ("" if about["stated"] else ", as today's does"))
+        limits.append(f"finishes within {duration(about['deadline'])} {runs}")
     if about["budget"] is not None:
         limits.append(f"costs at most {number(about['budget'])} on average")
-    goal = " and ".join(limits)
+    goal = " and ".join(limits) or f"takes at most {MARGIN:.0%} longer than today's {runs}"
+    fastest = about["budget"] is not None and about["deadline"] is None
     if about["keep"]:
-        aim = "faster" if about["deadline"] is None else "cheaper"
+        aim = "faster" if fastest else "cheaper"
         return [f"Keep today's settings. The search found no {aim} plan that {goal}."]
-    if not best["meets"]:
-        return [f"The search found no plan that {goal}."]
 
-    words = [f"It is the {'fastest' if about['deadline'] is None else 'cheapest'} that {goal}."]
+    change = f"takes {_change(best['mean'] / today['mean'], 'time')}"
     cost = "cost" if "cost" in best else "core_hours"
     if today[cost] > 0:
-        change = best[cost] / today[cost] - 1
-        words[0] += f" It costs {abs(change):.0%} {'more' if change > 0 else 'less'} than today's."
+        change = f"costs {_change(best[cost] / today[cost])} and {change}"
+    if best["meets"]:
+        words = [f"It is the {'fastest' if fastest else 'cheapest'} that {goal}."]
+    else:
+        words = [f"The search found no plan that {goal}."]
+    words.append(
+        f"Compared with today's, {'it' if best['meets'] else 'the nearest'} {change} on average."
+    )
+    if today.get("local") and not best["local"]:
+        words.append("Local mode has one executor, so give --master a cluster.")
     if best["min_executors"] < best["executors"]:
         words.append("Dynamic allocation needs the external shuffle service on the cluster.")
     return words
 
 
+def _change(ratio: float, noun: str = "") -> str:
+    amount = f"{abs(ratio - 1):.0%} {'more' if ratio > 1 else 'less'}"
+    return f"{amount if abs(ratio - 1) > 0.005 else 'the same'} {noun}".rstrip()
+
+
 def _cluster(plan: Plan) -> str:
     executors = counted(plan["executors"], "executor")
-    if math.isnan(plan["min_executors"]):
-        executors = f"as it ran, up to {executors}"
+    if plan.get("local"):
+        executors = "local mode"
+    elif math.isnan(plan["min_executors"]):
+        executors = f"up to {executors}"
     elif plan["min_executors"] < plan["executors"]:
         executors = f"{plan['min_executors']:.0f} to {executors}"
     cores = "1 core" if plan["cores"] == 1 else f"{number(plan['cores'])} cores"

@@ -237,6 +237,7 @@ def _runs_table(runs: Sequence[SparkRun], positions: Sequence[Ints]) -> pd.DataF
             "started": run.log.started,
             "executors": max(1, run.log.peak_executors),
             "mean_executors": _mean_executors(run),
+            "local": list(run.executors.index) == ["driver"],
             "executors_per_host": _executors_per_host(run),
             "cores": max(1.0, run.executors["cores"].mean()),
             "task_cores": run.stages["task_cores"].min(),

@@ -7,26 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forerun.data.arrays import Floats
 from forerun.data.errors import InputError, warn
-from forerun.data.prices import CLUSTER_PRICE, HOUR, TYPE_NAMES, Prices
+from forerun.data.prices import CLUSTER_PRICE, TYPE_NAMES, Prices
 from forerun.data.settings import as_table
 from forerun.data.tables import Table
 from forerun.inference.forecasts import LEVEL
+from forerun.inference.history.savings import MARGIN
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal, Outcomes
+from forerun.inference.planning.paired import PairedCandidates
 from forerun.inference.planning.ranking import rank, with_probabilities
 from forerun.inference.spark import dynamic
 from forerun.inference.spark.forecast import SparkForecaster
 
-# Times and costs within this share of today's count as the same. Without it, the noise of the
-# simulation would decide between plans that differ only in slots that stand idle.
-TOLERANCE = 0.01
 STEADY_SHARE = 0.9  # of its peak, which a cluster that counts as fixed holds on average
 SIZES = 30  # the most numbers of executors that a search tries
 SHRINK, GROW, GROW_FOR_LIMIT = 8, 2, 8  # how far from today's size it goes, as factors
 # These say what the job is and how it is billed. They are no choice, so they hold for today too.
 CONTEXT = ("input_scale", "driver_machines", "executors_per_machine")
+CLUSTER_SIZES = ("executors", "min_executors", "max_executors")
 SHOWN = ("executors", "min_executors", "idle_timeout", "cores", "executor_memory")
 
 
@@ -35,8 +34,8 @@ def recommend(
 ) -> pd.DataFrame:
     """The rows "today" and "best". See `Fit.recommend`.
 
-    Without a limit in `goal`, the deadline is the time that today's runs keep to with the goal's
-    confidence. Without prices, cost is counted in core-hours.
+    Without a limit in `goal`, a plan qualifies if it is no slower than today's in that share of
+    the paired draws which is the goal's confidence. Without prices, cost is counted in core-hours.
     """
     priced = prices.price is not None or prices.table is not None
     priced_by_row = not priced and wanted is not None and bool(wanted.find(CLUSTER_PRICE))
@@ -45,11 +44,14 @@ def recommend(
     _check_types(wanted, prices)
     in_core_hours = not (priced or priced_by_row)
     context = _context(wanted)
-    if in_core_hours:
+    first = forecaster.app.runs.iloc[0]
+    local = _is_local(first)
+    stays_local = local and not (wanted is not None and any(map(wanted.find, CLUSTER_SIZES)))
+    if in_core_hours or local:  # in local mode the driver is the executor
         context.setdefault("driver_machines", 0)
 
     def candidates(table: Table) -> FitCandidates:
-        if in_core_hours and not table.find("driver_machines"):
+        if (in_core_hours or stays_local) and not table.find("driver_machines"):
             table = table.take(np.arange(len(table.frame)), {"driver_machines": 0})
         plans = FitCandidates.of(forecaster, table, prices, None, "")
         if not in_core_hours:
@@ -58,12 +60,13 @@ def recommend(
         hourly = cores * forecaster.machines(plans.settings)
         return replace(plans, tariff=plans.tariff._replace(hourly=hourly))
 
-    first = forecaster.app.runs.iloc[0]
     cluster = {"executors": int(first["executors"])}
     if first["cores"] % 1 == 0:  # which a table of prices may go by
         cluster["cores"] = int(first["cores"])
     logged = as_table(cluster | context, forecaster.names)
-    plans = candidates(_search(forecaster, wanted, context, goal, vary_cores=in_core_hours))
+    plans = candidates(
+        _search(forecaster, wanted, context, goal, vary_cores=in_core_hours, local=stays_local)
+    )
     try:
         present = candidates(logged)
     except InputError as error:  # the user may list only the machines to move to
@@ -73,21 +76,26 @@ def recommend(
         )
     row, outcomes = _today(forecaster, present)
 
-    stated = goal.constrained
-    if not stated:
-        usual = np.nanquantile(outcomes.seconds, goal.confidence, method="inverted_cdf")
-        goal = replace(goal, deadline=float(usual) * (1 + TOLERANCE))
-    # At a small risk the deadline lies in the tail, where times are far from log-normal.
-    ranking = rank(plans, goal, 1, LEVEL, heavy_tailed=goal.deadline is not None)
     today = _describe(present, row, outcomes, goal)
     if _came_and_went(first):
         today["min_executors"] = np.nan
-    best = _describe(plans, int(ranking.rows[0]), ranking.outcomes, goal)
+    if goal.constrained:
+        # At a small risk the deadline lies in the tail, where times are far from log-normal.
+        ranking = rank(plans, goal, 1, LEVEL, heavy_tailed=goal.deadline is not None)
+        best = _describe(plans, int(ranking.rows[0]), ranking.outcomes, goal)
+    else:
+        paired = PairedCandidates(plans, lambda n: present.simulate(np.array([row]), n).seconds)
+        ranking = rank(paired, replace(goal, deadline=1 + MARGIN), 1, LEVEL, heavy_tailed=True)
+        in_seconds = plans.simulate(ranking.rows, plans.size)
+        best = _describe(plans, int(ranking.rows[0]), in_seconds, goal)
+        best |= {"meets": ranking.met, "p_no_slower": ranking.plans["p_on_time"].iloc[0]}
+        today["p_no_slower"] = 1.0
 
     is_open = wanted is None or all(
         wanted.find(name) is None for name in forecaster.names if name not in context
     )
-    keep = is_open and _is_as_good(today, best, "mean" if goal.deadline is None else "cost")
+    fastest = goal.budget is not None and goal.deadline is None
+    keep = is_open and _is_as_good(today, best, "mean" if fastest else "cost")
     if keep:
         best = today
     elif outside := ranking.plans["outside"].iloc[0]:
@@ -97,6 +105,8 @@ def recommend(
         )
     table = pd.DataFrame([{"plan": "today", **today}, {"plan": "best", **best}])
     table = table[["plan", *best]]
+    if local:
+        table.insert(1, "local", (table["executors"] == 1) & (table["min_executors"] != 0))
     if in_core_hours:
         table = table.drop(columns=["machines", "executors_per_machine"])
         table = table.rename(columns=lambda name: name.replace("cost", "core_hours"))
@@ -104,8 +114,6 @@ def recommend(
         "risk": round(1 - goal.confidence, 12),
         "deadline": goal.deadline,
         "budget": goal.budget,
-        "stated": stated,
-        "as_it_ran": _came_and_went(first),
         "keep": keep,
     }
     return table
@@ -148,8 +156,12 @@ def _search(
     goal: Goal,
     *,
     vary_cores: bool,
+    local: bool,
 ) -> Table:
-    """The user's plans. Unless they give the number of executors, each is tried at many sizes."""
+    """The user's plans. Unless they give the number of executors, each is tried at many sizes.
+
+    In `local` mode there is only the one executor.
+    """
     first, stages = forecaster.app.runs.iloc[0], forecaster.app.stages
     table = wanted or as_table({"input_scale": 1}, forecaster.names)
     is_sized = table.find("executors") or table.find("max_executors")
@@ -161,6 +173,8 @@ def _search(
             least = int(np.ceil(stages["min_cores"].max()))
             cores = _sizes(min(least, cores[0]), cores[0], cores[0], 6)
         table = _crossed(table, pd.DataFrame({"cores": cores}))
+    if local:
+        return _crossed(table, pd.DataFrame({"executors": [1]}))
     if is_sized:
         return table
 
@@ -191,6 +205,17 @@ def _crossed(table: Table, other: pd.DataFrame) -> Table:
     return table.take(np.arange(rows).repeat(len(other)), added)
 
 
+def _is_local(run: "pd.Series[Any]") -> bool:
+    if "local" in run:
+        return bool(run["local"])
+    if run["executors"] == 1:
+        warn(
+            "This fit does not record whether it ran in local mode. It had one executor, so it is "
+            "taken to have. Fit the logs again to be sure."
+        )
+    return bool(run["executors"] == 1)
+
+
 def _came_and_went(run: "pd.Series[Any]") -> bool:
     mean = run.get("mean_executors", run["executors"])
     return bool(not run["fixed"] or mean < STEADY_SHARE * run["executors"])
@@ -200,18 +225,13 @@ def _today(forecaster: SparkForecaster, present: FitCandidates) -> tuple[int, Ou
     """The row of the first log's cluster on its cheapest machine type, and its outcomes."""
     row = int(np.argmin(present.tariff.hourly))
     rows, first = np.array([row]), forecaster.app.runs.iloc[0]
-    if not _came_and_went(first):
-        return row, present.simulate(rows, present.size)
+    outcomes = present.simulate(rows, present.size)
+    if outcomes.cost is None or not _came_and_went(first):
+        return row, outcomes
 
-    # The log's policy is unknown, so its time and its executors are taken as they were. The model
-    # adds only how runs vary, and how they grow with the input.
-    settings, tariff = present.settings.iloc[rows], present.tariff.of_rows(rows)
-    both = pd.concat([settings, settings.assign(input_scale=first["input_scale"])])
-    draws, at_logged_input = forecaster.draws(both, present.size)
-    seconds = draws[None] * first["seconds"] / np.nanmedian(at_logged_input)
-    seconds += tariff.startup[:, None]
-    if not present.priced:
-        return row, Outcomes(seconds, None)
+    # The log's policy is unknown. So its time is that of a fixed cluster at its peak, which plans
+    # can be paired with, and it pays only for the executors that it held.
+    settings = present.settings.iloc[rows]
     if "mean_executors" not in first:
         warn(
             "This fit does not record how long its executors were held, so today's cost is for the "
@@ -219,8 +239,7 @@ def _today(forecaster: SparkForecaster, present: FitCandidates) -> tuple[int, Ou
         )
     share = min(first.get("mean_executors", np.inf) / first["executors"], 1)
     released = (1 - share) * forecaster.workers(settings) / forecaster.machines(settings)
-    cost: Floats = tariff.hourly * (1 - released) * tariff.billed(seconds) / HOUR
-    return row, Outcomes(seconds, cost)
+    return row, outcomes._replace(cost=outcomes.cost * (1 - released))
 
 
 def _describe(plans: FitCandidates, row: int, outcomes: Outcomes, goal: Goal) -> dict[str, Any]:
@@ -245,4 +264,4 @@ def _is_as_good(today: dict[str, Any], best: dict[str, Any], objective: str) -> 
     """Whether today's cluster qualifies, and a change would gain next to nothing."""
     if not today["meets"] or "cost" not in today:
         return False
-    return bool(not best["meets"] or best[objective] > (1 - TOLERANCE) * today[objective])
+    return bool(not best["meets"] or best[objective] > (1 - MARGIN) * today[objective])

@@ -10,6 +10,7 @@ from spark_logs import Stage, application, environment, event, moment
 
 import forerun
 from forerun.data.job_graph import JobGraph
+from forerun.data.prices import Prices
 from forerun.inference.simulate import Allocation, Durations, Machines, simulate
 from forerun.inference.simulate.allocation import allocate
 
@@ -108,10 +109,10 @@ def test_idle_executors_are_given_up_with_no_loss_of_time(fit):
     today, best = fit.recommend(risk=0.05).to_dict("records")
     assert today["core_hours"] == pytest.approx(32 * today["mean"] / 3600)
     assert best["meets"]
-    assert best["median"] == pytest.approx(today["median"], rel=0.03)
-    # One executor stays, and a few more are held for the first stage and the timeout.
-    assert best["min_executors"] == 1
-    assert 1 < best["core_hours"] * 3600 / (2 * best["mean"]) < 2
+    assert best["mean"] == pytest.approx(today["mean"], rel=0.01)
+    # Four executors stay for the eight tasks, since waiting for them would take 1% longer.
+    assert best["min_executors"] == 4
+    assert best["core_hours"] == pytest.approx(today["core_hours"] / 4, rel=0.02)
 
 
 def test_the_flags_are_those_of_the_best_plan(cli, file):
@@ -169,21 +170,54 @@ def test_executors_are_packed_by_cores_and_by_memory(cli, fit, file, tmp_path):
     assert shlex.split(found.stdout, comments=True)[:2] == ["--num-executors", "4"]
 
 
-def test_a_run_whose_executors_left_is_today_as_it_ran(quick_spark_fit):
+def test_a_run_whose_executors_left_pays_for_those_that_it_held(quick_spark_fit):
     *events, end = job((8, 100), (1, 1000), executors=4)
     left = [event("ExecutorRemoved", Timestamp=moment(200), Executor_ID=name) for name in "123"]
     fit = quick_spark_fit([*events, *left, end], chains=1, draws=100, tune=100)
-    today = fit.recommend({"executors": 4}).iloc[0]
+    today, best = fit.recommend({"executors": 4}).to_dict("records")
     seconds = (end["Timestamp"] - moment(0)) / 1000
-    assert today["median"] == pytest.approx(seconds)
+    # Both sides are forecast alike, so the same cluster takes the same time.
+    assert (best["median"], best["p_no_slower"]) == (today["median"], 1)
     held = today["core_hours"] * 3600 / today["mean"]
     assert held == pytest.approx(2 * (1 + 3 * 200 / seconds))
 
 
-def test_a_busy_cluster_in_a_released_fit_is_kept():
-    plans = forerun.load(Path(__file__).parents[1] / "released/format-1/spark.nc").recommend()
+def test_a_plan_that_is_slower_run_by_run_does_not_qualify(cli, fit, file):
+    # Two executors need a second wave of 100 s, in a run of 1,100 s.
+    best = fit.recommend({"executors": [2, 8]}).iloc[1]
+    assert (best["executors"], best["meets"], best["p_no_slower"]) == (8, True, 1)
+    today, slower = fit.recommend({"executors": 2}).to_dict("records")
+    assert slower["p_no_slower"] < 0.05
+    found = cli("recommend", file, "executors=2", "--for", "spark")
+    assert found.status == 3
+    assert f"less and takes {slower['mean'] / today['mean'] - 1:.0%} more time" in found.stdout
+
+
+def test_local_mode_keeps_its_one_executor(quick_spark_fit):
+    log = Path(__file__).parents[2] / "data/example/spark-4-cores.zstd"
+    fit = quick_spark_fit(log, chains=1, draws=100, tune=100)
+    best = fit.recommend({"cores": 2}, deadline="1s", price=3600).iloc[1]
+    assert best["flags"] == "--master 'local[2]' --driver-memory 1g"
+    assert best["cost"] == pytest.approx(best["mean"])  # the driver is no second machine
+    assert fit.recommend({"executors": 2})["flags"][1].startswith("--num-executors 2 ")
+
+
+def test_one_executor_on_a_cluster_is_not_local_mode(quick_spark_fit):
+    fit = quick_spark_fit(job((8, 100), executors=1), chains=1, draws=100, tune=100)
+    assert fit.recommend({"cores": 2})["flags"][0].startswith("--num-executors 1 ")
+
+
+def test_a_released_fit_of_one_busy_executor_is_kept_as_local():
+    fit = forerun.load(Path(__file__).parents[1] / "released/format-1/spark.nc")
+    with pytest.warns(forerun.ForerunWarning, match="whether it ran in local mode"):
+        plans = fit.recommend()
     assert plans.attrs["keep"]
-    assert plans["flags"][1].startswith("--num-executors 1 --executor-cores 2 ")
+    assert plans["flags"][1] == "--master 'local[2]' --driver-memory 1g"
+
+
+def test_memory_with_a_unit_is_taken_as_written():
+    prices = Prices.read(None, TYPES.assign(memory=["1TiB", "32768MiB", "32"]), 0, 0)
+    assert prices.machine_types("")["memory"].tolist() == [2**40, 2**35, 2**35]
 
 
 @pytest.mark.parametrize(
@@ -199,6 +233,8 @@ def test_a_busy_cluster_in_a_released_fit_is_kept():
         ({"machine_type": "huge"}, {"prices": TYPES}, "a type in the table of prices"),
         (None, {"prices": TYPES.drop(columns="vcpus")}, "add the columns 'cores' and 'memory'"),
         (None, {"prices": TYPES.assign(memory="lots")}, "expected a number of GiB"),
+        (None, {"prices": TYPES.assign(memory=32768)}, "128 for each core, or a size with its"),
+        (None, {"prices": TYPES.assign(memory=0.5)}, "from 0.125 to 128 for each core"),
     ],
 )
 def test_bad_input_is_named(fit, settings, options, message):

@@ -11,8 +11,18 @@ from typing import Any, NamedTuple
 
 from forerun.data.errors import InputError
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-_PASSWORD = re.compile(r"(?<=://)[^/]*:.*@")
+_SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+"
+# fsspec chains file systems with "::", as in simplecache::s3://bucket/logs.
+_URL = re.compile(rf"(?:{_SCHEME}::)*{_SCHEME}://")
+_CHAIN = re.compile(rf"::(?={_URL.pattern})")
+_CREDENTIALS = re.compile(
+    rf"""^(?!(?:abfs|wasb)s?://[a-z0-9$-]+@)  # what Azure puts there is a container
+    ({_SCHEME}://)
+    (?: [^/?]*@
+      | [^/?:\[]*:(?!\d+[/?])[^@]*@  # a password with a slash, unlike a port and then a path
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
 _QUERY = re.compile(r"\?.*", re.DOTALL)
 # What file systems call the time or the digest that changes with a file's content.
 _VERSIONS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "updated", "created")
@@ -36,9 +46,11 @@ def is_url(path: object) -> bool:
 
 
 def without_secrets(path: str | os.PathLike[str]) -> str:
-    """A URL without its password and its query, which may hold a signature. A path is unchanged."""
+    """A URL without its credentials and its query, which may be signed. A path is unchanged."""
     text = os.fspath(path)
-    return _QUERY.sub("", _PASSWORD.sub("", text)) if is_url(text) else text
+    if not is_url(text):
+        return text
+    return "::".join(_QUERY.sub("", _CREDENTIALS.sub(r"\1", url)) for url in _CHAIN.split(text))
 
 
 def joined(url: str, relative: str) -> str:

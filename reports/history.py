@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from forerun.data.files import Location
 from forerun.data.prices import HOUR
 from forerun.data.spark.history import Run
+from forerun.inference.history.clusters import RECENT, is_same_cluster, usual_cluster
 from forerun.inference.history.jobs import Job, date_of, moment_of
 from forerun.inference.history.savings import CONFIDENCE, MARGIN
 from forerun.inference.history.survey import Finding
@@ -74,8 +75,8 @@ def _summary(folder: str, findings: Sequence[Finding], skipped: int, bill: _Bill
     if savers := [finding for finding in findings if finding.best]:
         saved = sum(finding.saved_seconds for finding in savers)
         lines.append(
-            f"Resizing {counted(len(savers), 'job')} would save {bill.words(saved)} over as many "
-            f"runs again, or {saved / total:.0%} of this bill, with no loss of time. Start with "
+            f"Resizing {counted(len(savers), 'job')} would have saved {bill.words(saved)}, or "
+            f"{saved / total:.0%} of this bill, with no loss of time. Start with "
             f"“{savers[0].job.name}”: {_advice(savers[0], bill)}"
         )
     else:
@@ -111,9 +112,12 @@ def _added(job: Job) -> float:
     if not job.changes:
         return 0.0
     usual = [run.summary.machine_seconds for level in job.levels for run in level]
-    is_trend_only = not job.series.steps
-    first = usual[: 3 if is_trend_only else len(job.levels[0])]
-    return sum(usual) - len(usual) * sum(first) / len(first)
+    first = job.levels[0]
+    if job.series.trend and not job.series.steps:
+        first = first[:3]
+    cluster = usual_cluster(first[:RECENT])
+    baseline = [run.summary.machine_seconds for run in first if is_same_cluster(run, cluster)]
+    return sum(usual) - len(usual) * sum(baseline) / len(baseline)
 
 
 def _advice(finding: Finding, bill: _Bill) -> str:
@@ -122,7 +126,7 @@ def _advice(finding: Finding, bill: _Bill) -> str:
         return (
             f"{counted(finding.best.executors, 'executor')} instead of {today:,} would cut its "
             f"cost by {finding.saving_share:.0%}, which is {bill.words(finding.saved_seconds)} "
-            f"over {counted(len(finding.job.whole), 'run')}."
+            f"over {counted(len(finding.job.current), 'run')} like today's."
         )
     if finding.assessment.options:
         return f"No number of executors is known to be both cheaper than {today:,} and as fast."
@@ -151,7 +155,7 @@ def _overview(findings: Sequence[Finding], bill: _Bill) -> Section:
     header = ["Job", "Runs", "Typical time", f"Typical {bill.unit}", f"Total {bill.unit}", "Share"]
     table = ReportTable(
         "Jobs, with the largest saving first",
-        [*header, "Executors", "Saving", "Change in time", "Unusual runs"],
+        [*header, "Executors", "Saving", "Change", "Unusual runs"],
         rows,
         links=range(FIRST_JOB_SECTION, FIRST_JOB_SECTION + len(rows)),
     )
@@ -165,10 +169,7 @@ def _bars(by_cost: Sequence[Finding], bill: _Bill) -> Chart:
     shown = by_cost[:TOP_BARS]
     figure, axes = style.canvas(f"total {bill.unit}", "")
     totals = [bill.amount(finding.job.machine_seconds) for finding in shown]
-    saved = [
-        min(bill.amount(finding.saved_seconds), total) if finding.best else 0
-        for finding, total in zip(shown, totals, strict=True)
-    ]
+    saved = [bill.amount(finding.saved_seconds) if finding.best else 0 for finding in shown]
     places, kept = range(len(shown)), [a - b for a, b in zip(totals, saved, strict=True)]
     axes.barh(places, totals, color=style.BLUE, label="spent")
     axes.barh(places, saved, left=kept, color=style.ORANGE, label="of which avoidable")
@@ -228,8 +229,8 @@ def _changes(findings: Sequence[Finding], bill: _Bill) -> Section:
     unusual.sort(key=lambda found: -found[2].summary.started)
     tables = [
         ReportTable(
-            "Steps and trends",
-            ["Job", "Change in time", f"Added {bill.unit}"],
+            "Steps, trends and changes of cluster",
+            ["Job", "Change", f"Added {bill.unit}"],
             [
                 [job.name, "; ".join(job.changes), style.fixed(bill.amount(_added(job)), "+,.2f")]
                 for _, job in changed
@@ -271,13 +272,13 @@ def _detail(finding: Finding, bill: _Bill, charted: bool) -> Section:
         )
     text.append(_advice(finding, bill))
     if job.changes:
-        text.append(f"Its time changed: {'; '.join(job.changes)}.")
+        text.append(f"What changed: {'; '.join(job.changes)}.")
     charts = []
     if charted and len(job.runs) > 1:
         charts = [_times(job), *([_sizes(finding)] if finding.assessment.options else [])]
     fitted = ""
     if finding.assessment.verdict:
-        names = ", ".join(run.log.name for run in job.telling)
+        names = ", ".join(run.log.name for run in job.runs_to_fit)
         fitted = f"The fit is of {names}, and its checks gave {finding.assessment.verdict}."
     runs = ReportTable(
         f"Its {counted(len(job.runs), 'run')}",

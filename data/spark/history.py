@@ -23,7 +23,10 @@ from forerun.data.urls import Listed, is_url, joined, list_url, without_secrets
 # The parts of a rolled log, as Spark and Databricks name them.
 _PART = re.compile(r"events_\d+_.*|appstatus_.*|eventlog(-\d{4}-\d\d-\d\d--[\d-]+)?(\.gz)?")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_TIME = r"(?:[T _-]\d\d(?:[:._-]?\d\d){0,2}(?:[.,]\d+)?(?!\d)(?:Z|[+-]\d\d:?\d\d| ?UTC)?)?"
+_WEEKDAY = r"(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?,?[-_ ])?"
+_ZONE = r"(?:Z| ?[+-]\d\d:?\d\d| ?(?:UTC|GMT))?"
+_TIME = rf"(?:[T _-]\d\d(?:[:._-]?\d\d){{0,2}}(?:[.,]\d+)?(?!\d){_ZONE})?"
+_DAY_AND_MONTH = rf"(?<![a-z0-9]){_WEEKDAY}(?:\d\d?[-_ ]?{_MONTH}|{_MONTH}[-_ ] ?\d\d?,?)"
 # What differs between the runs of a job. Short numbers stay, since "q26" and "q52" are two jobs.
 _RUN_LABEL = re.compile(
     "|".join(
@@ -32,12 +35,16 @@ _RUN_LABEL = re.compile(
             r"(?<![a-z0-9])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}(?![a-z0-9])",
             rf"(?<!\d)(?:19|20)\d\d(?:[-_/.]\d\d?[-_/.]\d\d?|\d{{4}})(?!\d){_TIME}",
             rf"(?<![a-z0-9])\d\d?[-_/.]\d\d?[-_/.](?:19|20)\d\d(?!\d){_TIME}",
-            rf"(?<![a-z0-9])(?:\d\d?[-_ ]?{_MONTH}|{_MONTH}[-_ ]\d\d?,?)[-_ ]?\d{{4}}{_TIME}",
+            rf"{_DAY_AND_MONTH}[-_ ]?\d{{4}}{_TIME}",
+            # As `date` and Java print it, with the year last.
+            rf"{_DAY_AND_MONTH} \d\d:\d\d:\d\d(?: [ap]m)?(?: [a-z+-][a-z\d:+-]{{1,8}})? \d{{4}}",
             r"(?<!\d)(?:19|20)\d\d[-_/]w?\d\d(?!\d)",
             r"\d\d:\d\d(?::\d\d)?",
             r"(?:application|app)[-_]\d{10,}[-_]\d+",
             r"(?:#|(?<![a-z])(?:run|attempt|try|build|session)[-_ =#]?)\d+(?![\d]|[-_/.]\d)",
-            r"\d{5,}",
+            r"(?<!\d)[12]\d(?:0[1-9]|1[0-2])[0-3]\d(?!\d)",
+            # A number that is part of a word, as in "sf10000" or "10000gb", is usually a size.
+            r"\d{8,}|(?<![a-z\d])\d{5,}(?![a-z\d])",
         ]
     ),
     re.IGNORECASE,
@@ -65,6 +72,7 @@ class RunSummary(Struct, frozen=True):
     machine_seconds: those of the driver and the executors, which count as a machine each.
     work: the seconds of all its tasks.
     calls: the lines of the program that started its stages, without numbers or folders.
+    dynamic: whether executors came and went, so that `executors` is only their peak.
     """
 
     application: str
@@ -80,6 +88,7 @@ class RunSummary(Struct, frozen=True):
     work: float
     stages: int
     calls: tuple[str, ...]
+    dynamic: bool = False
 
 
 class Run(NamedTuple):
@@ -149,35 +158,46 @@ def summarise_log(location: Location) -> RunSummary:
     tasks = log.tasks[log.tasks["outcome"] != TaskOutcome.resubmitted]
     succeeded = tasks[tasks["outcome"] == TaskOutcome.success]
     local = list(log.executors.index) == ["driver"]
+    dynamic = not local and not _keeps_its_size(log)
+    # A cluster that keeps its size is paid for throughout, as in a plan. Others, while held.
+    executor_seconds = _held(log, 0, log.seconds) if dynamic else log.peak_executors * log.seconds
     return RunSummary(
         application=log.application[:MAX_NAME],
         started=float(log.started),
         seconds=float(log.seconds),
         ended=log.ended,
-        failed=log.failed,
+        failed=log.failed or _stopped_in_a_job(log),
         local=local,
         executors=log.peak_executors,
         cores=float(log.executors["cores"].mean()) if len(log.executors) else 0.0,
-        machine_seconds=float(log.seconds + (0 if local else _executor_seconds(log))),
+        machine_seconds=float(log.seconds + (0 if local else executor_seconds)),
         input_bytes=float(succeeded["input_bytes"].clip(lower=0).sum()),
         work=float((tasks["finish"] - tasks["launch"]).sum()),
         stages=int(succeeded["stage"].nunique()),
         calls=tuple(dict.fromkeys(map(call_of, log.stages.sort_index()["name"]))),
+        dynamic=dynamic,
     )
 
 
-def _executor_seconds(log: EventLog) -> float:
-    """A cluster that keeps its size is paid for throughout, as in a plan. Others, while held."""
+def _stopped_in_a_job(log: EventLog) -> bool:
+    """Spark's shutdown hook logs the application's end even when the driver is killed."""
+    if not log.ended or log.jobs.empty or np.isfinite(log.jobs["completed"].iloc[-1]):
+        return False
+    stages = log.stages[log.stages.index.isin(log.jobs["stages"].iloc[-1])]
+    return bool((np.isinf(stages["completed"].to_numpy(float)) | stages["failed"]).any())
+
+
+def _keeps_its_size(log: EventLog) -> bool:
+    if log.tasks.empty:
+        return False
+    first, last = log.tasks["launch"].min(), log.tasks["finish"].max()
+    return bool(_held(log, first, last) >= FIXED_SHARE * log.peak_executors * (last - first))
+
+
+def _held(log: EventLog, start: float, end: float) -> float:
+    """The executor seconds between two times."""
     added, removed = (log.executors[column].to_numpy(float) for column in ("added", "removed"))
-
-    def held(start: float, end: float) -> float:
-        return float((np.minimum(removed, end) - np.maximum(added, start)).clip(0).sum())
-
-    if len(log.tasks):
-        first, last = log.tasks["launch"].min(), log.tasks["finish"].max()
-        if held(first, last) >= FIXED_SHARE * log.peak_executors * (last - first):
-            return log.peak_executors * log.seconds
-    return held(0, log.seconds)
+    return float((np.minimum(removed, end) - np.maximum(added, start)).clip(0).sum())
 
 
 def job_name(application: str) -> str:

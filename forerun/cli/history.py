@@ -54,7 +54,10 @@ def history(
     show_table(shown, form, rounded=("seconds", "cost", "total_cost", "saving"))
     for job, note in table.loc[(table["note"] != "") & (table["runs"] > 1), ["job", "note"]].values:
         tell(f"No saving is given for {job}. {note}")
-    tell("`seconds` and `cost` are for a typical run, and `total_cost` and `saving` for all runs.")
+    tell(
+        "`seconds` and `cost` are for a typical run, `total_cost` for all runs, "
+        "and `saving` for the runs like today's."
+    )
     if price is None:
         tell("Without --price, costs are in machine-hours.")
     if report is not None:

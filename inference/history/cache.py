@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from forerun.data.files import Location, check_writable, write_atomically
 from forerun.data.urls import is_url, without_secrets
 
-FORMAT = 1
+FORMAT = 2
 
 
 def digest(*parts: object) -> str:

@@ -5,15 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import takewhile
 from statistics import median
 
 import numpy as np
 
 from forerun.data.errors import counted
 from forerun.data.spark.history import Run
-from forerun.inference.history.changes import Series, find_changes
+from forerun.inference.history.changes import MIN_SIDE, Series, find_changes
+from forerun.inference.history.clusters import (
+    RECENT,
+    is_same_cluster,
+    last_move,
+    on_usual_cluster,
+    slots,
+    usual_cluster,
+)
 
-RECENT = 5  # the runs that say what is typical of a job with a trend
 SAME_SIZE_LOGS = 3
 OTHER_INPUT = 1.1  # the ratio from which a change of input is worth naming
 LAST_DATE = 253_402_214_400  # the last day of the year 9999
@@ -34,19 +42,31 @@ class Job:
         outcomes = {}
         for run in self.runs:
             calls = run.summary.calls
-            longer = sum(n for p, n in plans.items() if p != calls and p[: len(calls)] == calls)
+            longer = sum(n for p, n in plans.items() if _is_prefix(calls, p))
             if run.summary.failed:
                 outcomes[run] = "failed"
             elif ends_are_logged and not run.summary.ended:
                 outcomes[run] = "has no end"
             elif not run.summary.stages:
                 outcomes[run] = "ran no task"
-            elif longer > plans[calls] and not self._is_new_plan(calls):
+            elif longer > plans[calls] or run in self.ending_early:
                 outcomes[run] = "ended early"
         return outcomes
 
-    def _is_new_plan(self, calls: tuple[str, ...]) -> bool:
-        return all(run.summary.calls == calls for run in self.runs[-SAME_SIZE_LOGS:])
+    @cached_property
+    def ending_early(self) -> Sequence[Run]:
+        """The latest runs, if several in a row stop partway through what was the usual plan.
+
+        A driver that crashes between two Spark jobs leaves a log like that of a shorter program.
+        """
+        plans = [run.summary.calls for run in self.runs]
+        for plan, end in {plan: end for end, plan in enumerate(plans, 1)}.items():
+            earlier, later = plans[:end], plans[end:]
+            if len(later) >= MIN_SIDE and all(_is_prefix(calls, plan) for calls in later):
+                shorter = sum(_is_prefix(calls, plan) for calls in earlier)
+                if earlier.count(plan) > max(shorter, 1):
+                    return self.runs[end:]
+        return []
 
     @cached_property
     def whole(self) -> list[Run]:
@@ -71,9 +91,8 @@ class Job:
 
     @cached_property
     def current(self) -> list[Run]:
-        """The runs that are like today's: since the last step, and on the latest one's cluster."""
-        level = self.levels[-1]
-        alike = [run for run in level if _is_same_cluster(run, level[-1])]
+        """The runs that are like today's: since the last step, and on the usual cluster."""
+        alike = on_usual_cluster(self.levels[-1]) if self.whole else []
         return alike[-RECENT:] if self.series.trend else alike
 
     def typical(self, field: str) -> float:
@@ -93,7 +112,7 @@ class Job:
 
     @cached_property
     def changes(self) -> list[str]:
-        """Each step, and then any trend since the last, in words."""
+        """Each step, and then any trend or change of cluster since the last, in words."""
         expected, changes = self.series.expected, []
         for at, before, after in zip(self.series.steps, self.levels, self.levels[1:], strict=False):
             size, day = expected[at] / expected[at - 1] - 1, date_of(self.whole[at])
@@ -102,6 +121,19 @@ class Job:
             level = self.levels[-1]
             cause = _cause(level[:SAME_SIZE_LOGS], level[-SAME_SIZE_LOGS:])
             changes.append(f"trend {trend:+.0%} since {date_of(level[0])}{cause}")
+        return changes + self._cluster_changes()
+
+    def _cluster_changes(self) -> list[str]:
+        """Those that made no step in the time, and so would go unseen."""
+        if not self.whole:
+            return []
+        level, changes = self.levels[-1], []
+        today = usual_cluster(level)
+        if move := last_move(level):
+            before, first = move
+            changes.append(f"cluster changed on {date_of(first)}{_cause([before], [today])}")
+        if latest := list(takewhile(lambda run: not is_same_cluster(run, today), level[::-1])):
+            changes.append(f"another cluster since {date_of(latest[-1])}{_cause([today], latest)}")
         return changes
 
     @cached_property
@@ -115,18 +147,27 @@ class Job:
             found[run] = f"{speed}, {ratio:.2g}× the usual time{_cause(level, [run])}"
         return {run: found[run] for run in self.runs if run in found}
 
+    @property
+    def why_no_fit(self) -> str:
+        """Empty if the job can be fitted."""
+        if len(self.runs) == 1:
+            return "It ran only once."
+        if self.ending_early:
+            return f"It ends early since {date_of(self.ending_early[0])}, and may be failing."
+        return "" if self.whole else "No run of it succeeded."
+
     @cached_property
-    def telling(self) -> list[Run]:
+    def runs_to_fit(self) -> list[Run]:
         """The few runs to fit, with today's first.
 
         The latest runs show how much one day differs from another. The smallest and the largest
         other cluster show how the job scales, unless it has since changed for another reason.
         """
-        if len(self.runs) < 2 or not self.current:
+        if self.why_no_fit:
             return []
-        today, comparable = self.current[-1], list(self.levels[-1])
+        today, comparable = usual_cluster(self.levels[-1]), list(self.levels[-1])
         for before, after in zip(self.levels[-2::-1], self.levels[::-1], strict=False):
-            if _is_same_cluster(before[-1], after[0]):
+            if is_same_cluster(usual_cluster(before), usual_cluster(after[:MIN_SIDE])):
                 break
             comparable = before + comparable
         since = comparable[0].summary.started
@@ -134,11 +175,15 @@ class Job:
             run
             for run in reversed(self.whole)
             if run.summary.started >= since
-            and not _is_same_cluster(run, today)
-            and set(run.summary.calls) == set(today.summary.calls)
+            and not is_same_cluster(run, today)
+            and set(run.summary.calls) == set(self.current[-1].summary.calls)
         ]
-        extremes = [pick(others, key=_slots) for pick in (min, max) if others]
-        return list(dict.fromkeys([*self.current[::-1][:SAME_SIZE_LOGS], *extremes]))
+        extremes = [pick(others, key=slots) for pick in (min, max) if others]
+        # Sizes are compared with the first run's, so where peaks vary it must be a typical one.
+        typical = self.typical("executors")
+        latest = self.current[::-1][:SAME_SIZE_LOGS]
+        latest.sort(key=lambda run: abs(run.summary.executors - typical))
+        return list(dict.fromkeys([*latest, *extremes]))
 
 
 def moment_of(run: Run) -> datetime:
@@ -149,13 +194,8 @@ def date_of(run: Run) -> str:
     return f"{moment_of(run):%Y-%m-%d}"
 
 
-def _slots(run: Run) -> float:
-    return run.summary.executors * run.summary.cores
-
-
-def _is_same_cluster(one: Run, other: Run) -> bool:
-    a, b = one.summary, other.summary
-    return (a.executors, round(a.cores)) == (b.executors, round(b.cores))
+def _is_prefix(calls: tuple[str, ...], plan: tuple[str, ...]) -> bool:
+    return len(calls) < len(plan) and plan[: len(calls)] == calls
 
 
 def _median(runs: Sequence[Run], field: str) -> float:

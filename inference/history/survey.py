@@ -53,8 +53,8 @@ class Finding(NamedTuple):
 
     @property
     def saved_seconds(self) -> float:
-        """The machine time saved over as many runs like today's as the folder has whole ones."""
-        return self.saving_share * self.job.typical("machine_seconds") * len(self.job.whole)
+        """The machine time that the best cluster would have saved in the runs like today's."""
+        return self.saving_share * sum(run.summary.machine_seconds for run in self.job.current)
 
 
 type Assess = Callable[[Sequence[Run]], tuple[Assessment, bytes]]
@@ -92,9 +92,9 @@ class Survey:
     def assess(self, jobs: Sequence[Job], assess: Assess, seed: int) -> list[Finding]:
         """`assess` fits some runs, and returns what it found and the content of the fit's file."""
         keys = {
-            tuple(job.telling): (seed, [_key(run.log) for run in job.telling])
+            tuple(job.runs_to_fit): (seed, [_key(run.log) for run in job.runs_to_fit])
             for job in jobs
-            if job.telling
+            if job.runs_to_fit
         }
         fits = {runs: self.cache.path(key, ".nc") for runs, key in keys.items()}
         found = {}
@@ -116,8 +116,9 @@ class Survey:
 
         findings = []
         for job in jobs:
-            why = "It ran only once." if len(job.runs) == 1 else "No run of it succeeded."
-            assessment = found.get(runs := tuple(job.telling), Assessment(problem=why))
+            assessment = found.get(
+                runs := tuple(job.runs_to_fit), Assessment(problem=job.why_no_fit)
+            )
             findings.append(Finding(job, assessment, fits[runs] if assessment.verdict else None))
         return findings
 

@@ -19,6 +19,7 @@ from forerun import histories
 from forerun.data.collect.dask_cluster import local_cluster
 from forerun.data.spark.history import LogFile, Run, RunSummary, job_name, list_logs, summarise_log
 from forerun.data.spark.reader import read_application
+from forerun.data.urls import without_secrets
 from forerun.inference.history import changes, survey
 from forerun.inference.history.changes import find_changes
 from forerun.inference.history.jobs import Job
@@ -89,7 +90,7 @@ def test_jobs_are_ranked_by_a_saving_that_loses_no_time(surveyed):
     assert idle["total_cost"] == pytest.approx(sum(seconds) * 17 * 0.4 / 3600, rel=1e-3)
     assert 4 <= idle["best_executors"] < 16
     assert idle["saving_share"] == pytest.approx(1 - (idle["best_executors"] + 1) / 17, abs=0.02)
-    assert idle["saving"] == pytest.approx(3 * idle["cost"] * idle["saving_share"])
+    assert idle["saving"] == pytest.approx(idle["total_cost"] * idle["saving_share"])
     assert busy["note"] == "It ran only once."
 
 
@@ -188,6 +189,15 @@ def test_a_rolled_log_is_one_log_at_any_depth(tmp_path):
         ("etl-9fceb02d", "etl"),
         ("etl run 17", "etl"),
         ("2024-03-01_etl", "etl"),
+        ("etl Fri Jan 05 03:00:01 UTC 2024", "etl"),
+        ("etl Fri Jan  5 03:00:01 2024", "etl"),
+        ("etl Fri, 05 Jan 2024 03:00:01 +0000", "etl"),
+        ("report Mon Jan 05 2024", "report"),
+        ("monitor Jan 05 2024", "monitor"),
+        ("daily240105", "daily"),
+        ("etl-48213", "etl"),
+        ("tpcds-sf10000", "tpcds-sf10000"),
+        ("sort-100000gb", "sort-100000gb"),
         ("tpcds-q26", "tpcds-q26"),
         ("shard-2 2024-03-01", "shard-2"),
     ],
@@ -236,10 +246,80 @@ def test_the_fitted_runs_are_todays_and_another_cluster_size():
     runs += [made_up(day, 100) for day in range(8, 13)]
     runs += [made_up(13, 5, failed=True), made_up(14, 40, calls=("a",))]
     job = Job("job", [*runs, made_up(15, 300, input_bytes=3)])
-    assert [run.log.name for run in job.telling] == ["12", "11", "10", "7"]
+    assert [run.log.name for run in job.runs_to_fit] == ["12", "11", "10", "7"]
     assert job.changes[-1] == "step -50% on 1970-01-09, with 8 executors instead of 4"
     slow = "slow, 3× the usual time, with 3× the input"
     assert list(job.unusual.values()) == ["failed", "ended early", slow]
+
+
+def on_clusters(sizes, **fields):
+    runs = [
+        made_up(day, 100, n, machine_seconds=100 * (n + 1), **fields) for day, n in enumerate(sizes)
+    ]
+    return Job("job", runs)
+
+
+def test_the_saving_is_a_share_of_the_runs_on_todays_cluster():
+    job = on_clusters([2] * 27 + [50] * 3)
+    finding = survey.Finding(job, survey.Assessment("PASS", [Option(5, 1, 0.5, 1, 1)]), None)
+    assert finding.saved_seconds == 0.5 * 3 * 5100
+    assert job.changes == ["cluster changed on 1970-01-28, with 50 executors instead of 2"]
+
+
+def test_one_run_on_another_cluster_is_named_and_is_not_todays():
+    job = on_clusters([10] * 29 + [40])
+    assert job.typical("executors") == job.runs_to_fit[0].summary.executors == 10
+    assert job.changes == ["another cluster since 1970-01-30, with 40 executors instead of 10"]
+    assert on_clusters([10] * 9 + [40] + [10] * 2).changes == []
+
+
+def test_peaks_that_vary_are_one_cluster():
+    job = on_clusters([31, 44, 38, 49, 35, 41, 40, 47], dynamic=True)
+    assert (len(job.current), job.changes) == (8, [])
+
+
+@pytest.mark.parametrize("whole", [3, 20])
+def test_runs_that_keep_ending_early_are_not_the_new_normal(whole):
+    runs = [made_up(day, 1000, calls=("a", "b", "c")) for day in range(whole)]
+    runs += [
+        made_up(20 + n, 100, calls=tuple(calls)) for n, calls in enumerate(["a", "ab", "a", "a"])
+    ]
+    job = Job("job", runs)
+    assert job.why_no_fit == "It ends early since 1970-01-21, and may be failing."
+    assert (job.step, job.typical("seconds"), job.runs_to_fit) == (0, 1000, [])
+    assert list(job.unusual.values()) == ["ended early"] * 4
+
+
+def test_runs_after_a_weekly_extra_stage_do_not_end_early():
+    runs = [made_up(day, 100, calls=tuple("ab" if day % 7 else "abc")) for day in range(20)]
+    assert Job("job", runs).outcomes == {}
+
+
+@pytest.mark.parametrize(
+    ("lost", "failed"), [(["JobEnd"], False), (["JobEnd", "StageCompleted"], True)]
+)
+def test_an_application_that_ends_in_a_stage_has_failed(tmp_path, lost, failed):
+    run = [e for e in events("etl", 0) if e["Event"].removeprefix("SparkListener") not in lost]
+    assert summarise_log(write_log(tmp_path / "log", run)).failed == failed
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://TOKEN@host/logs", "https://host/logs"),
+        ("simplecache::memory://u:SECRET@b/x?sig=S2", "simplecache::memory://b/x"),
+        ("zip://a::https://u:SECRET@host/b.zip?sig=S2", "zip://a::https://host/b.zip"),
+        ("s3://KEY:SEC/RET@bucket/logs", "s3://bucket/logs"),
+        ("https://u:SEC@RET@host/a@b", "https://host/a@b"),
+        ("https://host?sig=SEC@RET", "https://host"),
+        ("https://host:8080/u@x/logs", "https://host:8080/u@x/logs"),
+        ("https://[::1]:8080/u@x", "https://[::1]:8080/u@x"),
+        ("abfss://logs@account.dfs/x?sig=S2", "abfss://logs@account.dfs/x"),
+        ("wasb://u:SECRET@account/x", "wasb://account/x"),
+    ],
+)
+def test_a_url_loses_its_secrets_and_nothing_else(url, shown):
+    assert without_secrets(url) == shown
 
 
 def test_a_plan_that_may_be_slower_saves_nothing():
@@ -252,7 +332,8 @@ def test_executors_that_leave_are_billed_while_they_were_held(tmp_path):
     run = application([[Stage([100, 1])]], 2, name="dynamic")
     gone = {"Event": "SparkListenerExecutorRemoved", "Executor ID": "1"}
     run.append(gone | {"Timestamp": run[1]["Timestamp"] + 10_000})
-    assert summarise_log(write_log(tmp_path / "log", run)).machine_seconds == 100 + 100 + 10
+    summary = summarise_log(write_log(tmp_path / "log", run))
+    assert (summary.machine_seconds, summary.dynamic) == (100 + 100 + 10, True)
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,8 @@ def usual_cluster(runs: Sequence[Run]) -> Run:
     """A run of median size on the commonest cluster of the last few. The later one wins a tie."""
     recent = runs[-RECENT:]
     groups = [[run for run in recent if is_same_cluster(run, one)] for one in reversed(recent)]
-    alike = sorted(max(groups, key=len), key=slots)
+    alike = max(groups, key=len)
+    alike.sort(key=slots)
     return alike[len(alike) // 2]
 
 

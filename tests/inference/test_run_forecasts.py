@@ -113,7 +113,9 @@ def test_a_timeout_counts_as_a_lower_bound():
         GRID.query("machines == 1 and size == 8"),
         table.assign(seconds=table["seconds"].clip(upper=300)),
     )
-    assert fit(cut).predict(slowest)["upper"].item() < 0.5 * truth(slowest)
+    believed = fit(cut).predict(slowest).iloc[0]  # heavy tails doubt these runs, but not enough
+    assert believed["median"] < 0.5 * truth(slowest)
+    assert believed["upper"] < truth(slowest)
     found = fit(cut, timeout=300).predict(slowest).iloc[0]
     assert 300 < found["lower"] < truth(slowest) < found["upper"]
 

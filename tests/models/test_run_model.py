@@ -316,7 +316,7 @@ def test_an_intervention_reaches_the_forecasts(model, run_fit):
     assert "noise" not in fit.trace["log_prior"]
     found = fit.predict({"machines": 4, "size": 2, "colour": "red"})
     assert (found["upper"] / found["lower"]).item() > np.exp(
-        2 * 0.45 * stats.t(4).ppf(0.95) / 2**0.5
+        2 * 0.5 * stats.t(4).ppf(0.95) / 2**0.5
     )
     with pytest.raises(forerun.InputError, match="forecasts work the level out"):
         forerun.from_draws(pm.do(model, {"level": np.array([3.0])}), without("level"))

@@ -87,12 +87,12 @@ def show_running(title, rows):
 
 
 def spark_cases():
-    """The logs to fit, and the repeats that are held out."""
+    """The logs to fit, and the repeats that are held out. Each Q26 log is fitted in turn."""
     folder = shared("spark-scaling")
     q26 = [sorted((folder / "q26").glob(f"executors-{size}-*")) for size in SIZES]
     days = [sorted((folder / "wordcount").glob(f"day-{day}-*")) for day in (1, 2)]
     return {
-        "Q26": [(logs[:1], logs[1:]) for logs in q26],
+        "Q26": [([log], [x for x in logs if x != log]) for logs in q26 for log in logs],
         "wordcount": [(a[:3], a[3:] + b) for a, b in (days, days[::-1])],
     }
 
@@ -103,11 +103,10 @@ def spark(folder):
         rows = []
         for known, others in cases:
             fit = forerun.fit_spark(known, **SHORT)
-            for number, log in enumerate(others):
+            for log in others:
                 found = fit.check(log)
                 chances.append(found.p_longer)
-                if name == "Q26" or number in (0, 2, 4):
-                    rows += running(fit, cut_logs(log, folder), found.seconds)
+                rows += running(fit, cut_logs(log, folder), found.seconds)
         show_running(name, rows)
     chances, figures = pd.Series(chances), []
     for risk in RISKS:
@@ -131,7 +130,7 @@ def pipelines(folder):
 
 
 def speed(folder):
-    known, others = spark_cases()["Q26"][2]
+    known, others = spark_cases()["Q26"][6]
     forerun.fit_spark(known, **SHORT).save(path := folder / "fit.nc")
     cut = [log for _, log, _ in cut_logs(others[0], folder)][-1]
 

@@ -135,8 +135,9 @@ class Fit:
 
         A Spark fit gives two rows, whose `plan` is "today" and "best", each with its cluster, its
         forecast, its `cost` or `core_hours`, and its `flags` for spark-submit. It takes the options
-        `price`, `prices`, `increment`, `startup`, `deadline` and `budget` of `forerun.plan`. `risk`
-        is then the chance of missing the deadline or, with no limit, of being slower than today's.
+        `price`, `prices`, `increment`, `minimum`, `startup`, `deadline` and `budget` of
+        `forerun.plan`. `risk` is then the chance of missing the deadline or, with no limit, of
+        being slower than today's.
         """
         record, kind = self._record, family(self.family)
         if unknown := sorted(options.keys() - set(kind.recommend_options)):

@@ -27,6 +27,7 @@ def plan(
     price: float | None = None,
     prices: Source | None = None,
     increment: Duration = 0,
+    minimum: Duration = 0,
     startup: Duration = 0,
     deadline: Duration | None = None,
     confidence: float = 0.95,
@@ -54,17 +55,17 @@ def plan(
     nearest come first.
 
     `price`, or the table `prices`, is for one machine for an hour. Time is billed in multiples of
-    `increment`. `startup` is the wait for the machines, which counts as time and is billed.
-    Durations are seconds, or text such as "20m".
+    `increment`, and for at least `minimum`. `startup` is the wait for the machines, which counts as
+    time and is billed. Durations are seconds, or text such as "20m".
 
     Interruptible machines join the search with a `discount` (0.7 for 70% off) and each machine's
-    `interruption_rate` an hour, or with a `price_history` and a `bid`. The column `market` then
-    says which kind a plan rents.
+    `interruption_rate` an hour, or with a `price_history`, a `bid` and that rate. The column
+    `market` then says which kind a plan rents.
 
     `report` is an HTML file to write. The other options are those of `Fit.predict`.
     """
     goal = Goal.read(deadline, budget, confidence)
-    priced = Prices.read(price, prices, increment, startup)
+    priced = Prices.read(price, prices, increment, startup, minimum)
     limit = None if memory is None else as_bytes("memory", memory)
     market = read_market(discount, interruption_rate, price_history, bid)
     given = named_fits(fits)
@@ -95,6 +96,7 @@ def plan(
     compared = [*comparison.cautions, *comparison.findings] if comparison else []
     for caution in ranking.cautions + compared:
         warn(caution)
+    priced.mention_minimum(ranking.plans)
     if report is not None:
         from forerun.reports.planning import write_report
 

@@ -30,6 +30,7 @@ def plan_workflow(
     price: float | None = None,
     prices: Source | None = None,
     increment: Duration = 0,
+    minimum: Duration = 0,
     startup: Duration = 0,
     deadline: Duration | None = None,
     confidence: float = 0.95,
@@ -51,7 +52,7 @@ def plan_workflow(
     either on-demand or interruptible machines for all its steps.
     """
     goal = Goal.read(deadline, budget, confidence)
-    priced = Prices.read(price, prices, increment, startup)
+    priced = Prices.read(price, prices, increment, startup, minimum)
     market = read_market(discount, interruption_rate, price_history, bid)
     workflow = read_workflow(file)
     fits, forecasters, seed = _open_fits(workflow, None if seed is None else choose_seed(seed))
@@ -73,6 +74,7 @@ def plan_workflow(
         cautions = [*ranking.cautions, *comparison.cautions, *comparison.findings]
     for caution in cautions:
         warn(caution)
+    priced.mention_minimum(ranking.plans)
     if report is not None:
         from forerun.reports.workflows import write_report
 

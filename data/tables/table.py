@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forerun.data.errors import InputError, quoted
+from forerun.data.errors import InputError, quoted, warn
 from forerun.data.tables.cells import (
     as_spelt,
     as_text,
@@ -78,6 +78,25 @@ class Table:
             f"{', '.join(map(quoted, missing))}; found {', '.join(found)}"
             + "".join(hints).replace("?. ", "? ")
         )
+
+    def with_names(self, names: Collection[str]) -> "Table":
+        """The table for a reader that looks for these columns, of which some are optional.
+
+        "start-up" becomes "startup". Any other near miss gets a warning, since the reader would
+        pass over it in silence.
+        """
+        absent = {column_key(name).replace("_", ""): name for name in names if not self.find(name)}
+        known, renamed = set(map(column_key, names)), {}
+        for key, label in self._labels.items():
+            if key in known:
+                continue
+            if name := absent.pop(key.replace("_", ""), None):
+                renamed[label] = name
+                continue
+            within = (n for n in absent.values() if f"_{column_key(n)}_" in f"_{key}_")
+            if near := nearest_name(label, absent.values()) or next(within, None):
+                warn(f"{self.name}: {quoted(label)} is not used. Is {quoted(near)} meant?")
+        return self.renamed(renamed)
 
     def numbers(
         self,

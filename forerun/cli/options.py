@@ -45,6 +45,10 @@ Prices = Annotated[Path | None, Option(metavar="TABLE", help="That price for eac
 Increment = Annotated[
     str, Option(metavar="DURATION", help="Time is billed in whole multiples of this.")
 ]
+Minimum = Annotated[
+    str,
+    Option(metavar="DURATION", help="The least time that is billed: 1m on EC2 and Google Cloud."),
+]
 Startup = Annotated[
     str, Option(metavar="DURATION", help="The wait for machines. It is timed and billed.")
 ]
@@ -55,7 +59,7 @@ Discount = Annotated[
     float | None, Option(help="Interruptible machines: the share off the price, such as 0.7.")
 ]
 InterruptionRate = Annotated[
-    float | None, Option(help="With --discount: losses of each machine in an hour.")
+    float | None, Option(help="Interruptible machines: losses of each in an hour.")
 ]
 PriceHistory = Annotated[
     Path | None, Option(metavar="TABLE", help="Interruptible machines: times and prices.")

@@ -70,7 +70,7 @@ class SparkInputs(NamedTuple):
 
 
 class SparkFamily(Family[SparkInputs]):
-    recommend_options = ("price", "prices", "increment", "startup", "deadline", "budget")
+    recommend_options = ("price", "prices", "increment", "minimum", "startup", "deadline", "budget")
 
     def bears_on_forecasts(self, check: "Check") -> bool:
         return check.name == "whole logs"
@@ -134,6 +134,7 @@ class SparkFamily(Family[SparkInputs]):
         price: float | None = None,
         prices: Source | None = None,
         increment: Duration = 0,
+        minimum: Duration = 0,
         startup: Duration = 0,
         deadline: Duration | None = None,
         budget: float | None = None,
@@ -149,7 +150,9 @@ class SparkFamily(Family[SparkInputs]):
         forecaster = SparkForecaster(NewRuns(record.idatas[""], seed))
         names = (*forecaster.names, CLUSTER_PRICE)
         wanted = None if settings is None else as_table(settings, names)
-        plans = recommend(forecaster, wanted, Prices.read(price, prices, increment, startup), goal)
+        priced = Prices.read(price, prices, increment, startup, minimum)
+        plans = recommend(forecaster, wanted, priced, goal)
+        priced.mention_minimum(plans)
         rows = plans.to_dict("records")
         return plans.assign(flags=[spark_flags(row, today=rows[0]) for row in rows])
 

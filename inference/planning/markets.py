@@ -1,7 +1,7 @@
 """The terms on which interruptible machines are rented: when they are lost, and what they cost.
 
 There are two kinds of market: a fixed `Discount` with random losses, and an `Auction` that replays
-a price history against a bid.
+a price history against a bid, and has random losses too.
 """
 
 from collections.abc import Sequence
@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forerun.data.arrays import Floats
-from forerun.data.errors import InputError
-from forerun.data.prices import HOUR, PriceHistory, PriceSeries, Tariff
+from forerun.data.errors import InputError, warn
+from forerun.data.price_history import PriceHistory, PriceSeries
+from forerun.data.prices import HOUR, Tariff
 from forerun.data.quantities import as_amount
 from forerun.data.tables import Source, Table
 from forerun.inference.seeds import stream
@@ -62,6 +63,10 @@ class Market(Protocol):
         """One for each plan."""
 
 
+def _random_losses(rate: float, startup: float, noise: InterruptionNoise) -> Leases:
+    return Leases.independent(startup, HOUR / rate if rate else np.inf, noise.keys)
+
+
 @dataclass(frozen=True)
 class Discount:
     """A `Market` and its one `Offer`. Machines are lost independently, each at `rate` an hour."""
@@ -80,7 +85,7 @@ class Discount:
         return [self] * len(plans.frame)
 
     def leases(self, startup: float, noise: InterruptionNoise) -> Leases:
-        return Leases.independent(startup, HOUR / self.rate if self.rate else np.inf, noise.keys)
+        return _random_losses(self.rate, startup, noise)
 
     def cost(
         self, seconds: Floats, tariff: Tariff, machines: float, noise: InterruptionNoise
@@ -95,18 +100,22 @@ class Discount:
 
 @dataclass(frozen=True)
 class Bidding:
-    """An `Offer`. Machines cost the going price, and all are lost while it is above the bid."""
+    """An `Offer`. Machines cost the going price, and all are lost while it is above the bid.
+
+    At any price, each is also reclaimed at `rate` an hour.
+    """
 
     series: PriceSeries
     bid: float
+    rate: float
 
     def leases(self, startup: float, noise: InterruptionNoise) -> Leases | None:
         opens, closes = self._windows
         usable, period = closes - opens > startup, self.series.period
         if not usable.any():
             return None
-        return Leases.together(
-            startup, opens[usable], closes[usable], period, noise.positions * period
+        return _random_losses(self.rate, startup, noise).within(
+            opens[usable], closes[usable], period, noise.positions * period
         )
 
     def cost(
@@ -117,7 +126,7 @@ class Bidding:
             self._total_at(start + seconds, total) - self._total_at(start, total)
             for total in self._totals
         )
-        # What the billing increment adds is paid at the run's average price.
+        # What the billing terms add is paid at the run's average price.
         billed: Floats = tariff.billed(held[None])[0]
         return machines * billed * (spent / held) / HOUR
 
@@ -158,16 +167,19 @@ class Auction:
 
     history: PriceHistory
     bid: float
+    rate: float
 
     @property
     def terms(self) -> str:
-        return (
-            f"cost the going price in {self.history.name}, "
-            f"and all are lost while it is above {self.bid:.6g}"
-        )
+        terms = [f"cost the going price in {self.history.name}"]
+        if self.bid < np.inf:
+            terms.append(f"all are lost while it is above {self.bid:.6g}")
+        if self.rate:
+            terms.append(f"each is lost at a rate of {self.rate:.4g} an hour")
+        return ", and ".join(terms)
 
     def offers(self, plans: Table, fit_name: str) -> Sequence[Offer]:
-        by_type = [Bidding(series, self.bid) for series in self.history.series.values()]
+        by_type = [Bidding(series, self.bid, self.rate) for series in self.history.series.values()]
         return [by_type[position] for position in self.history.of_plans(plans, fit_name)]
 
 
@@ -185,16 +197,26 @@ def read_market(
                 "such as 0.7 for 70% off."
             )
         return Discount(float(discount), as_amount("interruption rate", rate, zero=True))
-    if history is None or given != [False, False, True, True]:
+    if history is None or discount is not None or (bid is None and rate is None):
         raise InputError(
             "For interruptible machines, give either a discount and an interruption rate, "
-            "or a price history and a bid."
+            "or a price history with an interruption rate, a bid, or both."
         )
-    auction = Auction(PriceHistory.read(history), as_amount("bid", bid))
+    auction = Auction(
+        PriceHistory.read(history),
+        np.inf if bid is None else as_amount("bid", bid),
+        0.0 if rate is None else as_amount("interruption rate", rate, zero=True),
+    )
     lowest = min(series.prices.min() for series in auction.history.series.values())
     if auction.bid < lowest:
         raise InputError(
             f"bid: {auction.bid:.6g} is below every price in {auction.history.name}, so no "
             f"machine would ever start. The lowest price is {lowest:.6g}."
+        )
+    if rate is None:
+        warn(
+            "A price history does not show how often machines are reclaimed: providers take them "
+            "back when they need the capacity, whatever the price. Without an interruption rate, "
+            "interruptible plans look safer than they are."
         )
     return auction

@@ -58,7 +58,8 @@ def allocate(
 
 
 @inner
-def _billed(seconds: float, increment: float) -> float:
+def _billed(seconds: float, increment: float, minimum: float) -> float:
+    seconds = max(seconds, minimum)
     return np.ceil(seconds / increment) * increment if increment else seconds
 
 
@@ -78,7 +79,9 @@ def _run(
     tail: float,
 ) -> tuple[float, float]:
     """One draw. An event is its time, its kind, and the number of its slot, executor or stage."""
-    floor, idle_timeout, executor_startup, per_machine, machine_startup, increment = allocation
+    floor, idle_timeout, executor_startup, per_machine, machine_startup, increment, minimum = (
+        allocation
+    )
     stages, ceiling, size = len(widths), len(slots), len(executor_of)
     waits_for, next_task, ended = (
         predecessors.copy(),
@@ -111,7 +114,7 @@ def _run(
             if kind == JOB_ENDS:
                 for machine in range(ceiling):
                     if tenants[machine]:
-                        billed += _billed(now - rented[machine], increment)
+                        billed += _billed(now - rented[machine], increment, minimum)
                 return now, billed
             if kind == TASK_ENDS:
                 stage, executor = last_stage[number], executor_of[number]
@@ -226,7 +229,7 @@ def _run(
             state[executor], machine = ABSENT, executor // per_machine
             tenants[machine] -= 1
             if not tenants[machine]:
-                billed += _billed(now - rented[machine], increment)
+                billed += _billed(now - rented[machine], increment, minimum)
         if alive < before:
             kept = 0
             for place in range(idle_slots):

@@ -12,7 +12,7 @@ import numpy as np
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.job_graph import JobGraph
-from forerun.inference.simulate.leases import first_lease, lease
+from forerun.inference.simulate.leases import lease
 from forerun.inference.simulate.state import (
     ENDED,
     NONE,
@@ -165,9 +165,8 @@ def _reset(state: State, initial: State, by_stage: Floats, now: float) -> None:
 @inner
 def _begin(state: State, seconds: Floats, leases: Leases, draw: int) -> None:
     """Set the first timers, and take over the tasks that have already started."""
-    first = first_lease(leases, draw)
     for number in range(len(state.machines)):
-        state.machines[number].next_lease = first
+        state.machines[number].next_lease = 0
         _next_lease(state, number, -np.inf, leases, draw)
     for number in range(len(state.slots)):
         arrives = state.machines[state.slots[number].machine].arrives

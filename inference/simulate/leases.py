@@ -14,15 +14,31 @@ from forerun.models.compiled import compiled, inner
 @compiled
 def lease(leases: Leases, draw: int, machine: int, number: int, lost: float) -> tuple[float, float]:
     """When a machine's lease with this number begins and ends, given when the last was `lost`."""
+    arrives, closes = lost + leases.startup if number else 0.0, np.inf
     if len(leases.opens):
-        cycle, window = divmod(number, len(leases.opens))
-        shift = cycle * leases.period - leases.starts[draw]
-        closes = leases.closes[window] + shift
-        return max(leases.opens[window] + shift, 0.0), closes - leases.startup
+        arrives, closes = _window(leases, draw, arrives)
     bits = _hash(_hash(leases.keys[draw] + np.uint64(machine)) + np.uint64(number))
     uniform = ((bits >> np.uint64(12)) + 0.5) / 2.0**52
-    arrives = lost + leases.startup if number else 0.0
-    return arrives, arrives - leases.lifetime * np.log(uniform)
+    return arrives, min(closes, arrives - leases.lifetime * np.log(uniform))
+
+
+@inner
+def _window(leases: Leases, draw: int, earliest: float) -> tuple[float, float]:
+    """When a machine arrives that could be there at `earliest`, and when its window closes."""
+    cycle = (earliest + leases.starts[draw]) // leases.period
+    while True:
+        shift = cycle * leases.period - leases.starts[draw]
+        low, high = 0, len(leases.closes)
+        while low < high:
+            middle = (low + high) // 2
+            if leases.closes[middle] + shift - leases.startup <= earliest:
+                low = middle + 1
+            else:
+                high = middle
+        if low < len(leases.closes):
+            closes = leases.closes[low] + shift - leases.startup
+            return max(leases.opens[low] + shift, earliest), closes
+        cycle += 1
 
 
 @inner
@@ -32,19 +48,6 @@ def _hash(bits: np.uint64) -> np.uint64:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
-
-
-@inner
-def first_lease(leases: Leases, draw: int) -> int:
-    """The number of the first window that closes after the machines are asked for, or 0."""
-    low, high = 0, len(leases.closes)
-    while low < high:
-        middle = (low + high) // 2
-        if leases.closes[middle] <= leases.starts[draw]:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 def disturbed_draws(leases: Leases, machines: int, until: Floats) -> Ints:
@@ -57,8 +60,8 @@ def disturbed_draws(leases: Leases, machines: int, until: Floats) -> Ints:
 def _first_absence(leases: Leases, machines: int, draws: int) -> Floats:
     first = np.empty(draws)
     for draw in range(draws):
-        first[draw], number = np.inf, first_lease(leases, draw)
+        first[draw] = np.inf
         for machine in range(machines):
-            arrives, lost = lease(leases, draw, machine, number, 0.0)
+            arrives, lost = lease(leases, draw, machine, 0, 0.0)
             first[draw] = min(first[draw], -np.inf if arrives > 0 else lost)
     return first

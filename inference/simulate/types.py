@@ -40,10 +40,10 @@ class Durations(NamedTuple):
 class Leases(NamedTuple):
     """When interruptible machines come and go. A lease lasts from an arrival to the next loss.
 
-    The clock reads 0 when on-demand machines would be ready. Machines that are lost `independent`ly
-    each last an exponential time with the mean `lifetime`, and are replaced `startup` later.
-    Machines that are lost `together` follow windows, such as the periods when the price is within a
-    bid: all arrive `startup` after a window opens, and are lost when it closes.
+    The clock reads 0 when on-demand machines would be ready. Each machine lasts an exponential time
+    with the mean `lifetime`, and is replaced `startup` later. There may also be windows, such as
+    the periods when the price is within a bid. Machines then arrive `startup` after a window opens,
+    and all are lost when it closes.
     """
 
     startup: float
@@ -59,12 +59,9 @@ class Leases(NamedTuple):
         none = np.empty(0)
         return cls(startup, lifetime, keys, none, none, 0.0, np.zeros(len(keys)))
 
-    @classmethod
-    def together(
-        cls, startup: float, opens: Floats, closes: Floats, period: float, starts: Floats
-    ) -> "Leases":
+    def within(self, opens: Floats, closes: Floats, period: float, starts: Floats) -> "Leases":
         """There must be a window, and each must be longer than `startup`."""
-        return cls(startup, np.inf, np.zeros(len(starts), np.uint64), opens, closes, period, starts)
+        return self._replace(opens=opens, closes=closes, period=period, starts=starts)
 
     def of_draws(self, draws: Rows) -> "Leases":
         return self._replace(keys=self.keys[draws], starts=self.starts[draws])
@@ -116,6 +113,7 @@ class Allocation(NamedTuple):
     executors_per_machine: int = 1
     machine_startup: float = 0.0  # a further wait, if an executor needs a new machine
     increment: float = 0.0  # each rental of a machine is billed in multiples of this, unless 0
+    minimum: float = 0.0  # and for at least this long
 
 
 class Progress(NamedTuple):

@@ -56,7 +56,7 @@ def allocations(settings: pd.DataFrame, tariff: Tariff | None = None) -> list[Al
         floor, ceiling, timeout, startup, per_machine = values
         if np.isnan(floor) or floor == ceiling:
             continue
-        terms = (tariff.startup[row], tariff.increment[row]) if tariff else (0, 0)
+        terms = (tariff.startup[row], tariff.increment[row], tariff.minimum[row]) if tariff else ()
         found[row] = Allocation(int(floor), timeout, startup, int(per_machine), *map(float, terms))
     return found
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from forerun.data.arrays import Ints
 from forerun.data.errors import InputError, quoted
-from forerun.data.prices import CLUSTER_PRICE, Prices
+from forerun.data.prices import CLUSTER_PRICE, TERMS, Prices
 from forerun.data.settings import check_names, grid_table, settings_grid
 from forerun.data.tables import Table, column_key, read_table
 from forerun.data.workflow import Workflow, WorkflowStep, within
@@ -138,7 +138,7 @@ def _cluster_labels(plans: FitCandidates, names: Sequence[str], *, required: boo
             'as in cluster = ["node", "count"]. For a run on one machine of a cluster, give the '
             "step scatter = 1."
         )
-    for name, terms in zip((CLUSTER_PRICE, "increment", "startup"), plans.tariff, strict=True):
+    for name, terms in zip((CLUSTER_PRICE, *TERMS), plans.tariff, strict=True):
         columns[name] = np.array([f"{term:.10g}" if term > 0 else "" for term in terms], object)
     labels = [
         " ".join(f"{name}={value}" for name, value in zip(columns, row, strict=True) if value)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from forerun.data.errors import InputError
 from forerun.data.pipeline.dag import read_dag
 from forerun.data.pipeline.trace import is_trace, read_trace
+from forerun.data.price_history import PriceHistory
 from forerun.data.prices import read_money
 from forerun.data.quantities import (
     as_amount,
@@ -164,6 +165,18 @@ def test_nextflow_graphs(tmp_path_factory, edits):
     with suppress(InputError):
         path = edited(tmp_path_factory.getbasetemp() / "dag.dot", text, edits)
         assert set(read_dag(path, ["a", "b"])) <= {"a", "b"}
+
+
+@quick
+@given(edits=EDITS)
+@pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
+def test_price_histories_in_json(tmp_path_factory, edits):
+    text = (
+        Path(__file__).parents[1] / "samples" / "price-faults" / "spot-history.json"
+    ).read_text()
+    with suppress(InputError):
+        found = PriceHistory.read(edited(tmp_path_factory.getbasetemp() / "h.json", text, edits))
+        assert all((np.diff(series.edges) > 0).all() for series in found.series.values())
 
 
 @pytest.mark.parametrize("given", [10**400, True], ids=["huge", "flag"])

@@ -1,11 +1,17 @@
 """Prices and their histories, as people write them."""
 
+import json
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
-from forerun import InputError
-from forerun.data.prices import PriceHistory, Prices
+from forerun import ForerunWarning, InputError
+from forerun.data.price_history import PriceHistory
+from forerun.data.prices import Prices
 from forerun.data.tables import read_table
+
+FAULTS = Path(__file__).parents[1] / "samples" / "price-faults"
 
 
 def history(times, prices=(0.1, 0.2, 0.3), **others):
@@ -61,6 +67,49 @@ def test_each_machine_type_has_its_own_series():
     assert [list(series[at].prices) for at in found.of_plans(plans, "fit")] == [[0.1, 0.3], [0.2]]
     with pytest.raises(InputError, match=r"no price for the machine type 'larg'\. Is 'large'"):
         found.of_plans(read_table(pd.DataFrame({"machines": [1]})), "larg.nc")
+
+
+@pytest.mark.parametrize("name", ["spot-products.csv", "spot-history.json"])
+def test_of_several_products_only_plain_linux_is_read(name):
+    rows = pd.read_csv(FAULTS / "spot-products.csv").sort_values("Timestamp")
+    with pytest.warns(ForerunWarning, match="prices of 'Linux/UNIX', and not .*'Windows'"):
+        series = PriceHistory.read(FAULTS / name).series["m5.xlarge"]
+    assert list(series.prices) == list(
+        rows["SpotPrice"][rows["ProductDescription"] == "Linux/UNIX"]
+    )
+
+
+def test_without_linux_a_product_is_asked_for():
+    assert len(history([0, 1, 2], product="Windows").series[""].prices) == 3
+    with pytest.raises(InputError, match=r"row 1.*'SUSE Linux'.*one product only"):
+        history([0, 1, 2], product=["Windows", "SUSE Linux", "Windows"])
+
+
+def test_json_as_powershell_saves_it_names_its_bad_entries(tmp_path):
+    entries = [{"Timestamp": f"2026-03-1{n}", "SpotPrice": p} for n, p in enumerate(["0.1", "x"])]
+    (path := tmp_path / "h.json").write_text(json.dumps({"SpotPriceHistory": entries}), "utf-16")
+    with pytest.raises(InputError, match=r"entry 2, column 'SpotPrice': found 'x'"):
+        PriceHistory.read(path)
+    for text, message in [('{"SpotPriceHistory": []}', "no prices"), ('{"a": 1}', "not what aws")]:
+        path.write_text(text)
+        with pytest.raises(InputError, match=message):
+            PriceHistory.read(path)
+
+
+def test_a_column_that_is_hyphenated_is_read():
+    plans = read_table(pd.DataFrame({"machines": [1]}))
+    assert (
+        Prices.read(None, FAULTS / "start-up.csv", 0, 0).tariff(plans, lambda: 1, "").startup == 300
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "meant"),
+    [("starup", "startup"), ("Billing increment (s)", "increment"), ("minimum_bill", "minimum")],
+)
+def test_a_near_miss_of_an_optional_column_is_warned_of(column, meant):
+    with pytest.warns(ForerunWarning, match=f"is not used. Is '{meant}' meant"):
+        Prices.read(None, pd.DataFrame({"price": [0.4], column: [60]}), 0, 0)
 
 
 def hourly(tmp_path, text):

@@ -68,6 +68,8 @@ def test_a_long_stage_ramps_up_like_machines_with_known_arrivals():
         (2, 0.5, Allocation(1, 60.0, 10.0), 0, [1, 1]),
         # Two executors share a machine. The third waits 30 s for another, and both bill minutes.
         (3, 100, Allocation(1, 60.0, 10.0, 2, 30.0, 60.0), 0, [142, 180 + 180]),
+        # The second machine is held for 3 s, and billed for the minimum.
+        (2, 4, Allocation(1, 60.0, 10.0, minimum=5.0), 0, [8, 8 + 5]),
     ],
 )
 def test_requests_releases_and_bills_by_hand(tasks, seconds, policy, tail, expected):

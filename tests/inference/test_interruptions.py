@@ -52,8 +52,8 @@ def both_markets(settings, *market, startup=0, increment=0, forecaster=None):
     return plans, InterruptibleCandidates.of(plans, read_market(*market), 1, "fit")
 
 
-def bidding(times, prices, bid):
-    return None, None, pd.DataFrame({"time": times, "price": prices}), bid
+def bidding(times, prices, bid, rate=0):
+    return None, rate, pd.DataFrame({"time": times, "price": prices}), bid
 
 
 def assert_mean(draws, expected):
@@ -80,6 +80,21 @@ def test_a_run_waits_while_the_price_is_above_the_bid_and_pays_nothing_then():
     (seconds,), (cost,) = plans.simulate(FIRST, DRAWS)
     assert seconds.mean() == pytest.approx(0.35 * 30 + 0.65 * (230 - 135), rel=0.01)
     assert cost.mean() == pytest.approx(2 * 0.1 * (30 + 0.15 * 15), rel=0.01)
+
+
+@pytest.mark.parametrize("bid", [None, 9000])
+def test_machines_are_reclaimed_whatever_the_price(bid):
+    history = bidding([0, 100], [900, 900], bid, rate=1.5)
+    _, plans = both_markets({"machines": [4], "seconds": [900]}, *history, startup=120)
+    (seconds,), (cost,) = plans.simulate(FIRST, DRAWS)
+    rate = 4 * 1.5 / 3600
+    assert_mean(seconds, 120 + np.expm1(rate * 900) * (1 / rate + 120))
+    np.testing.assert_allclose(cost, 4 * 0.25 * seconds)
+
+
+def test_a_history_without_an_interruption_rate_is_warned_of():
+    with pytest.warns(forerun.ForerunWarning, match="whatever the price"):
+        read_market(*bidding([0, 100], [1, 1], 5, rate=None))
 
 
 def test_a_window_runs_over_the_end_of_the_history():
@@ -223,6 +238,7 @@ def test_plans_that_would_never_finish_are_left_out(market, startup, which):
     [
         ((0.7, None, None, None), "either a discount and an interruption rate"),
         ((0.7, 1, None, 0.2), "either a discount"),
+        (bidding([0, 1], [0.3, 0.2], None, None), "an interruption rate, a bid, or both"),
         ((70, 1, None, None), "0.7 for 70% off"),
         ((0.7, -1, None, None), "interruption rate: found -1"),
         (bidding([0, 1], [0.3, 0.2], 0.1), "below every price.*lowest price is 0.2"),

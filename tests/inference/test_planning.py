@@ -114,10 +114,10 @@ def test_a_pool_keeps_each_plan_with_its_source():
 
 
 @settings(derandomize=True, database=None, deadline=None)
-@given(st.floats(0.01, 1e5), st.sampled_from([0, 1, 60, 3600]))
-def test_a_bill_is_the_time_rounded_up_to_the_increment(seconds, increment):
-    tariff = Tariff(np.array([3600.0]), np.array([increment]), np.zeros(1))
-    billed = tariff.cost(np.array([[seconds]])).item()
+@given(st.floats(0.01, 1e5), st.sampled_from([0, 1, 60, 3600]), st.sampled_from([0, 60]))
+def test_a_bill_is_at_least_the_minimum_and_is_rounded_up(seconds, increment, minimum):
+    tariff = Tariff(*np.array([[3600.0], [increment], [0], [minimum]]))
+    billed, seconds = tariff.cost(np.array([[seconds]])).item(), max(seconds, minimum)
     assert seconds * (1 - 1e-12) <= billed <= seconds * (1 + 1e-12) + increment
     assert not increment or billed / increment == pytest.approx(round(billed / increment))
 

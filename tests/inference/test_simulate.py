@@ -29,16 +29,19 @@ def lease_times(leases, draw, machine):
     """A machine's (arrival, loss) pairs, as `Leases` defines them."""
     if leases is None:
         yield 0.0, np.inf
-    elif len(leases.opens):
-        for cycle in itertools.count():
-            shift = cycle * leases.period - leases.starts[draw]
-            for opens, closes in zip(leases.opens, leases.closes, strict=True):
-                yield max(opens + shift, 0), closes + shift - leases.startup
-    else:
-        lost = 0.0
-        for number in itertools.count():
-            arrives, lost = lease(leases, draw, machine, number, lost)
+        return
+    unbroken, numbers = Leases.independent(0.0, leases.lifetime, leases.keys), itertools.count()
+    windows = [(0.0, np.inf)]
+    if len(leases.opens):
+        shifts = (cycle * leases.period - leases.starts[draw] for cycle in itertools.count())
+        pairs = list(zip(leases.opens, leases.closes, strict=True))
+        windows = ((a + shift, b + shift - leases.startup) for shift in shifts for a, b in pairs)
+    for opens, closes in windows:
+        arrives = max(opens, 0.0)
+        while arrives < closes:
+            lost = min(closes, arrives + lease(unbroken, draw, machine, next(numbers), 0.0)[1])
             yield arrives, lost
+            arrives = lost + leases.startup
 
 
 def twin(graph, machines, durations, draw, progress=None):
@@ -229,11 +232,12 @@ def with_needs(rng, graph):
 def with_leases(rng, graph, machines, durations):
     """Losses are frequent, on the scale of the job's own time, but leave it room to finish."""
     scale, startup = 1 + simulate(graph, machines, durations).end.max(), rng.choice([0.0, 0.7])
-    if rng.random() < 0.6:
-        leases = Leases.independent(startup, scale * rng.uniform(0.8, 3), keys(rng, 3))
-    else:
+    kind = rng.choice(["random", "windows", "both"], p=[0.5, 0.25, 0.25])
+    lifetime = np.inf if kind == "windows" else scale * rng.uniform(0.8, 3)
+    leases = Leases.independent(startup, lifetime, keys(rng, 3))
+    if kind != "random":
         opens, closes = scale * np.array([[-3, 0.6, 1.5], [0.5, 1.4, 2.3]])
-        leases = Leases.together(startup, opens, closes, 5.5 * scale, rng.uniform(0, 3 * scale, 3))
+        leases = leases.within(opens, closes, 5.5 * scale, rng.uniform(0, 3 * scale, 3))
     return machines._replace(leases=leases)
 
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from forerun.data.errors import InputError
-from forerun.data.runs.formats.run_table import RunTable, table_of
+from forerun.data.runs.formats.run_table import RunTable
 from forerun.data.tables import Table, column_key
+from forerun.data.tables.records import table_of
 
 PARAMETER = "parameter_"
 MEMORY = "memory_usage_byte"

@@ -23,8 +23,9 @@ from forerun.data.files import (
     name_of,
     starts_with,
 )
-from forerun.data.runs.formats.run_table import RunTable, table_of
+from forerun.data.runs.formats.run_table import RunTable
 from forerun.data.tables import Table, column_key
+from forerun.data.tables.records import table_of
 
 type Record = dict[str, Any]
 

@@ -16,7 +16,7 @@ from forerun.data.tables import Table
 from forerun.data.tables.numerals import DECIMAL
 from forerun.data.tables.units import MEMORY_POWERS, TIME_UNITS, memory_power_in, time_unit_in
 
-type Duration = float | str | timedelta
+type Duration = float | str | timedelta | np.timedelta64
 
 MEGABYTE = 1e6
 _SECONDS = {
@@ -30,6 +30,7 @@ _SECONDS = {
 }
 _SECONDS_IN = {word: _SECONDS[unit] for word, unit in TIME_UNITS.items()}
 _FULL_NAMES = {"ns": "nanoseconds", "us": "microseconds", "ms": "milliseconds", "s": "seconds"}
+_NUMPY_UNITS = ("ns", "us", "ms", "s", "m", "h", "D", "W")  # months and years have no fixed length
 _AMOUNT = re.compile(rf"((?>{DECIMAL}))\s*([a-zµμ]++)\s*")
 _CLOCK = re.compile(r"([0-9]+)(?::([0-5][0-9]))?:([0-5][0-9](?:\.[0-9]+)?)")
 # As Slurm writes days, and as Python and pandas write a timedelta.
@@ -63,6 +64,8 @@ def as_seconds(name: str, given: Duration, *, zero: bool = False) -> float:
             given = parse_duration(given)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    if isinstance(given, np.timedelta64) and np.datetime_data(given.dtype)[0] in _NUMPY_UNITS:
+        given = float(given / np.timedelta64(1, "s"))
     seconds = given.total_seconds() if isinstance(given, timedelta) else given
     return as_amount(name, seconds, zero=zero)
 
@@ -77,7 +80,7 @@ def unit_seconds(unit: str) -> float:
 def as_amount(name: str, given: object, *, zero: bool = False) -> float:
     """An argument that is a finite number above 0, or with `zero` at least 0."""
     amount = math.nan
-    if isinstance(given, Real) and not isinstance(given, bool):
+    if isinstance(given, Real) and not isinstance(given, bool | np.timedelta64):
         with suppress(OverflowError):  # a whole number too large for a float
             amount = float(given)
     if not (0 < amount < math.inf or (zero and amount == 0)):

@@ -1,6 +1,7 @@
 """How settings are written on the command line."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -152,11 +153,17 @@ def as_table(settings: Settings, names: Sequence[str]) -> Table:
     """The settings that a user passed, as a table. `names` are those that the fit takes."""
     if isinstance(settings, Mapping):
         check_names(settings, names)
-        listed = {name: [v] if np.isscalar(v) else list(v) for name, v in settings.items()}
+        listed = {name: as_values(given) for name, given in settings.items()}
         return grid_table(settings_grid(listed))
     table = read_table(settings, expect=names)
     warn_of_misspellings(table, names)
     return table
+
+
+def as_values(given: Any) -> list[Any]:
+    """A setting's values, where one may be given without a list. A path is its text."""
+    values = list(given) if np.iterable(given) and not np.isscalar(given) else [given]
+    return [os.fspath(value) if isinstance(value, os.PathLike) else value for value in values]
 
 
 def warn_of_misspellings(table: Table, names: Collection[str]) -> None:

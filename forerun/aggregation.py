@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError, counted, first_few
 from forerun.data.job_graph import JobGraph
@@ -19,6 +20,7 @@ TASK = "task"
 PREDICTIVE_GROUPS = ("posterior_predictive", "predictions", "prior_predictive")
 
 
+@checks_arguments
 def aggregate(
     task_seconds: xr.DataArray | xr.Dataset | xr.DataTree,
     slots: int,

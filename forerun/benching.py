@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.arrays import Floats
 from forerun.data.collect.dask_cluster import require_dask
 from forerun.data.collect.matmul.runs import JOB_SETTINGS, JobTimes, as_jobs
@@ -22,6 +23,7 @@ from forerun.inference.benchmarking.run_plan import job_to_plan, runs_to_make
 from forerun.inference.seeds import choose_seed
 
 
+@checks_arguments
 def bench_matmul(
     settings: Settings,
     output: Location,
@@ -68,6 +70,7 @@ def bench_matmul(
     )
 
 
+@checks_arguments
 def time_matmul(
     jobs: Settings,
     output: Location | None = None,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.errors import InputError
 from forerun.inference.sampling.nuts import Sampled, Sampler, sample
 
@@ -123,16 +124,19 @@ def family(name: str) -> Family[Any]:
     return found
 
 
+@checks_arguments
 def inspect(source: "Source", *, kind: str | None = None) -> dict[str, Any]:
     """What a model family reads from a file: counts, columns, and what was skipped and why.
 
     Without a `kind`, the content tells the kinds apart, but for a credit table.
     """
     from forerun.data.files import rereadable
+    from forerun.data.tables.reader import check_source
     from forerun.data.urls import is_url
 
     if is_url(source) and kind in (None, "spark"):  # only event logs may be URLs
         return {"kind": "spark", **family("spark").inspect(source)}
+    check_source(source)
     source = rereadable(source)
     kind = kind or next(name for name in INPUT_KINDS if family(name).recognises(source))
     return {"kind": kind, **family(kind).inspect(source)}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.errors import InputError
 from forerun.data.files import Location
 from forerun.data.quantities import Duration, as_seconds
@@ -68,6 +69,7 @@ class Fit:
             )
         return family(self.family).log_likelihood(self.trace)
 
+    @checks_arguments
     def predict(
         self, table: Settings, level: float = 0.9, *, seed: int | None = None, **options: Any
     ) -> pd.DataFrame:
@@ -82,6 +84,7 @@ class Fit:
         predictor = predictor_of(self._record, seed, options)
         return predictor.predict(as_table(table, predictor.names), level)
 
+    @checks_arguments
     def predict_draws(
         self, table: Settings, *, seed: int | None = None, **options: Any
     ) -> xr.DataArray:
@@ -95,6 +98,7 @@ class Fit:
 
         return plan(self, settings, **options)
 
+    @checks_arguments
     def suggest(
         self,
         candidates: Settings,
@@ -116,6 +120,7 @@ class Fit:
             record, seed_for(record, seed), candidates, goal, deadline, batch
         )
 
+    @checks_arguments
     def recommend(
         self,
         settings: Settings | None = None,
@@ -145,6 +150,7 @@ class Fit:
         repeat_warnings(record)
         return kind.recommend(record, seed_for(record, seed), settings, risk, **options)
 
+    @checks_arguments
     def check(
         self,
         log: Source,
@@ -178,6 +184,7 @@ class Fit:
         """Run every check."""
         return Diagnosis(run_checks(self._record, thorough=True))
 
+    @checks_arguments
     def report(self, path: Location, against: Source | None = None, **options: Any) -> None:
         """Write one HTML page with the verdict, the findings and the figures behind them.
 
@@ -189,17 +196,20 @@ class Fit:
 
         report(self, path, against, **options)
 
+    @checks_arguments
     def figures(self, against: Source | None = None, **options: Any) -> dict[str, "Figure"]:
         """The report's matplotlib figures, by name. It takes the options of `report`."""
         from forerun.reporting import page
 
         return page({"fit": self._record}, against, **options).figures()
 
+    @checks_arguments
     def save(self, path: Location) -> None:
         """Write one netCDF file. A failure leaves any file already there as it was."""
         storage.save(self._record, path)
 
 
+@checks_arguments
 def load(path: Location) -> Fit:
     """Open a fit that `Fit.save` or `forerun fit` wrote."""
     return Fit(open_record(path))

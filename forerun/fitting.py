@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.errors import InputError
 from forerun.family import Family
 from forerun.fit import Fit
@@ -75,6 +76,7 @@ def family_model(family: Family[Any], /, **arguments: Any) -> "pm.Model":
     return model
 
 
+@checks_arguments
 def from_draws(model: "pm.Model", draws: xr.DataTree, *, seed: int | None = None) -> Fit:
     """The `Fit` for draws that you made yourself, from a model that a forerun builder returned.
 

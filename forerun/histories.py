@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.errors import ForerunWarning, InputError, warn
 from forerun.data.files import Location, check_writable, name_of, write_atomically
 from forerun.data.prices import HOUR
@@ -27,6 +28,7 @@ MAX_WARNINGS = 20
 MAX_FILE_NAME = 50
 
 
+@checks_arguments
 def history(
     folder: Location,
     *,

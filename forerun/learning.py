@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.collect.candidates import CandidateRuns
 from forerun.data.collect.command import Command, CommandRunner
 from forerun.data.collect.study_folder import FIT, SUMMARY, StudyFolder, read_production
@@ -16,6 +17,7 @@ from forerun.inference.seeds import choose_seed
 from forerun.records import checked
 
 
+@checks_arguments
 def learn(
     settings: Settings,
     command: Iterable[object],

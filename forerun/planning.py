@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.errors import warn
 from forerun.data.files import Location, check_writable, rereadable
 from forerun.data.prices import CLUSTER_PRICE, Prices
@@ -20,6 +21,7 @@ from forerun.inference.planning.ranking import compare_markets, rank
 from forerun.records import Fits, forecaster_of, input_files, named_fits, open_record
 
 
+@checks_arguments
 def plan(
     fits: Fits,
     settings: Settings,

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.collect.machine import NAME, measure_machine, read_profiles, save_profile
 from forerun.data.errors import InputError
 from forerun.data.files import Location
 
 
+@checks_arguments
 def profile(
     name: str | None = None, *, folder: Location = ".", output: Location | None = None
 ) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
+from forerun.data.arguments import check_flag
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location
 from forerun.family import family
@@ -103,6 +104,7 @@ def predictor_of(record: Record, seed: int | None, options: Mapping[str, Any]) -
     kind = family(record.family)
     if unknown := sorted(options.keys() - set(kind.options)):
         raise InputError(f"The option {unknown[0]!r} does not apply to a {record.family} fit.")
+    check_flag("sum_stage", options.get("sum_stage"))
     repeat_warnings(record)
     try:
         return kind.predictor(record, seed_for(record, seed), **options)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.files import Location, check_writable, rereadable
 from forerun.data.tables import Source
 from forerun.family import family
@@ -22,6 +23,7 @@ from forerun.reports.page import Page, write_page
 from forerun.reports.style import house_style
 
 
+@checks_arguments
 def report(fits: Fits, path: Location, against: Source | None = None, **options: Any) -> None:
     """Write one HTML file about these fits, and compare those of the same data by LOO.
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.errors import warn
 from forerun.data.files import Location, check_writable
 from forerun.data.prices import Prices
@@ -24,6 +25,7 @@ from forerun.inference.workflows.search import WorkflowCandidates
 from forerun.records import forecaster_of, input_files, open_record
 
 
+@checks_arguments
 def plan_workflow(
     file: Location,
     *,

@@ -39,11 +39,7 @@ def read_table(source: Source, *, expect: Collection[str] = (), name: str | None
     """
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, name or "the DataFrame")
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(
-            f"{name or 'the table'}: found {type(source).__name__}, expected a path or a DataFrame"
-        )
-
+    check_source(source, name or "the table")
     name = name or name_of(source)
     if is_folder(source):
         return tidy(read_parquet_folder(source, name))
@@ -58,6 +54,11 @@ def read_table(source: Source, *, expect: Collection[str] = (), name: str | None
     check_shape(name, content.count(b"\n"), 1)  # before decoding makes its copies
     text, notes = decode(content, name)
     return tidy(read_fixed_width(text, name, notes) or read_delimited(text, name, expect, notes))
+
+
+def check_source(source: object, name: str = "source") -> None:
+    if not isinstance(source, str | os.PathLike | pd.DataFrame):
+        raise InputError(f"{name}: found {type(source).__name__}, expected a path or a DataFrame")
 
 
 def is_binary(content: bytes) -> bool:

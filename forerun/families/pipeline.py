@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.files import Location
 from forerun.data.pipeline.reader import MachineCounts, Traces, read_pipeline
 from forerun.data.pipeline.trace import is_trace, overview
@@ -32,6 +33,7 @@ type Priors = PipelinePriors | Mapping[str, Any] | None
 TARGET_ACCEPT = 0.95  # a process with a single task makes a mild funnel
 
 
+@checks_arguments
 def fit_pipeline(
     traces: Traces,
     machines: MachineCounts = None,
@@ -60,6 +62,7 @@ def fit_pipeline(
     return fit_family(FAMILY, *how, traces=traces, dag=dag, priors=priors, **cluster)
 
 
+@checks_arguments
 def pipeline_model(
     traces: Traces,
     machines: MachineCounts = None,

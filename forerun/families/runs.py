@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.errors import InputError
 from forerun.data.files import Location
 from forerun.data.prices import CLUSTER_PRICE
@@ -50,6 +51,7 @@ PRECISION_CHECKS = (
 )
 
 
+@checks_arguments
 def fit_runs(
     table: RunSource,
     time: str | None = None,
@@ -112,6 +114,7 @@ def fit_runs(
     )
 
 
+@checks_arguments
 def run_model(
     table: RunSource,
     time: str,

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.prices import CLUSTER_PRICE, Prices
 from forerun.data.quantities import Duration
 from forerun.data.runs.formats import is_run_folder
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 type Priors = SparkPriors | Mapping[str, Any] | None
 
 
+@checks_arguments
 def fit_spark(
     logs: Logs,
     *,
@@ -56,6 +58,7 @@ def fit_spark(
     return fit_family(FAMILY, *how, logs=logs, allow_mismatch=allow_mismatch, priors=priors)
 
 
+@checks_arguments
 def spark_model(logs: Logs, *, allow_mismatch: bool = False, priors: Priors = None) -> "pm.Model":
     """The PyMC model of an application's logs. `from_draws` turns its draws into a `Fit`."""
     return family_model(

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from forerun.inference.checks.model import MIN_DRAWS, PARETO_LIMIT
+from forerun.inference.checks.model import MIN_DRAWS
 
 
 def fingerprint(*arrays: ArrayLike) -> str:
@@ -47,6 +47,6 @@ def compare(idatas: Mapping[str, xr.DataTree]) -> pd.DataFrame:
     return table.assign(
         observations=pd.Series({name: s.n_data_points for name, s in scores.items()}),
         unreliable=pd.Series(
-            {name: int((s.pareto_k > PARETO_LIMIT).sum()) for name, s in scores.items()}
+            {name: int((s.pareto_k > s.good_k).sum()) for name, s in scores.items()}
         ),
     )

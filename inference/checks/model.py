@@ -25,7 +25,6 @@ SENSITIVITY = Rule(
     review=0.1,
 )
 UNINFORMED = Rule("uninformed parameters", "Measure a wider range of settings.", review=0)
-PARETO_LIMIT = 0.7
 LEVELS = (0.5, 0.9)
 MIN_DRAWS = 100  # below this, importance sampling has no tail to fit
 MIN_PRIOR_DISTANCE = 0.15  # within this Kolmogorov distance, a posterior is still its prior
@@ -38,13 +37,13 @@ def pareto_k(idata: xr.DataTree) -> Check:
     with warnings.catch_warnings(action="ignore"):
         # Without `reff`, ArviZ computes every parameter's effective draws, which is slow.
         loo = azs.loo(idata, pointwise=True, reff=1.0)
-    high = loo.pareto_k.to_numpy() > PARETO_LIMIT
+    high = loo.pareto_k.to_numpy() > loo.good_k
     score = f"On {high.size} of them, the score (elpd) is {loo.elpd:.1f} ± {loo.se:.1f}."
     return PARETO.judge(
         high.mean(),
         f"No single observation has a large influence on the fit. {score}",
         f"{high.sum()} observations each have a large influence on the fit "
-        f"(Pareto k above {PARETO_LIMIT}). {score}",
+        f"(Pareto k above {loo.good_k:.2g}). {score}",
     )
 
 

@@ -1,5 +1,6 @@
 """Running the user's command on this machine, with a candidate's settings filled in."""
 
+import errno
 import json
 import math
 import os
@@ -92,6 +93,8 @@ def check_program(program: str) -> None:
 FRACTION = "fraction"
 DIGITS = 6  # decimal places of logged seconds
 TAIL_BYTES, TAIL_LINES = 2_000, 12
+DISK_FULL = errno.ENOSPC, errno.EDQUOT
+SPARE_BYTES = 2**16  # a disk that cannot take this much more is full
 
 
 @dataclass(frozen=True)
@@ -200,12 +203,34 @@ def measure(request: RunRequest, environment: dict[str, str] | None = None) -> M
     if not answer:
         raise InputError("The run was ended from outside, and is not logged.")
     measurement = Measurement(*json.loads(answer))
+    if measurement.failed:
+        _check_disk(request)
     if measurement.over_memory:
         with Path(request.stderr).open("a") as file:
             print(
                 f"\nforerun: over the memory limit of {request.memory / MEGABYTE:g} MB", file=file
             )
     return measurement
+
+
+def _check_disk(request: RunRequest) -> None:
+    """A run that failed for want of disk space says nothing about its settings."""
+    said = stderr_tail(Path(request.stderr.removesuffix(".err")))
+    cause = next((words for words in map(os.strerror, DISK_FULL) if words in said), None)
+    for path in map(Path, (request.stdout, request.stderr)):
+        size = path.stat().st_size
+        try:
+            with path.open("ab") as file:
+                file.write(bytes(SPARE_BYTES))
+        except OSError as error:
+            cause = error.strerror
+        os.truncate(path, size)
+    if cause:
+        raise InputError(
+            f"A run failed because a disk is full ({cause}), so it is not logged. Its output is in "
+            f"{request.stdout} and .err. Free some space, or have the command print less, and "
+            "then run the same command to go on."
+        )
 
 
 def stderr_tail(output: Path) -> str:

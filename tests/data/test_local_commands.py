@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,28 @@ def test_a_value_is_one_argument_and_no_shell_sees_it(run, capfd):
     row = run(["printf", "[%s]", "{x}", "--x={X}", "{{x}}", "{{{x}}}"], {"x": value})
     assert row["out"] == f"[{value}][--x={value}][{{x}}][{{{value}}}]"
     assert capfd.readouterr() == ("", "")
+
+
+@linux
+@pytest.mark.parametrize(
+    "script",
+    ["open('/dev/full', 'wb', 0).write(b'x')", "import sys; sys.exit('Disk quota exceeded')"],
+)
+def test_a_run_that_says_the_disk_is_full_is_not_blamed_on_its_settings(run, script):
+    with pytest.raises(InputError, match=r"a disk is full.*not logged"):
+        run([*PYTHON, script])
+
+
+@linux
+def test_a_run_whose_output_has_no_room_is_not_blamed_on_its_settings(run, tmp_path):
+    assert run(["sh", "-c", "echo out; exit 1"])["out"] == "out\n"
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**24, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"a disk is full.*run\.out"):
+            run(["yes"])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_sleep_is_waiting_and_a_fraction_is_scaled_up(run):

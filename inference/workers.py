@@ -12,11 +12,11 @@ from typing import Any
 from joblib import Parallel, cpu_count, delayed, parallel_config
 
 from forerun.data.collect.dask_cluster import connect
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, inform
 from forerun.inference.parallel import progress_bar
 
 SECONDS_BETWEEN_LINES = 30
-FIRST_WORKER_SECONDS = 30
+FIRST_WORKER_SECONDS = 300
 
 
 def on_workers[T, R](
@@ -80,10 +80,15 @@ def _paired[T, R](work: Callable[[T], R], item: T) -> tuple[T, R]:
 
 
 def _check_workers(client: Any, address: str) -> None:
-    try:
-        client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
-    except TimeoutError:
-        raise InputError(f"The Dask cluster at {address} has no workers.") from None
+    if not client.nthreads():
+        inform(f"The Dask cluster at {address} has no workers yet. Waiting for one.")
+        try:  # a cluster that scales from zero starts a worker only when a task is waiting
+            client.submit(int, pure=False).result(timeout=FIRST_WORKER_SECONDS)
+        except TimeoutError:
+            raise InputError(
+                f"The Dask cluster at {address} has no workers, and none came in "
+                f"{FIRST_WORKER_SECONDS} s. Start one, and then run the same command."
+            ) from None
     # A lambda is pickled by value, so it runs where this module cannot be imported.
     installed = client.run(lambda: find_spec("forerun") is not None)
     if lacking := [worker for worker, found in installed.items() if not found]:

@@ -1,10 +1,12 @@
 """Benchmarks and whole jobs on a real cluster of three local workers."""
 
+import asyncio
 import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +18,7 @@ import pytest
 from scipy import sparse
 
 import forerun
+from forerun.data.collect.matmul.worker import Task, TileStore
 from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job
 
@@ -172,6 +175,29 @@ def test_event_timing_can_be_off_and_workers_need_no_forerun(engine):
     assert events["phase"].tolist() == ["task"] * 12
     assert not any(on_workers(engine.client, "'forerun' in sys.modules").values())
     assert {count for counts in blas_threads(engine.client).values() for count in counts} == {1}
+
+
+def test_blas_is_limited_on_the_thread_that_runs_a_task(monkeypatch):
+    class OpenMP(threading.local):
+        num_threads = 4
+
+        def set_num_threads(self, count):
+            self.num_threads = count
+
+    async def install():
+        return TileStore(None, "store", [blas])
+
+    def task():
+        store.run(0, False, "look")
+        seen.append(blas.num_threads)
+
+    blas, seen = OpenMP(), []
+    store = asyncio.run(install())
+    store.layout = None
+    monkeypatch.setattr(Task, "look", lambda _: seen.append(blas.num_threads), raising=False)
+    (thread := threading.Thread(target=task)).start()
+    thread.join()
+    assert seen == [1, 4]
 
 
 def test_a_wrong_product_is_refused(engine, monkeypatch):

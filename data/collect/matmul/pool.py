@@ -63,7 +63,8 @@ def choose_workers(
     if job.machines > len(capacities):
         raise InputError(
             f"machines={job.machines}: the cluster has only {counted(len(capacities), 'worker')}. "
-            "Ask for fewer machines, or add workers."
+            "Ask for fewer machines, or add workers. A cluster that scales by itself must be held "
+            "at its size, as by cluster.scale(8), since a benchmark keeps tiles on idle workers."
         )
     eligible = [
         address for address in _round_robin(capacities) if capacities[address].threads >= job.slots

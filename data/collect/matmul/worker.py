@@ -197,13 +197,28 @@ PAUSE_SHARE = 0.8  # of its memory limit, at which Dask stops giving a worker ta
 LAST_TASK_SECONDS = 20
 
 
+def limit_threads(blas: list[Any]) -> Callable[[], None]:
+    """Hold these BLAS libraries to one thread, and return the function that undoes it."""
+    before = [(library, library.num_threads) for library in blas if library.num_threads > 1]
+    for library, _ in before:
+        library.set_num_threads(1)
+
+    def restore() -> None:
+        for library, threads in before:
+            library.set_num_threads(threads)
+
+    return restore
+
+
 class TileStore:
     """One worker's tiles. It serves them to other workers, and runs this worker's tasks."""
 
     layout: TilePlacement
 
-    def __init__(self, worker: Any, name: str, blas: list[tuple[Any, int]]):
+    def __init__(self, worker: Any, name: str, blas: list[Any]):
         self.worker, self.name, self.blas = worker, name, blas
+        # Workers may share a process, and then only the first sees the thread count to restore.
+        self.restore_threads = limit_threads(blas)
         self.loop = asyncio.get_running_loop()
         self.tiles: dict[tuple[int, ...], Any] = {}
         self.timings: dict[int, tuple[float, float, list[Any]]] = {}
@@ -221,6 +236,8 @@ class TileStore:
 
     def run(self, label: int, time_events: bool, kind: str, *arguments: Any) -> None:
         """The events stay here until the run is over, so that they never hold up a slot."""
+        # OpenMP and MKL keep a limit for each thread, and this is not the one that installed it.
+        restore_threads = limit_threads(self.blas)
         start = perf_counter()
         task = Task(self, time_events)
         self.running.add(task)
@@ -229,6 +246,7 @@ class TileStore:
                 getattr(task, kind)(*arguments)
                 self.timings[label] = start, perf_counter(), task.events
         finally:
+            restore_threads()
             self.running.discard(task)
 
     def report(self) -> dict[int, tuple[float, float, list[Any]]]:
@@ -301,11 +319,7 @@ def install(name: str, threadpoolctl_source: str, dask_worker: Any) -> None:
         exec(threadpoolctl_source, vars(threadpoolctl))
     finally:
         del sys.modules[name]
-    # Workers may share a process, and then only the first sees the thread count to restore.
-    libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
-    blas = [(library, library.num_threads) for library in libraries if library.num_threads > 1]
-    for library, _ in blas:
-        library.set_num_threads(1)
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
     dask_worker.extensions[name] = store = TileStore(dask_worker, name, blas)
     dask_worker.handlers[name] = store.serve
 
@@ -325,5 +339,4 @@ def remove(name: str, dask_worker: Any) -> None:
     if store := dask_worker.extensions.pop(name, None):
         del dask_worker.handlers[name]
         store.clear()
-        for library, threads in store.blas:
-            library.set_num_threads(threads)
+        store.restore_threads()

@@ -1,8 +1,13 @@
 """Numba, as forerun uses it."""
 
+from contextlib import suppress
 from typing import Any, cast
 
 import numba
+
+from forerun.models.caches import tolerate_full_disk
+
+tolerate_full_disk()
 
 _NOT_FROM_PYTHON: Any = {
     "no_cpython_wrapper": True,
@@ -16,7 +21,10 @@ def compiled[F](function: F) -> F:
 
     Numba notices changes to the function's own file only, and not to others that it calls.
     """
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # there is no folder to keep it in
+        dispatcher.enable_caching()
+    return cast(F, dispatcher)
 
 
 def allocating[F](function: F) -> F:

@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 from forerun.cli import check, demo, evaluate, fit_commands, forecast_commands, measure_commands
 from forerun.cli.history import history
 from forerun.cli.output import BAD_INPUT, tell
+from forerun.cli.streams import guarded_streams
 from forerun.data.errors import ForerunWarning, InputError
 
 
@@ -76,13 +77,10 @@ def main(arguments: list[str] | None = None) -> None:
     # scanning them again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("forerun")
     logger.handlers, logger.propagate = [_Teller()], False
     logger.setLevel(logging.INFO)
-    with warnings.catch_warnings():
+    with guarded_streams(), warnings.catch_warnings():
         if not sys.warnoptions:
             warnings.simplefilter("ignore")  # the libraries' warnings are not for our users
         warnings.simplefilter("default", ForerunWarning)

@@ -31,13 +31,17 @@ from pytensor.compile import get_mode
 from pytensor.graph import Constant, ancestors, graph_replace
 from pytensor.tensor import TensorConstant
 from pytensor.tensor.sharedvar import TensorSharedVariable
+from threadpoolctl import ThreadpoolController
 
 import forerun.models
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
 from forerun.data.files import write_atomically
 from forerun.inference.fits.record import library_versions
+from forerun.models.caches import tolerate_full_disk
 from forerun.models.priors import Tensor
+
+tolerate_full_disk()
 
 # Checks that shapes agree would be a quarter of a graph, and the builders' shapes do. The two
 # rewrites that are left out would work out again an inverse that is needed anyway.
@@ -139,6 +143,13 @@ def for_nutpie(model: pm.Model, initial: Mapping[str, float]) -> Any:
             return -np.inf, np.zeros_like(point)
         return float(value), gradient
 
+    thread_pools = ThreadpoolController()
+
+    def for_chain() -> Any:
+        # nutpie calls this in the chain's thread. OpenMP and MKL keep a limit for each thread.
+        thread_pools.limit(limits=1)
+        return log_density
+
     def expand(point: Floats) -> dict[str, Floats]:
         return {
             name: np.array(value, float)
@@ -151,7 +162,7 @@ def for_nutpie(model: pm.Model, initial: Mapping[str, float]) -> Any:
     dims = {name: list(model.named_vars_to_dims.get(name, ())) for name in compiled.names}
     return from_pyfunc(
         len(centre),
-        lambda: log_density,
+        for_chain,
         lambda *seeds: expand,
         [np.dtype(float)] * len(shapes),
         shapes,

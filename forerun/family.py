@@ -84,6 +84,14 @@ class Family[Inputs](ABC):
     ) -> dict[str, "Contents"]:
         """The report's contents by model name. Findings on the sum of several go under ""."""
 
+    @abstractmethod
+    def findings(self, record: "Record") -> list[str]:
+        """What a new fit found, in a few sentences that are quick to work out."""
+
+    def next_command(self, record: "Record") -> list[str]:
+        """A command to try on a new fit, as its words without the fit's file."""
+        return ["report", "-o", "report.html"]
+
     def bears_on_forecasts(self, check: "Check") -> bool:
         """Whether this check's REVIEW is repeated with every forecast."""
         return False

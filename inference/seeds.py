@@ -17,8 +17,8 @@ from forerun.data.errors import InputError
 
 def check_whole(name: str, value: object, minimum: int, maximum: int) -> int:
     """The argument `name` as an int. Raises `InputError` unless it is whole and in range."""
-    is_whole = isinstance(value, Integral) and not isinstance(value, np.timedelta64)
-    if not is_whole or not minimum <= int(value) <= maximum:
+    is_duration = isinstance(value, np.timedelta64)  # which NumPy counts as whole
+    if is_duration or not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
         raise InputError(
             f"{name}: found {value!r}, expected a whole number from {minimum} to {maximum:,}."
         )

@@ -21,6 +21,20 @@ def duration(seconds: float) -> str:
     return f"{number(seconds * 1e6)} µs"
 
 
+def long_duration(seconds: float) -> str:
+    """From a minute up, in the two largest whole units, such as "2m 05s" or "1h 30m"."""
+    if seconds < 0:
+        return f"-{long_duration(-seconds)}"
+    if not 59.95 <= seconds < math.inf:
+        return duration(seconds) if seconds else "0 s"
+    if (whole := round(seconds)) < 3600:
+        return f"{whole // 60}m {whole % 60:02}s"
+    if (minutes := round(seconds / 60)) < 48 * 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    hours = round(seconds / 3600)
+    return f"{hours // 24}d {hours % 24:02}h"
+
+
 def byte_size(size: float) -> str:
     if math.isnan(size):
         return "–"

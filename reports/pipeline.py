@@ -53,6 +53,20 @@ def pipeline_contents(idata: xr.DataTree, seed: int) -> Contents:
     return Contents([f for f, _ in parts], sections, digest, WATCHED, facts, fold_sampler=True)
 
 
+def pipeline_findings(pipeline: Pipeline) -> list[str]:
+    tasks, processes = counted(len(pipeline.template), "task"), len(pipeline.processes)
+    size = f"A run has {tasks} in {processes:,} process{'es' if processes > 1 else ''}."
+    return [size, _costliest(pipeline)] if _core_hours(pipeline).sum() else [size]
+
+
+def _costliest(pipeline: Pipeline) -> str:
+    hours = _core_hours(pipeline)
+    return (
+        f"{_names(pipeline)[hours.index[0]]} costs the most: {hours.iloc[0] / hours.sum():.0%} of "
+        f"the {number(hours.sum())} core-hours that a run reserves."
+    )
+
+
 def _names(pipeline: Pipeline) -> "pd.Series[str]":
     """Without their workflows' prefixes, where that leaves them distinct."""
     full = pd.Series(pipeline.processes)
@@ -106,10 +120,7 @@ def _costs(new_runs: NewRuns) -> Part:
     doubled = np.quantile(
         slowed * (2 ** new_runs.draws["load_power"][:, None] - 1), [0.05, 0.95], 0
     )
-    finding = (
-        f"{names[top[0]]} costs the most: {hours.iloc[0] / hours.sum():.0%} of the "
-        f"{number(hours.sum())} core-hours that a run reserves."
-    )
+    finding = _costliest(pipeline)
     rows = [
         [
             names[process],

@@ -146,9 +146,12 @@ def _floor(floor: float, driver: float) -> str:
     )
 
 
-def time_by_stage(review: Review) -> tuple[list[str], Section]:
+def stage_costs(review: Review) -> pd.DataFrame:
     """The stages in order of the time that they cost, and what their tasks spend it on."""
-    stages = review.timeline().join(review.parts()).sort_values("cost", ascending=False)
+    return review.timeline().join(review.parts()).sort_values("cost", ascending=False)
+
+
+def cost_findings(stages: pd.DataFrame) -> list[str]:
     end, top = stages["end"].iloc[0], stages.iloc[0]
     idle = end - stages["cost"].sum()
     findings = [
@@ -165,7 +168,12 @@ def time_by_stage(review: Review) -> tuple[list[str], Section]:
             for part, advice in ADVICE.items()
             if costs[part].sum() > WORTH_ADVICE * end
         ]
-    shown = stages[:MAX_LISTED]
+    return findings
+
+
+def time_by_stage(review: Review) -> tuple[list[str], Section]:
+    stages = stage_costs(review)
+    findings, shown, end = cost_findings(stages), stages[:MAX_LISTED], stages["end"].iloc[0]
     rows = [
         [
             *_names(stage),

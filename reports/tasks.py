@@ -90,6 +90,11 @@ def task_contents(idata: xr.DataTree, seed: int) -> Contents:
     )
 
 
+def task_finding(idata: xr.DataTree, seed: int) -> str:
+    posterior = TaskPosterior(idata, seed)
+    return _finding(posterior, time_by_part(posterior))
+
+
 def _facts(fitted: FittedTrace) -> dict[str, str]:
     runs, phases = fitted.posterior.runs, fitted.events["phase"].value_counts()
     counts = {

@@ -1,5 +1,6 @@
 """The commands that make a fit and judge it: `inspect`, `fit`, `diagnose` and `report`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,9 +8,18 @@ from typer import Argument, Exit, Option, Typer
 
 import forerun
 from forerun.cli import options
-from forerun.cli.output import NOT_MET, Format, show_facts, show_json, show_table, show_text, tell
+from forerun.cli.output import (
+    NOT_MET,
+    Format,
+    paragraph,
+    show_facts,
+    show_json,
+    show_table,
+    show_text,
+    tell,
+)
 from forerun.data.files import check_writable
-from forerun.family import INPUT_KINDS
+from forerun.family import INPUT_KINDS, family
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE
 
 if TYPE_CHECKING:
@@ -243,21 +253,26 @@ def credit(
 
 
 def _save_and_summarise(fit: "Fit", output: Path, form: Format) -> None:
+    from forerun.inference.checks.check import Diagnosis
+
     fit.save(output)
-    has_chains = any("sample_stats" in node.children for node in fit.trace.subtree)
-    if not has_chains and form is Format.table:
-        show_text("This method runs no chains, so there is no R-hat to show.")
-    else:
-        table = fit.summary()
-        if form is Format.table:
-            table["r_hat"] = table["r_hat"].map("{:.3f}".format, na_action="ignore")
-        show_table(table, form, right=["r_hat"])
-    tell(f"Saved {output} (seed {fit.seed}). Quick checks: {fit.verdict}.")
+    saved = f"Saved {output} (seed {fit.seed})."
+    if form is not Format.table:
+        tell(f"{saved} Quick checks: {fit.verdict}.")
+        show_table(fit.summary(), form)
+        return
+    tell(saved)
+    record, kind = fit._record, family(fit.family)
+    command, *words = ["diagnose"] if fit.verdict == "FAIL" else kind.next_command(record)
+    show_text(paragraph(" ".join(kind.findings(record))))
+    show_text(paragraph(f"Quick checks: {fit.verdict}. {Diagnosis(record.checks).headline}"))
+    show_text(f"Next: {shlex.join(['forerun', command, str(output), *words])}")
 
 
 def diagnose(fit: options.FitFile, form: options.Form = Format.table) -> None:
     """Check whether a fit can be trusted. Exits with 3 if it fails."""
-    diagnosis = forerun.load(fit).diagnose()
+    loaded = forerun.load(fit)
+    diagnosis = loaded.diagnose()
     if form is Format.json:
         checks = diagnosis.to_frame().to_dict("records")
         show_json({"verdict": diagnosis.verdict, "headline": diagnosis.headline, "checks": checks})
@@ -265,6 +280,10 @@ def diagnose(fit: options.FitFile, form: options.Form = Format.table) -> None:
         show_table(diagnosis.to_frame(), form)
     else:
         show_text(str(diagnosis))
+        if len(table := loaded.summary()):
+            show_text("\nEach variable's worst R-hat and effective draws\n")
+            r_hat = table["r_hat"].map("{:.3f}".format, na_action="ignore")
+            show_table(table.assign(r_hat=r_hat), form, right=["r_hat"])
     if diagnosis.verdict == "FAIL":
         raise Exit(NOT_MET)
 

@@ -3,10 +3,14 @@
 import json
 import math
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
+
+from forerun.reports.numbers import long_duration
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,6 +18,8 @@ if TYPE_CHECKING:
 BAD_INPUT = 2
 NOT_MET = 3  # a fit that fails its checks, no plan that qualifies, or a slow or failed run
 
+DURATIONS = ("seconds", "mean", "median", "lower", "upper", "excess", "finish")
+MAX_WIDTH = 100
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -31,6 +37,13 @@ def show_text(text: str) -> None:
     print(_printable(text))
 
 
+def paragraph(text: str) -> str:
+    """The text with a blank line after it, wrapped on a terminal."""
+    if sys.stdout.isatty():
+        text = textwrap.fill(text, min(shutil.get_terminal_size().columns, MAX_WIDTH))
+    return f"{text}\n"
+
+
 def show_table(
     frame: "pd.DataFrame",
     form: Format,
@@ -38,7 +51,10 @@ def show_table(
     rounded: Collection[str] = (),
     right: Collection[str] = (),
 ) -> None:
-    """Print a frame. As a table, `rounded` columns get four digits and `right` ones align right."""
+    """Print a frame. As a table, `rounded` columns get four digits and `right` ones align right.
+
+    On a terminal, those of the `rounded` columns that hold seconds are shown with units.
+    """
     from forerun.data.tables import to_csv
 
     if form is Format.csv:
@@ -49,6 +65,9 @@ def show_table(
         columns = []
         for name, values in frame.items():
             cells = [str(name), *(_cell(value, name in rounded) for value in values)]
+            is_duration = name in rounded and name in DURATIONS and values.dtype.kind == "f"
+            if is_duration and sys.stdout.isatty():
+                cells[1:] = map(long_duration, values)
             align = str.rjust if values.dtype.kind in "iuf" or name in right else str.ljust
             width = max(map(len, cells))
             columns.append([align(cell, width) for cell in cells])

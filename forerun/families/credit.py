@@ -148,5 +148,11 @@ class CreditFamily(Family[CreditInputs]):
     def log_likelihood(self, idata: xr.DataTree) -> xr.Dataset:
         return whole_log_likelihood(idata)
 
+    def findings(self, record: Record) -> list[str]:
+        from forerun.inference.credit.metrics import held_out_forecasts
+        from forerun.reports.credit.contents import finding
+
+        return finding(held_out_forecasts(FittedCredit(record, record.seed), None))
+
 
 FAMILY = CreditFamily()

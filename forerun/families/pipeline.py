@@ -145,5 +145,14 @@ class PipelineFamily(Family[PipelineInputs]):
 
         return {"": pipeline_contents(record.idatas[""], seed)}
 
+    def findings(self, record: "Record") -> list[str]:
+        from forerun.inference.pipeline.stored import stored_pipeline
+        from forerun.reports.pipeline import pipeline_findings
+
+        return pipeline_findings(stored_pipeline(record.idatas[""]))
+
+    def next_command(self, record: "Record") -> list[str]:
+        return ["recommend", "--for", "nextflow"]
+
 
 FAMILY = PipelineFamily()

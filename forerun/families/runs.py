@@ -13,7 +13,7 @@ from forerun.data.runs.formats import RunSource
 from forerun.data.runs.reader import Runs, overview, read_runs
 from forerun.data.runs.roles import Roles
 from forerun.data.runs.space import Space
-from forerun.data.settings import Settings, as_table
+from forerun.data.settings import Settings, as_table, format_settings
 from forerun.data.tables import Source
 from forerun.family import Family
 from forerun.fit import Fit
@@ -259,6 +259,23 @@ class RunFamily(Family[RunInputs]):
         from forerun.reports.runs.contents import run_contents
 
         return run_contents(record, seed)
+
+    def findings(self, record: "Record") -> list[str]:
+        from forerun.inference.runs.forecast import RunForecaster
+        from forerun.reports.runs.contents import run_findings
+
+        return run_findings(RunForecaster(record, record.seed))
+
+    def next_command(self, record: "Record") -> list[str]:
+        from forerun.inference.runs.stored import stored_runs
+        from forerun.reports.runs.contents import middle_run
+
+        runs, space, _ = stored_runs(next(iter(record.idatas.values())))
+        settings = middle_run(runs)[space.names].iloc[0].to_dict()
+        words = [format_settings({name: value}) for name, value in settings.items()]
+        if space.by or not words or any("," in word for word in words):  # a comma makes a list
+            return ["recommend"]
+        return ["predict", *words]
 
     def log_likelihood(self, idata: "xr.DataTree") -> "xr.Dataset":
         from forerun.inference.runs.fitting import log_likelihood

@@ -169,5 +169,15 @@ class SparkFamily(Family[SparkInputs]):
 
         return {"": spark_contents(record.idatas[""], seed)}
 
+    def findings(self, record: "Record") -> list[str]:
+        from forerun.inference.spark.new_runs import NewRuns
+        from forerun.inference.spark.summaries import Review
+        from forerun.reports.spark import cost_findings, stage_costs
+
+        return cost_findings(stage_costs(Review(NewRuns(record.idatas[""], record.seed))))
+
+    def next_command(self, record: "Record") -> list[str]:
+        return ["recommend", "--for", "spark"]
+
 
 FAMILY = SparkFamily()

@@ -156,5 +156,13 @@ class TaskFamily(Family[TaskInputs]):
 
         return whole_log_likelihood(idata)
 
+    def findings(self, record: "Record") -> list[str]:
+        from forerun.reports.page import about
+        from forerun.reports.tasks import task_finding
+
+        return [
+            about(name, task_finding(idata, record.seed)) for name, idata in record.idatas.items()
+        ]
+
 
 FAMILY = TaskFamily()

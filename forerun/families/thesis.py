@@ -73,6 +73,14 @@ class ThesisFamily(Family[ThesisInputs]):
         sources = {name: ThesisTasks(idata, seed) for name, idata in record.idatas.items()}
         return TimePredictor(TaskForecaster(sources, seed, **options))
 
+    def findings(self, record: "Record") -> list[str]:
+        return [
+            f"The time to write{f' on {name}' if name else ''} most likely changes its course at "
+            f"{idata['constant_data']['knot_probability'].to_series().idxmax()} machines, "
+            "which is the knot of the thesis's spline."
+            for name, idata in record.idatas.items()
+        ]
+
     def checks(self, idata: "xr.DataTree", seed: int, thorough: bool) -> list["Check"]:
         from forerun.inference.baselines.thesis.checks import thesis_checks
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from forerun.data.errors import first_few
 from forerun.data.runs.reader import Runs
+from forerun.data.settings import format_settings
 from forerun.inference.checks.comparison import fingerprint
 from forerun.inference.fits.record import Record
 from forerun.inference.runs.effects import SettingEffects
@@ -28,9 +29,9 @@ from forerun.reports.runs.curves import (
     path,
     scaling,
 )
-from forerun.reports.runs.programs import programs
+from forerun.reports.runs.programs import costliest_program, programs
 from forerun.reports.runs.validation import in_time_order, left_out
-from forerun.reports.style import aligned, counted, number, shortened, span
+from forerun.reports.style import aligned, counted, duration, number, shortened, span
 
 WATCHED = ("noise", "amplitude")
 MAX_LISTED = 12  # categories of one setting
@@ -51,6 +52,28 @@ def run_contents(record: Record, seed: int) -> dict[str, Contents]:
         bare = Contents([], [], _fingerprint(memory.surfaces[MEMORY]), WATCHED)
         models[MEMORY] = _with_parts(bare, _description(memory))
     return {"": whole, **{name: model for name, model in models.items() if name}}
+
+
+def run_findings(forecaster: RunForecaster) -> list[str]:
+    if forecaster.space.by:
+        return [costliest_program(forecaster)]
+    settings = middle_run(forecaster.runs)
+    lower, median, upper = np.quantile(
+        forecaster.draws(settings, forecaster.size), [0.05, 0.5, 0.95]
+    )
+    at = format_settings(settings[forecaster.space.names].iloc[0].to_dict())
+    findings = [
+        f"A run{f' with {at}' if at else ''} takes {duration(median)} "
+        f"(90% interval {duration(lower)} to {duration(upper)})."
+    ]
+    ratios = SettingEffects(forecaster).ratios()
+    return findings if ratios.empty else [*findings, _importance_finding(ratios)]
+
+
+def middle_run(runs: Runs) -> pd.DataFrame:
+    """The settings of the run whose time is the median, as one row."""
+    order = np.argsort(runs.results["seconds"].to_numpy(), kind="stable")
+    return runs.settings.iloc[order[[len(order) // 2]]]
 
 
 def _with_parts(contents: Contents, parts: Sequence[Part]) -> Contents:

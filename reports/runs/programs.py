@@ -19,19 +19,16 @@ STEPS, DRAWS = 30, 1_000
 def programs(forecaster: RunForecaster) -> list[Part]:
     runs, outcome = forecaster.runs, Outcome.of(forecaster)
     by = runs.settings[forecaster.space.by]
-    totals = runs.results["seconds"].groupby(by).sum().sort_values(ascending=False)
+    totals = _totals(forecaster)
     rows = []
     for name in totals.index[:MAX_ROWS]:
         settings = runs.settings[by == name]
-        typical = _typical(settings)
+        typical = typical_run(settings)
         lower, median, upper = np.quantile(forecaster.draws(typical, DRAWS), QUANTILES)
         interval = f"{outcome.words(lower)} to {outcome.words(upper)}"
         share = f"{totals[name] / totals.sum():.1%}"
         rows.append([name, f"{len(settings):,}", share, outcome.words(median), interval])
-    finding = (
-        f"Of {counted(len(totals), 'program')}, {totals.index[0]} takes the most: {rows[0][2]} of "
-        f"the total, and {rows[0][3]} for a typical run."
-    )
+    finding = costliest_program(forecaster)
     note = "A typical run has the program's median numbers and its commonest categories."
     if len(totals) > MAX_ROWS:
         note += f" These are the {MAX_ROWS} that take the most."
@@ -42,7 +39,23 @@ def programs(forecaster: RunForecaster) -> list[Part]:
     return [(finding, section)]
 
 
-def _typical(settings: pd.DataFrame) -> pd.DataFrame:
+def costliest_program(forecaster: RunForecaster) -> str:
+    totals, settings = _totals(forecaster), forecaster.runs.settings
+    typical = typical_run(settings[settings[forecaster.space.by] == totals.index[0]])
+    median = Outcome.of(forecaster).words(np.median(forecaster.draws(typical, DRAWS)))
+    return (
+        f"Of {counted(len(totals), 'program')}, {totals.index[0]} takes the most: "
+        f"{totals.iloc[0] / totals.sum():.1%} of the total, and {median} for a typical run."
+    )
+
+
+def _totals(forecaster: RunForecaster) -> "pd.Series[float]":
+    runs = forecaster.runs
+    by = runs.settings[forecaster.space.by]
+    return runs.results["seconds"].groupby(by).sum().sort_values(ascending=False)
+
+
+def typical_run(settings: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {name: [v.median() if v.dtype.kind == "f" else v.mode()[0]] for name, v in settings.items()}
     )
@@ -92,7 +105,7 @@ def _curves(forecaster: RunForecaster, names: list[str]) -> list[Chart]:
 def _curve(axes: Axes, forecaster: RunForecaster, name: str, along: str) -> None:
     unit = Outcome.of(forecaster).unit
     runs = forecaster.runs.take((forecaster.runs.settings[forecaster.space.by] == name).to_numpy())
-    typical, x = _typical(runs.settings), runs.settings[along]
+    typical, x = typical_run(runs.settings), runs.settings[along]
     values = (np.geomspace if x.min() > 0 else np.linspace)(x.min(), x.max(), STEPS)
     draws = forecaster.draws(typical.loc[[0] * STEPS].assign(**{along: values}), DRAWS)
     style.band(axes, values, np.quantile(draws, QUANTILES, axis=1) / unit, style.BLUE)

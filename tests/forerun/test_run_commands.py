@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import subprocess
 import sys
 
@@ -11,6 +12,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import forerun
+from forerun.cli.output import Format, show_table
+from forerun.data.quantities import parse_duration
 from forerun.inference.forecasts import accuracy
 from forerun.inference.runs.stored import stored_runs
 from forerun.records import open_record, predictor_of
@@ -64,8 +67,35 @@ def test_a_workflow_adds_up_its_runs(run_fit_file, tmp_path):
     assert found["median"].iloc[0] == pytest.approx(110 + 3 * 60, rel=0.1)
 
 
+def test_fit_says_what_it_found_and_a_next_command_that_runs(cli, run_table, tmp_path):
+    run_table.to_csv(table := tmp_path / "runs.csv", index=False)
+    flags = ["--time=took", "--seed=1", "--chains=2", "--draws=400", "--tune=200"]
+    found, verdict, following = cli(
+        "fit", "runs", table, "-o", tmp_path / "a b.nc", *flags
+    ).stdout.split("\n\n")
+    assert "machines matters most" in found
+    assert verdict.startswith("Quick checks: ")
+    forecast = cli(*shlex.split(following)[2:], "--format=json")
+    assert f"takes {json.loads(forecast.stdout)[0]['median']:.3g} s" in found
+
+
+def test_only_a_terminal_gets_durations_with_units(capsys, monkeypatch):
+    seconds = [0.25, 59.96, 125, 3599.9, 5400, 200_000, -61]
+    frame = pd.DataFrame({"median": seconds, "cost": 125.0})
+    show_table(frame, Format.table, rounded=list(frame))
+    assert capsys.readouterr().out.splitlines()[3].split() == ["125.0", "125.0"]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    show_table(frame, Format.table, rounded=list(frame))
+    cells = [line.removesuffix("125.0").strip() for line in capsys.readouterr().out.splitlines()]
+    assert cells[1:] == ["250 ms", "1m 00s", "2m 05s", "1h 00m", "1h 30m", "2d 08h", "-1m 01s"]
+    assert parse_duration(cells[5]) == 5400
+    show_table(frame, Format.csv)
+    assert "5400" in capsys.readouterr().out
+
+
 def test_diagnose_lists_the_checks_of_runs(cli, run_fit_file):
     outcome = cli("diagnose", run_fit_file)
+    assert "r_hat" in outcome.stdout
     assert outcome.status == 0
     for name in ("left-out error", "outlying runs", "drift"):
         assert f"PASS   {name}" in outcome.stdout

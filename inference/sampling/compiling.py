@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,6 @@ import forerun.models
 from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
 from forerun.data.files import write_atomically
-from forerun.inference.fits.record import library_versions
 from forerun.models.caches import tolerate_full_disk
 from forerun.models.priors import Tensor
 
@@ -209,7 +209,8 @@ def _structure(model: pm.Model) -> str:
 def _code() -> object:
     """What else decides the compiled functions, such as the log densities of our distributions."""
     sources = [Path(__file__), *sorted(Path(forerun.models.__file__).parent.rglob("*.py"))]
-    return [zlib.crc32(source.read_bytes()) for source in sources], library_versions()
+    versions = [version(name) for name in ("pymc", "pytensor", "numba")]
+    return [zlib.crc32(source.read_bytes()) for source in sources], versions
 
 
 def _bind(function: Any, layout: Any) -> Any:

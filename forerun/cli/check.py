@@ -13,7 +13,7 @@ from forerun.cli import options
 from forerun.cli.output import NOT_MET, Format, show_json, show_table, show_text, tell
 from forerun.data.errors import InputError
 from forerun.data.urls import is_url
-from forerun.reports.numbers import duration
+from forerun.reports.numbers import long_duration
 
 if TYPE_CHECKING:
     from forerun.inference.monitoring.result import RunCheck
@@ -96,19 +96,21 @@ def _current(log: Path) -> Path:
 
 def _headline(result: "RunCheck", level: float) -> str:
     forecast = (
-        f"{duration(result.median)} ({100 * level:g}% interval {duration(result.lower)} to "
-        f"{duration(result.upper)})"
+        f"{long_duration(result.median)} ({100 * level:g}% interval {long_duration(result.lower)} to "
+        f"{long_duration(result.upper)})"
     )
     if result.status == "running":
-        left = duration(result.median - result.seconds)
-        text = f"{duration(result.seconds)} so far, and about {left} to go. In all, {forecast}."
+        left = long_duration(result.median - result.seconds)
+        text = (
+            f"{long_duration(result.seconds)} so far, and about {left} to go. In all, {forecast}."
+        )
         if not math.isnan(result.p_on_time):
             text += f" The chance of meeting the deadline is {_chance(result.p_on_time)}."
         return f"running: {text}"
     if result.status == "failed":
-        after = "" if math.isnan(result.seconds) else f" after {duration(result.seconds)}"
+        after = "" if math.isnan(result.seconds) else f" after {long_duration(result.seconds)}"
         return f"failed: it stopped{after}. A whole run takes {forecast}."
-    text = f"{result.status}: it took {duration(result.seconds)}, against a forecast of {forecast}."
+    text = f"{result.status}: it took {long_duration(result.seconds)}, against a forecast of {forecast}."
     if not math.isnan(result.p_on_time):
         text += f" It {'met' if result.p_on_time else 'missed'} the deadline."
     return text

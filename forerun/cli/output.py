@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from forerun.reports.numbers import long_duration
+from forerun.reports.numbers import byte_size, long_duration
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +19,7 @@ BAD_INPUT = 2
 NOT_MET = 3  # a fit that fails its checks, no plan that qualifies, or a slow or failed run
 
 DURATIONS = ("seconds", "mean", "median", "lower", "upper", "excess", "finish")
+WITH_UNIT = {**dict.fromkeys(DURATIONS, long_duration), "memory_bytes": byte_size}
 MAX_WIDTH = 100
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -40,7 +41,8 @@ def show_text(text: str) -> None:
 def paragraph(text: str) -> str:
     """The text with a blank line after it, wrapped on a terminal."""
     if sys.stdout.isatty():
-        text = textwrap.fill(text, min(shutil.get_terminal_size().columns, MAX_WIDTH))
+        width = min(shutil.get_terminal_size().columns, MAX_WIDTH)
+        text = textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
     return f"{text}\n"
 
 
@@ -53,7 +55,7 @@ def show_table(
 ) -> None:
     """Print a frame. As a table, `rounded` columns get four digits and `right` ones align right.
 
-    On a terminal, those of the `rounded` columns that hold seconds are shown with units.
+    On a terminal, those of the `rounded` columns that hold seconds or bytes are shown with units.
     """
     from forerun.data.tables import to_csv
 
@@ -65,9 +67,9 @@ def show_table(
         columns = []
         for name, values in frame.items():
             cells = [str(name), *(_cell(value, name in rounded) for value in values)]
-            is_duration = name in rounded and name in DURATIONS and values.dtype.kind == "f"
-            if is_duration and sys.stdout.isatty():
-                cells[1:] = map(long_duration, values)
+            has_unit = name in rounded and name in WITH_UNIT and values.dtype.kind == "f"
+            if has_unit and sys.stdout.isatty():
+                cells[1:] = map(WITH_UNIT[str(name)], values)
             align = str.rjust if values.dtype.kind in "iuf" or name in right else str.ljust
             width = max(map(len, cells))
             columns.append([align(cell, width) for cell in cells])

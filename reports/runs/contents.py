@@ -19,6 +19,7 @@ from forerun.inference.runs.validation import (
 )
 from forerun.models.runs.observations import MEMORY, log_outcome
 from forerun.reports import style
+from forerun.reports.numbers import long_duration
 from forerun.reports.page import Chart, Contents, ReportTable, Section
 from forerun.reports.runs.curves import (
     Part,
@@ -31,7 +32,7 @@ from forerun.reports.runs.curves import (
 )
 from forerun.reports.runs.programs import costliest_program, programs
 from forerun.reports.runs.validation import in_time_order, left_out
-from forerun.reports.style import aligned, counted, duration, number, shortened, span
+from forerun.reports.style import aligned, counted, number, shortened, span
 
 WATCHED = ("noise", "amplitude")
 MAX_LISTED = 12  # categories of one setting
@@ -63,8 +64,8 @@ def run_findings(forecaster: RunForecaster) -> list[str]:
     )
     at = format_settings(settings[forecaster.space.names].iloc[0].to_dict())
     findings = [
-        f"A run{f' with {at}' if at else ''} takes {duration(median)} "
-        f"(90% interval {duration(lower)} to {duration(upper)})."
+        f"A run{f' with {at}' if at else ''} takes {long_duration(median)} "
+        f"(90% interval {long_duration(lower)} to {long_duration(upper)})."
     ]
     ratios = SettingEffects(forecaster).ratios()
     return findings if ratios.empty else [*findings, _importance_finding(ratios)]

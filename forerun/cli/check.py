@@ -96,21 +96,20 @@ def _current(log: Path) -> Path:
 
 def _headline(result: "RunCheck", level: float) -> str:
     forecast = (
-        f"{long_duration(result.median)} ({100 * level:g}% interval {long_duration(result.lower)} to "
-        f"{long_duration(result.upper)})"
+        f"{long_duration(result.median)} ({100 * level:g}% interval "
+        f"{long_duration(result.lower)} to {long_duration(result.upper)})"
     )
+    taken = long_duration(result.seconds)
     if result.status == "running":
         left = long_duration(result.median - result.seconds)
-        text = (
-            f"{long_duration(result.seconds)} so far, and about {left} to go. In all, {forecast}."
-        )
+        text = f"{taken} so far, and about {left} to go. In all, {forecast}."
         if not math.isnan(result.p_on_time):
             text += f" The chance of meeting the deadline is {_chance(result.p_on_time)}."
         return f"running: {text}"
     if result.status == "failed":
-        after = "" if math.isnan(result.seconds) else f" after {long_duration(result.seconds)}"
+        after = "" if math.isnan(result.seconds) else f" after {taken}"
         return f"failed: it stopped{after}. A whole run takes {forecast}."
-    text = f"{result.status}: it took {long_duration(result.seconds)}, against a forecast of {forecast}."
+    text = f"{result.status}: it took {taken}, against a forecast of {forecast}."
     if not math.isnan(result.p_on_time):
         text += f" It {'met' if result.p_on_time else 'missed'} the deadline."
     return text

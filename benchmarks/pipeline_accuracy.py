@@ -21,7 +21,8 @@ def fit(traces, machines=None, **options):
         return forerun.fit_pipeline(traces, machines, **short | options)
 
 
-def rangeland(sizes):
+def rangeland_forecasts(sizes):
+    """The runs of the other sizes with their forecasts, and each rival's forecasts."""
     folder = shared("pipelines") / "rangeland"
     fitted = fit([folder / f"nodes-{size}.txt.gz" for size in sizes], sizes)
     runs = pd.read_csv(folder / "runs.csv")
@@ -40,9 +41,14 @@ def rangeland(sizes):
     if len(sizes) > 1:
         line = np.polyfit(1 / seen["machines"], seen["seconds"], 1)
         rivals["a + b/n"] = np.polyval(line, 1 / test["machines"])
+    return found, rivals
+
+
+def rangeland(sizes):
+    found, rivals = rangeland_forecasts(sizes)
 
     def error(seconds):
-        return np.abs(seconds / test["seconds"] - 1).mean()
+        return np.abs(seconds / found["seconds"] - 1).mean()
 
     ours, several = error(found["median"]), len(sizes) > 1
     held = found["seconds"].between(found["lower"], found["upper"]).mean()

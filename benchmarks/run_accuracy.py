@@ -51,6 +51,7 @@ def c3o(case):
         "log-linear regression": error(np.exp(rivals.log_linear(*arguments)), seconds),
         "gradient boosting": error(np.exp(rivals.boosting(*arguments)), seconds),
         "held": seconds.between(lower, upper).mean(),
+        "width": ((upper - lower) / median).mean(),
         "rival held": (np.abs(np.log(seconds) - mean) < 1.645 * sd).mean(),
     }
 
@@ -70,6 +71,7 @@ def bell(case):
         "scikit-learn's GP": error(np.exp(mean), seconds),
         "Ernest": error(rivals.ernest(train["Nodes"], times, test["Nodes"]), seconds),
         "held": seconds.between(lower, upper).mean(),
+        "width": ((upper - lower) / median).mean(),
         "rival held": (np.abs(np.log(seconds) - mean) < 1.645 * sd).mean(),
     }
 
@@ -77,7 +79,7 @@ def bell(case):
 def against_rivals(title, results):
     for size, mean in pd.DataFrame(results).groupby("size").mean().iterrows():
         rows = [figure("mean error", mean["forerun"], "{:.1%}")]
-        for rival, theirs in mean.drop(["forerun", "held", "rival held"]).items():
+        for rival, theirs in mean.drop(["forerun", "held", "width", "rival held"]).items():
             name, limit = f"over that of {rival} ({theirs:.1%})", 0.8 if "GP" in rival else None
             rows.append(figure(name, mean["forerun"] / theirs, "{:.2f}", at_most=limit))
         rows.append(figure("held by the 90% interval", mean["held"], "{:.0%}", within=(0.85, 0.95)))
@@ -85,7 +87,7 @@ def against_rivals(title, results):
         show(f"{title}, {size} runs", rows)
 
 
-def sparse_products(time="smsm_total_latency"):
+def sparse_forecasts(time="smsm_total_latency"):
     train, test = (
         pd.read_csv(shared("runs") / f"sparse-products-{part}.csv").drop(
             columns="smdm_total_latency"
@@ -95,8 +97,15 @@ def sparse_products(time="smsm_total_latency"):
     seconds, names = test[time] / 1000, list(train.drop(columns=time))
     median, lower, upper = forecast(train, test, time, 1, unit="ms")
     boosted = np.exp(rivals.boosting(train[names], train[time] / 1000, test[names]))
-    ours, theirs = (np.median(np.abs(found / seconds - 1)) for found in (median, boosted))
-    held = seconds.between(lower, upper).mean()
+    table = pd.DataFrame({"seconds": seconds, "median": median, "lower": lower, "upper": upper})
+    return table, {"gradient boosting": boosted}
+
+
+def sparse_products():
+    table, others = sparse_forecasts()
+    seconds, boosted = table["seconds"], others["gradient boosting"]
+    ours, theirs = (np.median(np.abs(found / seconds - 1)) for found in (table["median"], boosted))
+    held = seconds.between(table["lower"], table["upper"]).mean()
     rows = [
         figure("median error, against gradient boosting's", ours, "{:.1%}", at_most=theirs),
         figure("held by the 90% interval", held, "{:.0%}", within=(0.85, 0.95)),

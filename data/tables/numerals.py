@@ -194,7 +194,7 @@ def _cast(column: pd.Series, sample: Numerals) -> pd.Series | None:
     """A fast path for a long column of plain numerals, or None if it needs `_parsed`."""
     if not sample.all_numbers:
         return None
-    text = pa.array(column)
+    text = pa.array(column.array)
     padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
     # Arrow would read the codes 007 and 0x1F as numbers.
     if pc.any(pc.invert(pc.match_substring(text.filter(padded), "."))).as_py():

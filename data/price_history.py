@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -18,17 +19,35 @@ from forerun.data.tables import Source, Table, column_key, read_table
 from forerun.data.tables.reader import is_binary
 from forerun.data.tables.records import table_of
 
-SPOT_PRICE_NAMES = (*PRICE_NAMES, "spot_price", "spotprice")
+SPOT_PRICE_NAMES = ("spot_price", "spotprice", *PRICE_NAMES)
 TIME_NAMES = ("time", "timestamp", "datetime", "date_time", "date", "seconds")
-ZONE_NAMES = ("zone", "availability_zone", "availabilityzone", "region")
-PRODUCT_NAMES = ("product", "product_description", "productdescription", "operating_system", "os")
+ZONE_NAMES = (
+    "zone",
+    "availability_zone",
+    "availabilityzone",
+    "availability_zone_id",
+    "az",
+    "region",
+)
+PRODUCT_NAMES = (
+    "product",
+    "product_description",
+    "productdescription",
+    "operating_system",
+    "os",
+    "platform",
+)
+_COLUMNS = TIME_NAMES, SPOT_PRICE_NAMES, TYPE_NAMES, ZONE_NAMES, PRODUCT_NAMES
 PLAIN_LINUX = ("linux/unix", "linux/unix (amazon vpc)", "linux")
+
+
+type _Entries = list[dict[str, str | float | None]]
 
 
 class _AwsHistory(msgspec.Struct, rename="pascal"):
     """What `aws ec2 describe-spot-price-history` prints."""
 
-    spot_price_history: list[dict[str, str | float | None]]
+    spot_price_history: _Entries
 
 
 class PriceSeries(NamedTuple):
@@ -51,14 +70,13 @@ class PriceHistory:
 
     @classmethod
     def read(cls, source: Source) -> "PriceHistory":
-        table = _read_table(source)
-        groups = TIME_NAMES, SPOT_PRICE_NAMES, TYPE_NAMES, ZONE_NAMES, PRODUCT_NAMES
-        table = _one_product(table.with_names([first_column(table, names) for names in groups]))
+        table = _one_product(_read_table(source).with_names(chain(*_COLUMNS)))
         time, price = first_column(table, TIME_NAMES), first_column(table, SPOT_PRICE_NAMES)
         table.require(time, price)
         seconds, prices = read_timestamps(table, time), read_money(table, price)
         _check_one_zone(table)
         types = _machine_types(table)
+        _warn_of_other_series(table, types)
         rows = pd.DataFrame({"type": types, "seconds": seconds, "price": prices}).drop_duplicates()
         if len(clashes := rows.index[rows.duplicated(["type", "seconds"])]):
             raise table.reject(clashes[0], time, "one price at a time for each machine_type")
@@ -77,19 +95,22 @@ def _read_table(source: Source) -> Table:
     if isinstance(source, str | os.PathLike) and not is_folder(source):
         source = rereadable(source)
         content = load(source, name := name_of(source))
-        if not is_binary(content) and (text := decode(content, name)[0]).lstrip().startswith("{"):
+        if not is_binary(content) and (text := decode(content, name)[0]).lstrip().startswith(
+            ("{", "[")
+        ):
             return _from_json(text, name)
     return read_table(source, expect=(*TIME_NAMES, *SPOT_PRICE_NAMES, *TYPE_NAMES))
 
 
 def _from_json(text: str, name: str) -> Table:
     try:
-        records = msgspec.json.decode(text, type=_AwsHistory).spot_price_history
+        found = msgspec.json.decode(text, type=_AwsHistory | _Entries)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise InputError(
             f"{name}: found JSON that is not what aws ec2 describe-spot-price-history prints "
             f"({error}); save the prices as CSV"
         ) from None
+    records = found if isinstance(found, list) else found.spot_price_history
     return table_of(records, [f"entry {n + 1}" for n in range(len(records))], name, "prices")
 
 
@@ -100,7 +121,8 @@ def _one_product(table: Table) -> Table:
     products = pd.Series(table.text(column))
     if products.nunique() == 1:
         return table
-    is_linux = products.str.lower().isin(PLAIN_LINUX)
+    lower = products.str.lower()
+    is_linux = lower == next((name for name in PLAIN_LINUX if (lower == name).any()), "")
     if not is_linux.any():
         accepted = f"{quoted(products[0])}: keep the rows of one product only"
         raise table.reject(int((products != products[0]).argmax()), column, accepted)
@@ -122,6 +144,20 @@ def _check_one_zone(table: Table) -> None:
                 "as the --availability-zone of aws does"
             )
             raise table.reject(others[0], column, accepted)
+
+
+def _warn_of_other_series(table: Table, types: NDArray[np.object_]) -> None:
+    """Zones, products or types may stand in a column whose name is not known."""
+    known = {table.find(name) for name in chain(*_COLUMNS)}
+    for column in map(str, table.frame.select_dtypes(exclude="number")):
+        values = pd.Series(table.text(column, blank=True))
+        repeats = values.duplicated().any()  # unlike an identifier
+        if column not in known and repeats and values.groupby(types).nunique().max() > 1:
+            warn(
+                f"{table.name}: the rows differ in {quoted(column)}, which is not used, so they "
+                "are read as one series. If it holds machine types, name it machine_type. If it "
+                "holds zones or products, keep the rows of one."
+            )
 
 
 def _machine_types(table: Table) -> NDArray[np.object_]:

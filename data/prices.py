@@ -27,6 +27,7 @@ MIN_GIB_PER_CORE, MAX_GIB_PER_CORE = 0.125, 128
 _CURRENCY = r"(?:US|[ACR])?[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
 _PER_HOUR = r"(?i)(?:/|per )\s*(?:h|hr|hour)$"
 TERMS = ("increment", "startup", "minimum")
+_COLUMNS = (*((term,) for term in TERMS), TYPE_NAMES, PRICE_NAMES, CORE_NAMES, MEMORY_NAMES)
 
 
 class Tariff(NamedTuple):
@@ -68,7 +69,7 @@ class Prices:
         prices: Source | None,
         increment: Duration,
         startup: Duration,
-        minimum: Duration = 0,
+        minimum: Duration,
     ) -> "Prices":
         if price is not None and prices is not None:
             raise InputError("Give either one price or a table of prices, not both.")
@@ -136,6 +137,7 @@ class Prices:
         if self.table is None:
             return Tariff(np.multiply(self.price or 0, machines()), **terms)
 
+        self.table.warn_of_near_misses(_COLUMNS, used=map(str, plans.frame))
         per_machine = read_money(self.table, first_column(self.table, PRICE_NAMES))
         row = _price_rows(self.table, plans, fit_name)
         for name in filter(self.table.find, TERMS):
@@ -148,8 +150,7 @@ class Prices:
 
 def _price_table(source: Source) -> Table:
     table = read_table(source, expect=(*TYPE_NAMES, *PRICE_NAMES))
-    groups = TYPE_NAMES, PRICE_NAMES, CORE_NAMES, MEMORY_NAMES
-    return table.with_names([*(first_column(table, names) for names in groups), *TERMS])
+    return table.with_names(name for names in _COLUMNS for name in names)
 
 
 def first_column(table: Table, names: Sequence[str]) -> str:

@@ -162,6 +162,8 @@ def as_table(settings: Settings, names: Sequence[str]) -> Table:
 
 def as_values(given: Any) -> list[Any]:
     """A setting's values, where one may be given without a list. A path is its text."""
+    if isinstance(given, np.ndarray):
+        given = given.tolist()
     values = list(given) if np.iterable(given) and not np.isscalar(given) else [given]
     return [os.fspath(value) if isinstance(value, os.PathLike) else value for value in values]
 

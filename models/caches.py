@@ -17,7 +17,9 @@ from typing import Any
 def redirect_if_home_is_read_only() -> None:
     """Point the caches at a temporary folder. Call it before those libraries are imported."""
     home = os.path.expanduser("~")  # noqa: PTH111 (`Path.home` raises for a user without one)
-    if os.access(home, os.W_OK) or not (folder := _private_folder()):
+    inside = [os.path.join(home, name) for name in (".pytensor", ".cache")]  # noqa: PTH118
+    places = [home, *filter(os.path.exists, inside)]  # another user may have made them
+    if all(os.access(place, os.W_OK) for place in places) or not (folder := _private_folder()):
         return
     os.environ.setdefault("NUMBA_CACHE_DIR", str(folder / "numba"))
     os.environ.setdefault("MPLCONFIGDIR", str(folder / "matplotlib"))

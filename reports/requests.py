@@ -7,7 +7,7 @@ import re
 import pandas as pd
 
 from forerun.data.settings import format_settings
-from forerun.reports.numbers import duration, number
+from forerun.reports.numbers import long_duration, number
 
 # The exit statuses of a task that a signal or a batch system killed, and how often it is retried.
 KILLED, MAX_RETRIES = "((130..145) + [104, 152])", 3
@@ -81,9 +81,9 @@ def saving_in_words(requests: pd.DataFrame) -> list[str]:
                 f"{number(before[name])}: {amount if abs(change) > 0.005 else 'no change'}."
             )
     if "median" in after:
-        median, lower, upper = (duration(after[name]) for name in ("median", "lower", "upper"))
+        median, lower, upper = (long_duration(after[name]) for name in ("median", "lower", "upper"))
         words.append(
             f"It should take {median} (90% interval {lower} to {upper}), against "
-            f"{duration(before['median'])} with the present requests."
+            f"{long_duration(before['median'])} with the present requests."
         )
     return words

@@ -11,7 +11,7 @@ import pandas as pd
 from forerun.data.errors import counted
 from forerun.data.spark.sizing import MEBIBYTE
 from forerun.inference.history.savings import MARGIN
-from forerun.reports.numbers import duration, number
+from forerun.reports.numbers import long_duration, number
 
 type Plan = Mapping[Any, Any]
 
@@ -61,7 +61,7 @@ def advice_in_words(plans: pd.DataFrame) -> list[str]:
     (today, best), about = plans.to_dict("records"), plans.attrs
     limits, runs = [], f"in {100 * (1 - about['risk']):g}% of runs"
     if about["deadline"] is not None:
-        limits.append(f"finishes within {duration(about['deadline'])} {runs}")
+        limits.append(f"finishes within {long_duration(about['deadline'])} {runs}")
     if about["budget"] is not None:
         limits.append(f"costs at most {number(about['budget'])} on average")
     goal = " and ".join(limits) or f"takes at most {MARGIN:.0%} longer than today's {runs}"
@@ -110,7 +110,7 @@ def _cluster(plan: Plan) -> str:
 
 
 def _forecast(plan: Plan) -> str:
-    median, lower, upper = (duration(plan[name]) for name in ("median", "lower", "upper"))
+    median, lower, upper = (long_duration(plan[name]) for name in ("median", "lower", "upper"))
     words = f"It takes {median} (90% interval {lower} to {upper})"
     if "core_hours" in plan:
         return f"{words} and {number(plan['core_hours'])} core-hours."

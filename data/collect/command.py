@@ -5,11 +5,13 @@ import json
 import math
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -94,7 +96,7 @@ FRACTION = "fraction"
 DIGITS = 6  # decimal places of logged seconds
 TAIL_BYTES, TAIL_LINES = 2_000, 12
 DISK_FULL = errno.ENOSPC, errno.EDQUOT
-SPARE_BYTES = 2**16  # a disk that cannot take this much more is full
+SPARE_BLOCKS, BLOCK_BYTES = 16, 4096  # a disk that cannot take this much more is full
 
 
 @dataclass(frozen=True)
@@ -218,18 +220,19 @@ def _check_disk(request: RunRequest) -> None:
     said = stderr_tail(Path(request.stderr.removesuffix(".err")))
     cause = next((words for words in map(os.strerror, DISK_FULL) if words in said), None)
     for path in map(Path, (request.stdout, request.stderr)):
-        size = path.stat().st_size
-        try:
-            with path.open("ab") as file:
-                file.write(bytes(SPARE_BYTES))
-        except OSError as error:
-            cause = error.strerror
-        os.truncate(path, size)
+        with suppress(FileNotFoundError), path.open("ab", buffering=0) as file:
+            size = file.tell()
+            try:
+                for _ in range(SPARE_BLOCKS):
+                    file.write(bytes(BLOCK_BYTES))
+            except OSError as error:
+                cause = error.strerror
+            file.truncate(size)
     if cause:
         raise InputError(
-            f"A run failed because a disk is full ({cause}), so it is not logged. Its output is in "
-            f"{request.stdout} and .err. Free some space, or have the command print less, and "
-            "then run the same command to go on."
+            f"A run failed because a disk is full ({cause}), so it is not logged. It was "
+            f"{shlex.join(request.arguments)}, and its output is in {request.stdout} and .err. "
+            "Free some space, or leave out its settings, and then run learn again to go on."
         )
 
 

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -79,24 +79,36 @@ class Table:
             + "".join(hints).replace("?. ", "? ")
         )
 
-    def with_names(self, names: Collection[str]) -> "Table":
-        """The table for a reader that looks for these columns, of which some are optional.
+    def with_names(self, names: Iterable[str]) -> "Table":
+        """The table with these names for columns that differ only in their word breaks."""
+        known = list(map(column_key, names))
+        absent = {_squashed(name): name for name in known if not self.find(name)}
+        others = [label for key, label in self._labels.items() if key not in known]
+        found = {label: absent.pop(_squashed(label), None) for label in others}
+        return self.renamed({label: name for label, name in found.items() if name})
 
-        "start-up" becomes "startup". Any other near miss gets a warning, since the reader would
-        pass over it in silence.
+    def warn_of_near_misses(
+        self, spellings: Iterable[Sequence[str]], used: Iterable[str] = ()
+    ) -> None:
+        """A reader would pass over a misspelt optional column in silence.
+
+        `spellings` has the names that each column may have, and `used` any other known columns.
         """
-        absent = {column_key(name).replace("_", ""): name for name in names if not self.find(name)}
-        known, renamed = set(map(column_key, names)), {}
+        groups = list(spellings)
+        known = {column_key(name) for group in [*groups, used] for name in group}
+        absent = {n: group[0] for group in groups if not any(map(self.find, group)) for n in group}
         for key, label in self._labels.items():
             if key in known:
                 continue
-            if name := absent.pop(key.replace("_", ""), None):
-                renamed[label] = name
-                continue
-            within = (n for n in absent.values() if f"_{column_key(n)}_" in f"_{key}_")
-            if near := nearest_name(label, absent.values()) or next(within, None):
-                warn(f"{self.name}: {quoted(label)} is not used. Is {quoted(near)} meant?")
-        return self.renamed(renamed)
+            long = [name for name in absent if len(name) > 3]
+            within = [name for name in long if _squashed(name) in _squashed(key)]
+            begun = [n for n in long for w in key.split("_") if len(w) > 2 and n.startswith(w)]
+            if (
+                near := next(iter(within), None)
+                or nearest_name(key, long)
+                or next(iter(begun), None)
+            ):
+                warn(f"{self.name}: {quoted(label)} is not used. Is {quoted(absent[near])} meant?")
 
     def numbers(
         self,
@@ -249,6 +261,10 @@ def column_key(name: object) -> str:
     """The form in which names are compared: "Machine Type " gives "machine_type"."""
     visible = _INVISIBLE.sub("", unicodedata.normalize("NFKC", str(name)))
     return _WORD_BREAKS.sub("_", visible.casefold()).strip("_")
+
+
+def _squashed(name: str) -> str:
+    return column_key(name).replace("_", "")
 
 
 def nearest_name(name: str, candidates: Iterable[object]) -> str | None:

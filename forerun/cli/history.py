@@ -55,7 +55,7 @@ def history(
     for job, note in table.loc[(table["note"] != "") & (table["runs"] > 1), ["job", "note"]].values:
         tell(f"No saving is given for {job}. {note}")
     tell(
-        "`seconds` and `cost` are for a typical run, `total_cost` for all runs, "
+        "The time and `cost` are for a typical run, `total_cost` for all runs, "
         "and `saving` for the runs like today's."
     )
     if price is None:

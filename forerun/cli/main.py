@@ -87,7 +87,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="forerun")
-        except InputError as error:
+        except (InputError, OSError) as error:
             tell(f"Error: {error}")
             sys.exit(BAD_INPUT)
         except MemoryError:

@@ -20,6 +20,7 @@ NOT_MET = 3  # a fit that fails its checks, no plan that qualifies, or a slow or
 
 DURATIONS = ("seconds", "mean", "median", "lower", "upper", "excess", "finish")
 WITH_UNIT = {**dict.fromkeys(DURATIONS, long_duration), "memory_bytes": byte_size}
+WITHOUT_UNIT = {"seconds": "time", "memory_bytes": "memory"}
 MAX_WIDTH = 100
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -69,7 +70,7 @@ def show_table(
             cells = [str(name), *(_cell(value, name in rounded) for value in values)]
             has_unit = name in rounded and name in WITH_UNIT and values.dtype.kind == "f"
             if has_unit and sys.stdout.isatty():
-                cells[1:] = map(WITH_UNIT[str(name)], values)
+                cells = [WITHOUT_UNIT.get(cells[0], cells[0]), *map(WITH_UNIT[cells[0]], values)]
             align = str.rjust if values.dtype.kind in "iuf" or name in right else str.ljust
             width = max(map(len, cells))
             columns.append([align(cell, width) for cell in cells])

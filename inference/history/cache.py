@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 from platformdirs import user_cache_path
 
+from forerun.data.errors import InputError
 from forerun.data.files import Location, check_writable, write_atomically
 from forerun.data.urls import is_url, without_secrets
 
@@ -28,7 +29,10 @@ class Cache:
         home = user_cache_path("forerun") if root is None else Path(root)
         self.folder = home / f"history-{digest(source.rstrip('/'))}"
         self._version, self._used = (FORMAT, version("forerun")), set[Path]()
-        check_writable(self.folder / "entry")
+        try:
+            check_writable(self.folder / "entry")
+        except InputError as error:
+            raise InputError(f"{error} Name another folder for the cache with --cache.") from None
 
     def path(self, key: object, suffix: str = ".json") -> Path:
         path = self.folder / f"{digest(self._version, key)}{suffix}"

@@ -36,7 +36,8 @@ def allocate(
       are cancelled.
     - An executor that has been idle for `idle_timeout` is released, unless that would leave fewer
       than the floor or the target. Its output outlives it.
-    - A machine is billed from the request for its first executor until its last is released.
+    - A machine is billed from the request for its first executor until its last is released. It
+      is kept for the rest of the time that was paid for, in case it is wanted again.
 
     Args:
         graph: only its task counts and its edges are read.
@@ -92,6 +93,7 @@ def _run(
     # `due` is when an executor arrives or times out. An event at any other time is out of date.
     due, ready_at = np.zeros(ceiling), np.zeros(stages)
     tenants, rented = np.zeros(ceiling, np.int64), np.zeros(ceiling)  # by machine
+    paid = np.zeros(ceiling)  # the seconds that were billed for each machine's last rental
     last_stage, idle = np.zeros(size, np.int64), np.zeros(size, np.int64)  # `idle` is a ring buffer
     events, ready = [(np.inf, JOB_ENDS, 0)], [stages]  # heaps, each with a sentinel
     for stage in range(stages):
@@ -208,7 +210,9 @@ def _run(
         while alive + requested < target:
             if state[executor] == ABSENT:
                 machine = executor // per_machine
-                if not tenants[machine]:
+                if not tenants[machine] and now < rented[machine] + paid[machine]:
+                    billed -= paid[machine]  # its rental goes on, and is billed when that ends
+                elif not tenants[machine]:
                     rented[machine] = now
                 tenants[machine] += 1
                 state[executor], requested = REQUESTED, requested + 1
@@ -229,7 +233,8 @@ def _run(
             state[executor], machine = ABSENT, executor // per_machine
             tenants[machine] -= 1
             if not tenants[machine]:
-                billed += _billed(now - rented[machine], increment, minimum)
+                paid[machine] = _billed(now - rented[machine], increment, minimum)
+                billed += paid[machine]
         if alive < before:
             kept = 0
             for place in range(idle_slots):

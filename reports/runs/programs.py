@@ -23,7 +23,7 @@ def programs(forecaster: RunForecaster) -> list[Part]:
     rows = []
     for name in totals.index[:MAX_ROWS]:
         settings = runs.settings[by == name]
-        typical = typical_run(settings)
+        typical = _typical(settings)
         lower, median, upper = np.quantile(forecaster.draws(typical, DRAWS), QUANTILES)
         interval = f"{outcome.words(lower)} to {outcome.words(upper)}"
         share = f"{totals[name] / totals.sum():.1%}"
@@ -41,7 +41,7 @@ def programs(forecaster: RunForecaster) -> list[Part]:
 
 def costliest_program(forecaster: RunForecaster) -> str:
     totals, settings = _totals(forecaster), forecaster.runs.settings
-    typical = typical_run(settings[settings[forecaster.space.by] == totals.index[0]])
+    typical = _typical(settings[settings[forecaster.space.by] == totals.index[0]])
     median = Outcome.of(forecaster).words(np.median(forecaster.draws(typical, DRAWS)))
     return (
         f"Of {counted(len(totals), 'program')}, {totals.index[0]} takes the most: "
@@ -55,7 +55,7 @@ def _totals(forecaster: RunForecaster) -> "pd.Series[float]":
     return runs.results["seconds"].groupby(by).sum().sort_values(ascending=False)
 
 
-def typical_run(settings: pd.DataFrame) -> pd.DataFrame:
+def _typical(settings: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {name: [v.median() if v.dtype.kind == "f" else v.mode()[0]] for name, v in settings.items()}
     )
@@ -105,7 +105,7 @@ def _curves(forecaster: RunForecaster, names: list[str]) -> list[Chart]:
 def _curve(axes: Axes, forecaster: RunForecaster, name: str, along: str) -> None:
     unit = Outcome.of(forecaster).unit
     runs = forecaster.runs.take((forecaster.runs.settings[forecaster.space.by] == name).to_numpy())
-    typical, x = typical_run(runs.settings), runs.settings[along]
+    typical, x = _typical(runs.settings), runs.settings[along]
     values = (np.geomspace if x.min() > 0 else np.linspace)(x.min(), x.max(), STEPS)
     draws = forecaster.draws(typical.loc[[0] * STEPS].assign(**{along: values}), DRAWS)
     style.band(axes, values, np.quantile(draws, QUANTILES, axis=1) / unit, style.BLUE)

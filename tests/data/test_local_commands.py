@@ -69,6 +69,10 @@ def test_a_run_whose_output_has_no_room_is_not_blamed_on_its_settings(run, tmp_p
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+def test_a_failed_run_may_have_removed_its_output(run, tmp_path):
+    assert run(["sh", "-c", f"rm {tmp_path}/run.err; exit 1"])["failed"]
+
+
 def test_sleep_is_waiting_and_a_fraction_is_scaled_up(run):
     row = run(["sleep", "{fraction}"], fraction=0.5)
     assert row["seconds"] >= 1

@@ -99,24 +99,52 @@ def test_json_as_powershell_saves_it_names_its_bad_entries(tmp_path):
 def test_a_column_that_is_hyphenated_is_read():
     plans = read_table(pd.DataFrame({"machines": [1]}))
     assert (
-        Prices.read(None, FAULTS / "start-up.csv", 0, 0).tariff(plans, lambda: 1, "").startup == 300
+        Prices.read(None, FAULTS / "start-up.csv", 0, 0, 0).tariff(plans, lambda: 1, "").startup
+        == 300
     )
 
 
 @pytest.mark.parametrize(
-    ("column", "meant"),
-    [("starup", "startup"), ("Billing increment (s)", "increment"), ("minimum_bill", "minimum")],
+    ("meant", "columns"),
+    [
+        ("startup", ["starup", "start-up (min)", "startupSeconds"]),
+        ("increment", ["Billing increment (s)"]),
+        ("minimum", ["MinimumSeconds", "min_billed"]),
+        ("cores", ["vCPU count"]),
+        ("memory", ["mem"]),
+    ],
 )
-def test_a_near_miss_of_an_optional_column_is_warned_of(column, meant):
-    with pytest.warns(ForerunWarning, match=f"is not used. Is '{meant}' meant"):
-        Prices.read(None, pd.DataFrame({"price": [0.4], column: [60]}), 0, 0)
+def test_a_near_miss_of_an_optional_column_is_warned_of(meant, columns):
+    plans = read_table(pd.DataFrame({"machines": [1]}))
+    for column in columns:
+        prices = Prices.read(None, pd.DataFrame({"price": [0.4], column: [60]}), 0, 0, 0)
+        with pytest.warns(ForerunWarning, match=f"is not used. Is '{meant}' meant"):
+            prices.tariff(plans, lambda: 1, "")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_column_of_the_plans_is_no_near_miss():
+    prices = Prices.read(None, pd.DataFrame({"machine": ["a", "b"], "price": [1, 2]}), 0, 0, 0)
+    assert prices.tariff(read_table(pd.DataFrame({"machine": ["b"]})), lambda: 1, "").hourly == 2
+
+
+@pytest.mark.parametrize("column", ["location", "os_type", "sku"])
+def test_series_that_an_unknown_column_tells_apart_are_warned_of(column):
+    with pytest.warns(ForerunWarning, match=f"differ in '{column}'.*one series"):
+        history([0, 1, 2], **{column: ["a", "b", "a"]})
+
+
+def test_the_spot_price_is_read_beside_the_usual_one(tmp_path):
+    entries = [{"Timestamp": "2026-03-10", "Price": 0.4, "SpotPrice": "0.1"}]
+    (tmp_path / "h.json").write_text(json.dumps(entries))
+    assert PriceHistory.read(tmp_path / "h.json").series[""].prices == [0.1]
 
 
 def hourly(tmp_path, text):
     (tmp_path / "prices.csv").write_text(text, encoding="utf-8")
     plans = read_table(pd.DataFrame({"machine_type": ["b", "a"]}))
     return list(
-        Prices.read(None, tmp_path / "prices.csv", 0, 0).tariff(plans, lambda: 1, "").hourly
+        Prices.read(None, tmp_path / "prices.csv", 0, 0, 0).tariff(plans, lambda: 1, "").hourly
     )
 
 

@@ -33,6 +33,13 @@ def test_a_plan_has_the_forecast_that_predict_gives(task_fit, job):
     pd.testing.assert_frame_equal(task_fit.predict(plans[list(job)])[FORECAST], plans[FORECAST])
 
 
+def test_a_short_plan_is_billed_for_the_minimum_or_is_told_of_it(cli, plan, task_fit_file):
+    flags = [*SPLIT, "machines=4", "--price=3600"]
+    assert "add --minimum 1m" in cli("plan", task_fit_file, *flags).stderr
+    assert "--minimum" not in cli("plan", task_fit_file, *flags, "--minimum=1m").stderr
+    assert plan(*flags, "--minimum=1m")["cost"].item() == 4 * 60
+
+
 def test_the_chosen_plan_is_the_cheapest_on_time_and_the_cluster_bears_it_out(plan, cluster):
     every = plan(*SPLIT, "machines=4..8", "--price", 3.6, "--top", 0)
     assert every["cost"].to_numpy() == pytest.approx(every["mean"] * every["machines"] / 1000)

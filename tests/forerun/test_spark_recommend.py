@@ -1,5 +1,6 @@
 """Flags for spark-submit, dynamic allocation and machine types, on jobs whose truth is known."""
 
+import io
 import shlex
 from pathlib import Path
 
@@ -35,6 +36,13 @@ def one_stage(tasks, seconds, slots, policy, **options):
     return allocated(JobGraph.single_stage(tasks), slots, policy, durations, **options)[
         :, 0
     ].tolist()
+
+
+def test_a_machine_that_is_wanted_again_within_its_minimum_is_billed_once():
+    graph = JobGraph(np.array([4, 4, 4]), np.array([[0, 1], [1, 2]]))
+    durations = Durations(np.full((1, 12), 3.0))
+    policy = Allocation(1, 0.1, 20.0, minimum=60.0)  # requests are cancelled before they arrive
+    assert allocated(graph, [1, 1], policy, durations)[:, 0].tolist() == [36, 2 * 60]
 
 
 def test_a_floor_at_the_ceiling_is_the_fixed_schedule():
@@ -184,6 +192,11 @@ def test_a_run_whose_executors_left_pays_for_those_that_it_held(quick_spark_fit)
     assert held == pytest.approx(2 * (1 + 3 * 200 / seconds))
 
 
+def test_recommend_bills_the_minimum(cli, file):
+    found = cli("recommend", file, "executors=8", "--price=1", "--minimum=10h", "--format=csv")
+    assert list(pd.read_csv(io.StringIO(found.stdout))["cost"]) == [90, 90]
+
+
 def test_a_plan_that_is_slower_run_by_run_does_not_qualify(cli, fit, file):
     # Two executors need a second wave of 100 s, in a run of 1,100 s.
     best = fit.recommend({"executors": [2, 8]}).iloc[1]
@@ -218,7 +231,7 @@ def test_a_released_fit_of_one_busy_executor_is_kept_as_local():
 
 
 def test_memory_with_a_unit_is_taken_as_written():
-    prices = Prices.read(None, TYPES.assign(memory=["1TiB", "32768MiB", "32"]), 0, 0)
+    prices = Prices.read(None, TYPES.assign(memory=["1TiB", "32768MiB", "32"]), 0, 0, 0)
     assert prices.machine_types("")["memory"].tolist() == [2**40, 2**35, 2**35]
 
 

@@ -95,3 +95,8 @@ def test_another_run_keeps_the_posterior_draw_and_has_independent_noise(task_fit
     correlations = np.corrcoef(np.log(runs))[np.triu_indices(3, 1)]
     assert np.array_equal(runs[:1], forecaster.draws(settings, forecaster.size))
     assert ((correlations > 0.2) & (correlations < 0.9999)).all()
+
+
+def test_a_workflow_on_one_cluster_pays_the_minimum_once(cli, flow):
+    plans = json.loads(cli("workflow", flow, "--price=1", "--minimum=1h", "--format=json").stdout)
+    assert sorted(plan["cost"] for plan in plans) == [2, 4]

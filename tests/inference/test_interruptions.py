@@ -47,7 +47,10 @@ class WholeRuns:
 
 def both_markets(settings, *market, startup=0, increment=0, forecaster=None):
     """A machine costs 1 a second on demand."""
-    prices, table = Prices.read(3600, None, increment, startup), read_table(pd.DataFrame(settings))
+    prices, table = (
+        Prices.read(3600, None, increment, startup, 0),
+        read_table(pd.DataFrame(settings)),
+    )
     plans = FitCandidates.of(forecaster or WholeRuns(), table, prices, None, "fit")
     return plans, InterruptibleCandidates.of(plans, read_market(*market), 1, "fit")
 

@@ -19,14 +19,15 @@ from forerun.cli.main import main
 # Files with these words in their names run in one process, and the rest in another. Each process
 # then compiles and fits only its own model families.
 SECOND_PROCESS = re.compile(
-    "credit|evaluat|run_|learn|nimo|profile|local_commands|tables|spark|exact|writing"
+    "credit|evaluat|run_|runs]|learn|nimo|profile|local_commands|tables|spark|exact|writing"
 )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(str(bool(SECOND_PROCESS.search(item.path.name)))))
+        name = item.name if item.path.name == "test_tutorials.py" else item.path.name
+        item.add_marker(pytest.mark.xdist_group(str(bool(SECOND_PROCESS.search(name)))))
 
 
 class Outcome(NamedTuple):

@@ -20,6 +20,7 @@ from forerun.inference.credit.posterior import (
     probabilities,
     probability_draws,
     store_basis,
+    store_encoder,
     store_survey,
 )
 from forerun.inference.fits.draws import as_nuisance, by_chain
@@ -34,6 +35,7 @@ from forerun.inference.sampling.predictive import (
 )
 from forerun.inference.seeds import stream
 from forerun.models.credit.basis import LOG_LENGTH_RANGE, Basis
+from forerun.models.credit.observations import Encoder
 from forerun.models.credit.priors import CreditPriors
 from forerun.models.priors import recorded
 
@@ -161,6 +163,7 @@ def credit_record(
         "observed_data": xr.Dataset({"band": ("row", band[rows])}, {"row": rows}),
         "log_likelihood": _stored_log_likelihood(basis, posterior, latent, band, rows),
         "posterior_predictive": _posterior_predictive(model, posterior, rows, rng),
+        "encoder": store_encoder(Encoder.learn(survey.answers)),
         "basis": store_basis(basis),
         "survey": store_survey(survey).assign(held_out=(("person", "level"), held_out)),
     }

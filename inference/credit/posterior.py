@@ -8,7 +8,7 @@ are here too, next to the ones that read them.
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from forerun.inference.fits.draws import by_chain, flatten
 from forerun.inference.parallel import batches
 from forerun.inference.seeds import stream
 from forerun.models.credit.basis import CONTRAST_NAMES, Basis
-from forerun.models.credit.observations import Encoder
+from forerun.models.credit.observations import Encoder, Question
 from forerun.models.credit.priors import mixing
 
 BATCH_VALUES = 500_000
@@ -117,10 +117,26 @@ def store_basis(basis: Basis) -> xr.Dataset:
 
 
 def stored_basis(idata: xr.DataTree, answers: pd.DataFrame) -> tuple[Encoder, Basis]:
-    """The encoder, learned again from the fit's stored `answers`, and the basis."""
-    encoder = Encoder.learn(answers)
+    """The encoder, and the basis over the fit's stored `answers`."""
+    encoder = stored_encoder(idata)
     arrays = (idata["basis"][field.name].to_numpy() for field in fields(Basis)[1:])
     return encoder, Basis(encoder.encode(answers), *arrays)
+
+
+def store_encoder(encoder: Encoder) -> xr.Dataset:
+    questions = json.dumps([asdict(question) for question in encoder.questions])
+    return xr.Dataset(
+        {"mean": ("column", encoder.mean), "scale": ("column", encoder.scale)}
+        | {"limit": encoder.limit},
+        attrs={"questions": questions},
+    )
+
+
+def stored_encoder(idata: xr.DataTree) -> Encoder:
+    group = idata["encoder"]
+    questions = tuple(Question(**entry) for entry in json.loads(group.attrs["questions"]))
+    mean, scale = group["mean"].to_numpy(), group["scale"].to_numpy()
+    return Encoder(questions, mean, scale, float(group["limit"]))
 
 
 def store_survey(survey: Survey) -> xr.Dataset:

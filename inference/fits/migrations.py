@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from forerun.data.errors import warn
@@ -32,12 +33,52 @@ def _tasks_from_1(idata: xr.DataTree) -> None:
 
 
 def _credit_from_1(idata: xr.DataTree) -> None:
-    """Format 2 stores the bands' names, their contrasts, and the components of the basis."""
+    """Format 2 stores the classes, their contrasts, the kernel's components, and the encoder."""
     nodes = idata["basis"].sizes["node"]
+    idata["basis"].attrs |= {"kernel": "isotropic", "adverse": "low"}
+    idata["basis"]["ordered"] = xr.DataArray(True)
     idata["basis"]["components"] = xr.DataArray(np.eye(nodes), dims=("node", "component"))
     idata["basis"]["contrasts"] = xr.DataArray(
         [[-(2**-0.5), 0.0, 2**-0.5], [6**-0.5, -2 * 6**-0.5, 6**-0.5]],
         {"contrast": ["ordinal", "middle"], "level": ["low", "medium", "high"]},
+    )
+    idata["encoder"] = _credit_encoder_of_1(idata["survey"].to_dataset())
+
+
+def _credit_encoder_of_1(survey: xr.Dataset) -> xr.Dataset:
+    """The encoder that format 1 learned from its stored answers whenever it was opened.
+
+    A number is standardised, beside an unscaled flag for a missing one. The 50 commonest
+    categories that occur twice are one-hot columns with a total variance of 1. A constant column
+    has no scale, and a question with only such columns is left out.
+    """
+    questions, means, scales = [], [], []
+    for name, codes, listed in zip(
+        survey["question"].to_numpy(),
+        survey["answers"].to_numpy().T,
+        survey["categories"].to_numpy(),
+        strict=True,
+    ):
+        categories = None
+        if (words := json.loads(listed)) is None:
+            columns = pd.DataFrame(np.column_stack([codes, np.isnan(codes)]))
+        else:
+            counts = np.bincount(codes.astype(int))
+            repeated = np.flatnonzero(counts > 1)
+            kept = [code for *_, code in sorted((-counts[c], words[c], c) for c in repeated)][:50]
+            categories = [words[code] for code in kept]
+            is_kept = np.isin(codes, kept)[:, None]
+            columns = pd.DataFrame(np.where(is_kept, codes[:, None] == kept, np.nan))
+        sd = columns.std(ddof=0).where(columns.nunique() > 1).to_numpy()
+        if np.isnan(sd).all():
+            continue
+        size = [sd[0], 1.0] if categories is None else np.sqrt(np.nansum(sd**2))
+        questions.append({"name": str(name), "categories": categories, "knots": None})
+        means += columns.mean().tolist()
+        scales += np.where(np.isnan(sd), np.nan, size).tolist()
+    return xr.Dataset(
+        {"mean": ("column", np.array(means)), "scale": ("column", np.array(scales)), "limit": 1e3},
+        attrs={"questions": json.dumps(questions)},
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from forerun.data.credit.classes import Naming
 from forerun.data.credit.reader import read_survey
 from forerun.data.errors import InputError, warn
 from forerun.data.files import Location, check_writable, write_atomically
@@ -20,13 +21,15 @@ SCORES, MIXTURE, REPORT = "scores.csv", "mixture.csv", "report.html"
 
 
 class Evaluation:
-    """What `evaluate_credit` found. The low band is the positive class.
+    """What `evaluate_credit` found.
 
+    positive: the label of the adverse class, which is the positive one.
     scores: a row for each cut and method.
     mixture: for each cut, the one or two classifiers that together cost least.
     goal: the costs and the cap behind that mixture, in words.
     """
 
+    positive: str
     scores: pd.DataFrame
     mixture: pd.DataFrame
     goal: str
@@ -36,6 +39,7 @@ class Evaluation:
 
     def __init__(self, results: Results) -> None:
         self._results = results
+        self.positive = results.protocol.classes.adverse_label
         self.scores = results.scores()
         self.mixture = results.mixture()
         self.goal = str(results.goal)
@@ -62,6 +66,9 @@ def evaluate_credit(
     score: str | None = None,
     cuts: Sequence[float] | None = None,
     sweep: Sequence[Sequence[float]] | None = None,
+    classes: Sequence[object] | None = None,
+    ordered: bool | None = None,
+    adverse: object = None,
     ignore: Collection[str] = (),
     group: str | None = None,
     full: bool = False,
@@ -83,21 +90,25 @@ def evaluate_credit(
 ) -> Evaluation:
     """Compare the methods by repeated cross-validation, on folds that they share.
 
-    The outcome is a `band` column, or a `score` column with either two `cuts` or a `sweep` of
-    `steps` cuts, such as `((420, 750), (820, 850))`. A score alone is swept between its quantiles.
+    The outcome is a `band` column, or a `score` column with either `cuts` or a `sweep` of `steps`
+    sets of cuts, such as `((420, 750), (820, 850))`. A score alone is swept between its quantiles.
+    `classes`, `ordered` and `adverse` are as in `fit_credit`.
     The run is short unless it is `full`, and the GP is variational unless asked to `sample`.
 
     `costs` are those of a miss and of a false alarm. With a cap (`max_fnr` or `max_fpr`) they
     decide the mixture. The folder `output` gets the progress, from which the same call resumes,
     and at the end the two tables and the report.
     """
-    goal, chosen = check_goal(costs, max_fnr, max_fpr), choose_methods(methods, sample)
+    goal, naming = check_goal(costs, max_fnr, max_fpr), Naming.checked(classes, ordered, adverse)
     check_rule(labels)
     if workers is not None:
         check_whole("workers", workers, 1, 1024)
         if scheduler is not None:
             raise InputError("Give either a number of workers or a Dask scheduler, not both.")
-    survey = read_survey(table, band=band, score=score, cuts=cuts, ignore=ignore, group=group)
+    survey = read_survey(
+        table, band=band, score=score, cuts=cuts, naming=naming, ignore=ignore, group=group
+    )
+    chosen, method_notes = choose_methods(methods, sample, len(survey.answers))
     folder = None if output is None else Path(output)
     if folder:
         for name in (SCORES, MIXTURE, REPORT):
@@ -107,6 +118,7 @@ def evaluate_credit(
 
     protocol, protocol_notes = plan_protocol(
         survey,
+        naming=naming,
         sweep=sweep,
         methods=chosen,
         folds=folds,
@@ -116,7 +128,7 @@ def evaluate_credit(
         seed=choose_seed(seed),
     )
     checkpoint = Checkpoint.open(folder, protocol, restart=restart) if folder else None
-    notes = (*survey.notes, *protocol_notes)
+    notes = (*survey.notes, *method_notes, *protocol_notes)
     for note in notes:
         warn(note)
     probabilities = cross_validate(

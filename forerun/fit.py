@@ -76,8 +76,9 @@ class Fit:
         The interval is equal-tailed. `seed` defaults to the fit's own. A task fit takes the
         option `sum_stage=False`, which leaves out the adding up of partial products.
 
-        A credit fit gives `p_low`, `p_medium`, `p_high`, an interval for `p_low`, and a `label`:
-        the likeliest band or, with `labels="population"`, low for the training data's share.
+        A credit fit gives `p_<label>` for each class, an interval for the adverse one, and a
+        `label`: the likeliest class or, with `labels="population"`, the adverse one for its share
+        of the training data. `reasons=3` adds the three answers that most raised each risk.
         """
         predictor = predictor_of(self._record, seed, options)
         return predictor.predict(as_table(table, predictor.names), level)

@@ -12,7 +12,7 @@ from typing import Any
 from joblib import Parallel, cpu_count, delayed, parallel_config
 
 from forerun.data.collect.dask_cluster import connect
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, first_few
 from forerun.inference.parallel import progress_bar
 
 SECONDS_BETWEEN_LINES = 30
@@ -85,6 +85,12 @@ def _check_workers(client: Any, address: str) -> None:
     except TimeoutError:
         raise InputError(f"The Dask cluster at {address} has no workers.") from None
     # A lambda is pickled by value, so it runs where this module cannot be imported.
-    installed = client.run(lambda: find_spec("forerun") is not None)
-    if lacking := [worker for worker, found in installed.items() if not found]:
-        raise InputError(f"forerun is not installed on the Dask worker {lacking[0]}.")
+    has_forerun = lambda: find_spec("forerun") is not None  # noqa: E731
+    lacking = [f"worker {worker}" for worker, found in client.run(has_forerun).items() if not found]
+    if not client.run_on_scheduler(has_forerun):  # it unpickles the work before handing it out
+        lacking.insert(0, f"scheduler {address}")
+    if lacking:
+        raise InputError(
+            f"forerun is not installed on the Dask {first_few(lacking)}. Install the same version "
+            "on the scheduler and on every worker."
+        )

@@ -19,40 +19,50 @@ from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 from scipy.spatial import ConvexHull
 
+from forerun.data.credit.classes import Classes
 from forerun.inference.credit.fitting import SIMULATED
+from forerun.inference.credit.forecast import match_population
+from forerun.inference.credit.metrics import Estimate, auc_estimate
 from forerun.inference.evaluation.methods import METHODS
 from forerun.inference.evaluation.mixture import MixtureGoal
 from forerun.inference.evaluation.scores import Results, Scored, mixed
 from forerun.reports import style
 from forerun.reports.credit.contents import caution, marked_simulated
 from forerun.reports.credit.exploration import exploration
-from forerun.reports.credit.figures import calibration_chart, plot_styles, roc_canvas, roc_chart
+from forerun.reports.credit.figures import (
+    calibration_chart,
+    capital,
+    plot_styles,
+    roc_canvas,
+    roc_chart,
+    with_interval,
+)
 from forerun.reports.credit.groups import by_group
 from forerun.reports.page import Chart, Page, ReportTable, Section, Summary
-from forerun.reports.style import counted, fixed, house_style, number
+from forerun.reports.style import counted, house_style, number
 
 RULE_NAMES = {"population": "population matching", "largest": "largest probability"}
-CONSTANT_NAMES = {"nobody-low": "labelling nobody low", "everybody-low": "labelling everybody low"}
 
 MIN_CLEAR_LEAD = 2  # standard errors
 SCORES_HEADER = ("Method", "AUC", "Log loss", "Log loss above the best", "Calibration error")
 SCORES_NOTE = (
-    "AUC is for low against the rest: 0.5 is guessing and 1 is perfect. Log loss is over all three "
-    "bands, and less is better; ± is the standard error of the paired difference, over people. "
-    "Calibration error is the mean gap between the probability of low and the share who are low."
+    "AUC is for the positive class against the rest: 0.5 is guessing and 1 is perfect. Log loss is "
+    "over all classes, and less is better. Brackets hold 95% intervals for other people like "
+    "these. To compare methods, use the paired difference, where ± is its standard error. "
+    "Calibration error is the mean gap between the positive class's probability and its share."
 )
 
 FEW_REPEATS = 10
 RULES_TEXT = (
-    "Two rules turn probabilities into labels. Population matching labels as low those with the "
-    "highest probability of low, as many as make up that band's share of the training rows. "
-    "Largest probability gives each person their likeliest band, and so seldom picks a small one."
+    "Two rules turn probabilities into labels. Population matching gives the positive label to "
+    "those who are likeliest to have it, as many as make up its share of the training rows. "
+    "Largest probability gives each person their likeliest class, and so seldom picks a small one."
 )
 
 MIXTURE_TEXT = (
     "A mixture draws one classifier at random for each person, and so can reach any point between "
-    "theirs. A miss is a person in the low band who is not labelled low, and a false alarm is "
-    "anyone else who is. Without a cap on either rate, a single classifier is always best.",
+    "theirs. A miss is a person in the positive class who is not labelled so, and a false alarm "
+    "is anyone else who is. Without a cap on either rate, a single classifier is always best.",
     "The mixture is chosen on the same folds that score it, so its cost is a little optimistic, "
     "and among new people it meets a cap only roughly. Set the goal with --costs, and with "
     "--max-fnr or --max-fpr.",
@@ -67,7 +77,9 @@ def evaluation_page(results: Results) -> Page:
             *_averaged_roc_sections(results),
             _mixture_section(results),
             _groups(results),
-            exploration(survey.answers, scored.cut.band, survey.score, scored.cut.at),
+            exploration(
+                survey.answers, scored.cut.band, scored.cut.classes, survey.score, scored.cut.at
+            ),
             caution(),
             _provenance(results),
         ]
@@ -92,15 +104,16 @@ def _scope(results: Results) -> str:
     return (
         f"{counted(len(protocol.methods), 'method')} on {len(protocol.answers):,} people, by "
         f"{counted(protocol.repeats, 'repeat')} of {protocol.folds}-fold cross-validation{cuts}. "
-        "Throughout, the low band is the positive class."
+        f"Throughout, {protocol.classes.phrase()} is the positive class."
     )
 
 
 def _groups(results: Results) -> Section:
     scored = results.middle
     best = _best_method(scored)
-    p_low = scored.probabilities[scored.methods.index(best), 0, :, 0]
-    section = by_group(scored.cut.band, p_low, results.survey.group)
+    risk, cut = scored.risk[scored.methods.index(best), 0], scored.cut
+    flagged = match_population(risk, scored.share)
+    section = by_group(cut.adverse, risk, flagged, results.survey.group, cut.classes)
     if results.survey.group is None:
         return section
     which = f"For {_title(best)} with {scored.cut.name}, in the first repeat."
@@ -120,7 +133,7 @@ def _provenance(results: Results) -> Section:
         "versions": ", ".join(f"{name} {version(name)}" for name in ("forerun", "scikit-learn")),
     }
     text = (
-        "All methods share the same folds, which are stratified by band. Scaling, tuning and "
+        "All methods share the same folds, which are stratified by class. Scaling, tuning and "
         "calibration use only the training rows of each fold. “GP” is the multinomial logit "
         "Gaussian process, fitted by its variational approximation unless it is called sampled."
     )
@@ -131,17 +144,21 @@ def _provenance(results: Results) -> Section:
 # How methods, rules and cuts are named and drawn throughout.
 
 
-def _title(method: str, rule: str = "") -> str:
-    name = CONSTANT_NAMES.get(method) or METHODS[method].title
+def _title(method: str) -> str:
+    return METHODS[method].title
+
+
+def _candidate(method: str, rule: str, classes: Classes) -> str:
+    """A candidate for a mixture, from its row in `Scored.mixture`."""
+    if not rule:
+        return f"labelling {method.partition('-')[0]} {classes.word()}"
     if rule in RULE_NAMES:
-        return f"{name} by {RULE_NAMES[rule]}"
-    if rule:
-        return f"{name} at a probability of low above {rule.removeprefix('p_low>')}"
-    return name
+        return f"{_title(method)} by {RULE_NAMES[rule]}"
+    return f"{_title(method)} at a probability of {classes.word()} above {rule.rpartition('>')[2]}"
 
 
 def _cut_cell(scored: Scored) -> str:
-    return "as given" if scored.cut.at is None else f"{scored.cut.at[0]:g}, {scored.cut.at[1]:g}"
+    return "as given" if scored.cut.at is None else ", ".join(f"{at:g}" for at in scored.cut.at)
 
 
 def _method_styles(methods: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -153,8 +170,9 @@ def _method_styles(methods: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 def _scores_section(results: Results) -> Section:
     scored, repeats = results.middle, results.protocol.repeats
-    p_low = dict(zip(map(_title, scored.methods), scored.probabilities[:, 0, :, 0], strict=True))
-    text = f"With {scored.cut.name}, {scored.low_share:.0%} of people are in the low band."
+    band, classes = scored.cut.band, scored.cut.classes
+    risks = dict(zip(map(_title, scored.methods), scored.risk[:, 0], strict=True))
+    text = f"With {scored.cut.name}, {scored.share:.0%} of people are in {classes.phrase()}."
     if repeats > 1:
         text += f" The figures show the first repeat, and the tables the mean of all {repeats}."
     tables = [
@@ -167,7 +185,7 @@ def _scores_section(results: Results) -> Section:
         tables.append(
             ReportTable("Scores at every cut", ("Cuts", *SCORES_HEADER), rows, (0, 1), folded=True)
         )
-    charts = [roc_chart(scored.cut.band, p_low), calibration_chart(scored.cut.band, p_low)]
+    charts = [roc_chart(band, classes, risks), calibration_chart(band, classes, risks)]
     return Section("Ranking and calibration", [text], charts, tables=tables)
 
 
@@ -185,8 +203,8 @@ def _score_findings(results: Results) -> list[str]:
     has = "a log loss of" if rest.empty else "the least log loss:"
     text = (
         f"With {scored.cut.name}, {_title(best['method'])} has {has} "
-        f"{best['log_loss']:.3f}, against {scored.baseline_log_loss:.3f} from the bands' shares "
-        f"alone. Its AUC is {best['auc']:.3f}."
+        f"{best['log_loss']:.3f}, against {scored.baseline_log_loss:.3f} from the "
+        f"{scored.cut.classes.plural}' shares alone. Its AUC is {best['auc']:.3f}."
     )
     if close:
         text += f" Within two standard errors of it, and so perhaps as good: {', '.join(close)}."
@@ -200,15 +218,16 @@ def _score_findings(results: Results) -> list[str]:
 
 
 def _score_rows(scored: Scored) -> list[list[str]]:
+    ranked = scored.quality.sort_values("log_loss", kind="stable")
     return [
         [
             _title(row["method"]),
-            fixed(row["auc"], ".3f"),
-            fixed(row["log_loss"], ".3f"),
+            with_interval(auc_estimate(scored.risk[method], scored.cut.adverse), ".3f"),
+            with_interval(Estimate.of_mean(scored.losses[method]), ".3f"),
             f"{row['gap']:.3f} ± {row['gap_se']:.3f}" if row["gap"] else "–",
             f"{row['calibration_error']:.1%}",
         ]
-        for _, row in scored.quality.sort_values("log_loss", kind="stable").iterrows()
+        for method, row in zip(ranked.index, ranked.to_dict("records"), strict=True)
     ]
 
 
@@ -219,7 +238,7 @@ def _averaged_roc_sections(results: Results) -> list[Section]:
     rates = {rule: results.rates(rule) for rule in RULE_NAMES}
     swept, methods = len(results.by_cut) > 1, results.protocol.methods
     text = [RULES_TEXT, _how_to_read(swept, results.protocol.repeats)]
-    overlays = [_overlay_chart(table, rule, methods, swept) for rule, table in rates.items()]
+    overlays = [_overlay_chart(table, rule, results) for rule, table in rates.items()]
     tables = [_rates_table(results, rule) for rule in RULE_NAMES]
     if not swept:
         return [Section("True and false positive rates", text, overlays, tables=tables)]
@@ -227,9 +246,9 @@ def _averaged_roc_sections(results: Results) -> list[Section]:
         Section("Threshold-averaged ROC curves", text, overlays, tables=tables),
         Section(
             "Each method's curve",
-            ["Numbers beside the marks are the lower cut: the highest score in the low band."],
+            ["Numbers beside the marks are the first cut: the highest score in the lowest class."],
             [
-                _method_chart(rates, method, plot_style)
+                _method_chart(rates, method, plot_style, results)
                 for method, plot_style in _method_styles(methods).items()
             ],
         ),
@@ -240,7 +259,7 @@ def _how_to_read(swept: bool, repeats: int) -> str:
     text = f"Each mark is the mean over {counted(repeats, 'repeat')}"
     if swept:
         text += (
-            " at one cut. Along a curve the cuts rise, so the low band grows: unlike on an "
+            " at one cut. Along a curve the cuts rise, so the classes change: unlike on an "
             "ordinary ROC curve, it is the question that changes and not the threshold"
         )
     if repeats == 1:
@@ -254,15 +273,16 @@ def _how_to_read(swept: bool, repeats: int) -> str:
     return text
 
 
-def _overlay_chart(rates: pd.DataFrame, rule: str, methods: tuple[str, ...], swept: bool) -> Chart:
-    figure, axes = roc_canvas()
+def _overlay_chart(rates: pd.DataFrame, rule: str, results: Results) -> Chart:
+    classes, methods = results.protocol.classes, results.protocol.methods
+    figure, axes = roc_canvas(classes)
     for method, plot_style in _method_styles(methods).items():
         rows, bar = rates[rates["method"] == method], {"color": plot_style["color"], "alpha": 0.45}
         axes.vlines(rows["fpr"], rows["tpr_lower"], rows["tpr_upper"], linewidth=0.8, **bar)
         axes.hlines(rows["tpr"], rows["fpr_lower"], rows["fpr_upper"], linewidth=0.8, **bar)
         axes.plot(rows["fpr"], rows["tpr"], linewidth=1.2, label=_title(method), **plot_style)
-    caption = "“Low” is the positive class. Nearer the top left is better."
-    if swept:
+    caption = f"{capital(classes.phrase())} is the positive class. Nearer the top left is better."
+    if len(results.by_cut) > 1:
         caption += " The diagonal is guessing."
     else:
         _zoom(axes, rates)
@@ -277,17 +297,21 @@ def _overlay_chart(rates: pd.DataFrame, rule: str, methods: tuple[str, ...], swe
     )
 
 
-def _method_chart(rates: dict[str, pd.DataFrame], method: str, plot_style: dict[str, Any]) -> Chart:
-    figure, axes = roc_canvas()
+def _method_chart(
+    rates: dict[str, pd.DataFrame], method: str, plot_style: dict[str, Any], results: Results
+) -> Chart:
+    classes = results.protocol.classes
+    figure, axes = roc_canvas(classes)
     matched, largest = (rates[rule][rates[rule]["method"] == method] for rule in RULE_NAMES)
     grey = {"color": style.GREY, "markerfacecolor": "white", "linestyle": ":"}
     _curve(axes, matched, 0.25, label=RULE_NAMES["population"], **plot_style)
     _curve(axes, largest, 0.15, label=RULE_NAMES["largest"], **plot_style | grey)
-    for cut, fpr, tpr in matched[["cut_low", "fpr", "tpr"]].to_numpy():
+    first_cut = next(iter(results.middle.cut.columns))
+    for cut, fpr, tpr in matched[[first_cut, "fpr", "tpr"]].to_numpy():
         axes.annotate(f"{cut:g}", (fpr, tpr), (6, -8), textcoords="offset points", size=8)
     style.legend(axes)
     lowest, highest = matched["tpr"].min(), matched["tpr"].max()
-    found = f"By population matching it finds {lowest:.0%} to {highest:.0%} of the low band."
+    found = f"By population matching it finds {lowest:.0%} to {highest:.0%} of {classes.phrase()}."
     alt = f"{_title(method)}: true against false positive rate across the cuts. {found}"
     return Chart(f"averaged_roc_{method}", _title(method), figure, found, alt)
 
@@ -341,24 +365,25 @@ def _mixture_section(results: Results) -> Section:
 
 
 def _mixture_finding(scored: Scored, goal: MixtureGoal) -> str:
-    candidates = scored.mixture(goal)
+    candidates, classes = scored.mixture(goal), scored.cut.classes
     tpr, fpr, _ = mixed(candidates).values()
     return (
-        f"When {goal}, the cheapest choice is {_members(candidates)}. It finds {tpr:.0%} of the "
-        f"low band and wrongly labels {fpr:.0%} of the others."
+        f"When {goal}, the cheapest choice is {_members(candidates, classes)}. It finds {tpr:.0%} "
+        f"of {classes.phrase()} and wrongly labels {fpr:.0%} of the others."
     )
 
 
-def _members(candidates: pd.DataFrame) -> str:
+def _members(candidates: pd.DataFrame, classes: Classes) -> str:
     chosen = candidates.query("weight > 0")[["method", "labels", "weight"]].to_numpy()
     return " and ".join(
-        _title(method, rule) + (f" (for {weight:.1%} of people)" if len(chosen) > 1 else "")
+        _candidate(method, rule, classes)
+        + (f" (for {weight:.1%} of people)" if len(chosen) > 1 else "")
         for method, rule, weight in chosen
     )
 
 
 def _mixture_chart(scored: Scored, goal: MixtureGoal) -> Chart:
-    figure, axes = roc_canvas()
+    figure, axes = roc_canvas(scored.cut.classes)
     candidates = scored.mixture(goal)
     points = candidates[["fpr", "tpr"]].to_numpy()
     hull = points[ConvexHull(points, qhull_options="QJ").vertices]
@@ -371,22 +396,22 @@ def _mixture_chart(scored: Scored, goal: MixtureGoal) -> Chart:
     tpr, fpr, _ = mixed(candidates).values()
     ring = {"markersize": 13, "markerfacecolor": "none", "color": style.INK, "clip_on": False}
     axes.plot(fpr, tpr, "o", label="least cost", **ring)  # type: ignore[arg-type]
-    _draw_goal(axes, goal, scored.low_share, (fpr, tpr))
+    _draw_goal(axes, goal, scored.share, (fpr, tpr))
     style.legend(axes)
     return Chart(
         "mixture",
         f"What mixtures can reach, with {scored.cut.name}",
         figure,
         caption="Each method has a mark for each labelling rule and for each of several thresholds "
-        "on its probability of low. Mixtures reach the shaded area, "
-        "whose far corners label nobody and everybody low. All points on the dotted line cost as "
+        "on its probability. Mixtures reach the shaded area, "
+        "whose far corners label nobody and everybody. All points on the dotted line cost as "
         "much as the ringed one, and those above it cost less.",
         alt=f"The classifiers' ROC points and their convex hull. {_mixture_finding(scored, goal)}",
     )
 
 
-def _draw_goal(axes: Axes, goal: MixtureGoal, low_share: float, best: tuple[float, float]) -> None:
-    along = np.array([goal.miss_cost * low_share, goal.false_alarm_cost * (1 - low_share)])
+def _draw_goal(axes: Axes, goal: MixtureGoal, share: float, best: tuple[float, float]) -> None:
+    along = np.array([goal.miss_cost * share, goal.false_alarm_cost * (1 - share)])
     ends = best + np.outer([-1, 1], along / along.max())
     axes.plot(*ends.T, color=style.INK, linewidth=1, linestyle=":", label="equal cost")
     if goal.max_fnr is not None:
@@ -400,8 +425,7 @@ def _mixture_table(results: Results) -> ReportTable:
     for scored in results.by_cut:
         candidates = scored.mixture(results.goal)
         tpr, fpr, cost = mixed(candidates).values()
-        rows.append(
-            [_cut_cell(scored), _members(candidates), f"{tpr:.1%}", f"{fpr:.1%}", number(cost)]
-        )
+        members = _members(candidates, scored.cut.classes)
+        rows.append([_cut_cell(scored), members, f"{tpr:.1%}", f"{fpr:.1%}", number(cost)])
     header = ["Cuts", "Mixture", "True positive rate", "False positive rate", "Cost a person"]
     return ReportTable("The cheapest choice", header, rows, (0, 1), f"When {results.goal}.")

@@ -1,6 +1,5 @@
 """Reading a survey: one row for each person, with their answers and a credit outcome."""
 
-import math
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forerun.data.arrays import Floats, Ints
+from forerun.data.arrays import Bools, Floats, Ints
+from forerun.data.credit.classes import BANDS, MAX_CLASSES, Classes, Naming, listed
 from forerun.data.errors import InputError, counted, quoted
 from forerun.data.tables import Source, Table, column_key, read_table
 
-BANDS = ("low", "medium", "high")
-MAX_PEOPLE = 20_000
+MAX_PEOPLE = 250_000
+MIN_CLASS_ROWS = 5
 MIN_NUMERIC_SHARE = 0.8  # a column is numeric if this share of its answers are numbers
 _IDENTIFIER = re.compile(r"(^|_)(id|uuid|identifier|respondent|subject)$")
 _OUTCOME_NAMES = ("band", "score")
@@ -24,12 +24,13 @@ _OUTCOME_NAMES = ("band", "score")
 class Survey:
     """`answers` holds floats, with NaN where missing, and categories, with "" where missing.
 
-    `band` is None for a score without cuts. `outcome` holds the keywords `band`, `score` and
-    `cuts` with which the outcome was read.
+    `band` is each person's class, as its position in `classes`. Both are None for a score without
+    cuts. `outcome` holds the keywords `band`, `score` and `cuts` with which the outcome was read.
     """
 
     answers: pd.DataFrame
     band: Ints | None
+    classes: Classes | None
     score: Floats | None
     group: Any
     name: str
@@ -44,11 +45,12 @@ def read_survey(
     band: str | None = None,
     score: str | None = None,
     cuts: Sequence[float] | None = None,
+    naming: Naming | None = None,
     ignore: Collection[str] = (),
     group: str | None = None,
 ) -> Survey:
     """Every column but the outcome and those in `ignore` is an answer."""
-    outcome = check_outcome(band, score, cuts)
+    outcome, naming = check_outcome(band, score, cuts), naming or Naming()
     column, ignore = str(band or score), [ignore] if isinstance(ignore, str) else list(ignore)
     table = read_table(source, expect=[column])
     table.require(column, *ignore, *([group] if group else []))
@@ -56,7 +58,8 @@ def read_survey(
         raise InputError(
             f"{table.name}: found {len(table.frame):,} rows. At most {MAX_PEOPLE:,} can be fitted."
         )
-    bands, scores, has_outcome = read_outcome(table, **outcome)
+    classes, class_notes = _find_classes(table, naming, band, outcome["cuts"])
+    bands, scores, has_outcome = read_outcome(table, classes, **outcome)
     answers, notes = read_answers(table, without=[column, *ignore])
     if not has_outcome.all():
         notes.append(
@@ -67,15 +70,17 @@ def read_survey(
         raise InputError(
             f"{table.name}: no column but {quoted(column)} varies, so nothing can be learned."
         )
-    if bands is not None:
-        _check_no_empty_band(bands, table.name, outcome)
+    if bands is not None and classes is not None:
+        _check_class_sizes(bands, classes, table.name, outcome)
+    notes = [*table.notes, *class_notes, *notes, *describe(answers)]
     return Survey(
         answers=answers,
         band=bands,
+        classes=classes,
         score=scores,
         group=table.text(group, blank=True)[has_outcome] if group else None,
         name=table.name,
-        notes=tuple(f"{table.name}: {note}" for note in [*table.notes, *notes, *describe(answers)]),
+        notes=tuple(f"{table.name}: {note}" for note in notes),
         simulated=is_simulated(table),
         outcome=outcome,
     )
@@ -85,22 +90,42 @@ def check_outcome(
     band: str | None, score: str | None, cuts: Sequence[float] | None
 ) -> dict[str, Any]:
     if bool(band) == bool(score) or (band and cuts is not None):
-        raise InputError(
-            "Name the outcome as either a band column, or a score column with two cuts."
-        )
+        raise InputError("Name the outcome as either a band column, or a score column with cuts.")
     return {"band": band, "score": score, "cuts": None if cuts is None else check_cuts(cuts)}
 
 
-def check_cuts(cuts: Sequence[float]) -> tuple[float, float]:
+def check_cuts(cuts: Sequence[float] | float) -> tuple[float, ...]:
     try:
-        low, high = map(float, cuts)
+        checked = tuple(map(float, [cuts] if isinstance(cuts, str | int | float) else cuts))
     except (TypeError, ValueError):
-        raise InputError(f"cuts: found {cuts!r}, expected two numbers, such as 620,800.") from None
-    if not -math.inf < low < high < math.inf:
+        checked = ()
+    if not 0 < len(checked) < MAX_CLASSES or not np.isfinite(checked).all():
         raise InputError(
-            f"cuts: {low:g} and {high:g} are out of order. The first must be below the second."
+            f"cuts: found {cuts!r}, expected 1 to {MAX_CLASSES - 1} numbers, such as 620,800."
         )
-    return low, high
+    if (np.diff(checked) <= 0).any():
+        raise InputError(
+            f"cuts: {cuts_in_words(checked)} are out of order. Each must be below the next."
+        )
+    return checked
+
+
+def cuts_in_words(cuts: Sequence[float]) -> str:
+    """Such as "500, 620 and 800"."""
+    *others, last = (f"{cut:g}" for cut in cuts)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _find_classes(
+    table: Table, naming: Naming, band: str | None, cuts: Sequence[float] | None
+) -> tuple[Classes | None, list[str]]:
+    if not band:
+        return None if cuts is None else naming.of_cuts(len(cuts)), []
+    words = table.as_written(band, blank=True)
+    where = f"{table.name}, column {quoted(table.find(band))}"
+    if not (words != "").any():
+        raise InputError(f"{where}: every row is blank, so there is no outcome to learn.")
+    return naming.of_column(words[words != ""].tolist(), where)
 
 
 def to_bands(score: Floats, cuts: Sequence[float]) -> Ints:
@@ -115,20 +140,26 @@ def is_simulated(table: Table) -> bool:
 
 
 def read_outcome(
-    table: Table, band: str | None, score: str | None, cuts: Sequence[float] | None
-) -> tuple[Ints | None, Floats | None, Any]:
-    """The bands and scores of the rows that have an outcome, and which rows those are."""
+    table: Table,
+    classes: Classes | None,
+    band: str | None,
+    score: str | None,
+    cuts: Sequence[float] | None,
+) -> tuple[Ints | None, Floats | None, Bools]:
+    """The classes and scores of the rows that have an outcome, and which rows those are."""
     if score:
         scores = table.numbers(score, blank=True)
         has_outcome = ~np.isnan(scores)
         scores = scores[has_outcome]
         return None if cuts is None else to_bands(scores, cuts), scores, has_outcome
-    words = pd.Index(table.text(str(band), blank=True)).str.casefold()
-    codes = pd.Index(["0", "1", "2", *BANDS]).get_indexer(words)
+    assert classes is not None  # only a score can be without
+    words = table.as_written(str(band), blank=True)
+    codes = classes.codes(words)
     invalid = np.flatnonzero((codes < 0) & (words != ""))
     if len(invalid):
-        raise table.reject(invalid[0], str(band), "0, 1 or 2, or low, medium or high")
-    return codes[codes >= 0].astype(np.int64) % len(BANDS), None, codes >= 0
+        numerals = ", or 0, 1 or 2" if classes.labels == BANDS else ""
+        raise table.reject(invalid[0], str(band), f"one of {listed(classes.labels)}{numerals}")
+    return codes[codes >= 0], None, codes >= 0
 
 
 def read_answers(table: Table, without: Collection[str]) -> tuple[pd.DataFrame, list[str]]:
@@ -141,12 +172,14 @@ def read_answers(table: Table, without: Collection[str]) -> tuple[pd.DataFrame, 
     for name in map(str, table.frame.columns):
         if column_key(name) in excluded:
             continue
-        numbers, words = numbers_and_words(table, name)
-        if np.isfinite(numbers).sum() < MIN_NUMERIC_SHARE * (words != "").sum():
-            answers[name] = words
+        numbers, others = numbers_and_others(table, name)
+        non_numeric = others[others != ""]
+        numeric = np.isfinite(numbers).sum()
+        if numeric < MIN_NUMERIC_SHARE * (numeric + len(non_numeric)):
+            answers[name] = read_words(table, name)
             continue
         answers[name] = numbers
-        if len(non_numeric := words[np.isnan(numbers) & (words != "")]):
+        if len(non_numeric):
             notes.append(
                 f"Column {quoted(name)} holds numbers, so {counted(len(non_numeric), 'answer')} "
                 f"in words, such as {quoted(non_numeric[0])}, counted as missing."
@@ -154,10 +187,19 @@ def read_answers(table: Table, without: Collection[str]) -> tuple[pd.DataFrame, 
     return pd.DataFrame(answers, index=pd.RangeIndex(len(table.frame))), notes
 
 
-def numbers_and_words(table: Table, name: str) -> tuple[Floats, Any]:
-    """A column as numbers, with NaN where there is none, and as case-folded text."""
+def read_words(table: Table, name: str) -> Any:
+    """A column as case-folded text, with "" where it is blank."""
     words = pd.Series(table.text(name, blank=True), dtype=object).str.casefold()
-    return table.numbers_or_nan(name), words.to_numpy(object)
+    return words.to_numpy(object)
+
+
+def numbers_and_others(table: Table, name: str) -> tuple[Floats, Any]:
+    """A column's numbers, with NaN where there is none, and the words that stand there instead."""
+    numbers = table.numbers_or_nan(name)
+    others = np.full(len(numbers), "", object)
+    if (lacking := np.isnan(numbers)).any():
+        others[lacking] = read_words(table, name)[lacking]
+    return numbers, others
 
 
 def describe(answers: pd.DataFrame) -> list[str]:
@@ -185,12 +227,21 @@ def describe(answers: pd.DataFrame) -> list[str]:
     return notes
 
 
-def _check_no_empty_band(bands: Ints, name: str, outcome: dict[str, Any]) -> None:
-    counts = np.bincount(bands, minlength=len(BANDS))
-    if counts.min() == 0:
+def _check_class_sizes(bands: Ints, classes: Classes, name: str, outcome: dict[str, Any]) -> None:
+    """Three-band tables need only a row in each band, and a check reports a thin one."""
+    counts = np.bincount(bands, minlength=len(classes))
+    needed = 1 if classes.labels == BANDS else MIN_CLASS_ROWS
+    small = [class_size(classes, k, count) for k, count in enumerate(counts) if count < needed]
+    if small:
         cuts = outcome["cuts"]
-        how = f"with cuts {cuts[0]:g} and {cuts[1]:g} on" if cuts else "in"
+        how = f"with cuts {cuts_in_words(cuts)} on" if cuts else "in"
         raise InputError(
-            f"{name}: the {BANDS[counts.argmin()]} band is empty {how} column "
-            f"{quoted(outcome['band'] or outcome['score'])}. Every band needs at least one row."
+            f"{name}: {' and '.join(small)} {how} column "
+            f"{quoted(outcome['band'] or outcome['score'])}. Every {classes.noun} needs at least "
+            f"{counted(needed, 'row')}."
         )
+
+
+def class_size(classes: Classes, position: int, count: int) -> str:
+    size = f"has {counted(int(count), 'row')}" if count else "is empty"
+    return f"{classes.phrase(position)} {size}"

@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 import forerun
 from forerun.cli import options
-from forerun.cli.forecast_commands import FORECAST, PROBABILITIES, show_plans
+from forerun.cli.forecast_commands import FORECAST, show_plans
 from forerun.cli.output import Format, show_table, show_text, tell
 from forerun.data import example
 from forerun.data.errors import ForerunWarning, InputError
@@ -36,6 +36,7 @@ RUNS, FRESH_RUNS = 12, 6
 
 FITTED_MACHINES, OTHER_MACHINES = (2, 4), (1, 3, 6, 8, 12)
 
+PROBABILITIES = ("p_low", "p_medium", "p_high", "p_low_lower", "p_low_upper")
 CUTS = (620, 800)
 FITTED_PEOPLE = 800
 SHOWN_PEOPLE = 10

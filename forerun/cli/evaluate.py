@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 app = Typer(help="Compare a model with its rivals by cross-validation.", no_args_is_help=True)
 
-METHODS = "gp, gp-nuts, elastic-net, naive-bayes, svm-polynomial, svm-radial, svm-sigmoid"
+METHODS = (
+    "gp, gp-nuts, gp-isotropic, elastic-net, naive-bayes, svm-polynomial, svm-radial, "
+    "svm-sigmoid, gradient-boosting"
+)
 
 
 @app.command()
@@ -26,6 +29,9 @@ def credit(
     band: options.Band = None,
     score: options.Score = None,
     cuts: options.Cuts = None,
+    classes: options.ClassLabels = None,
+    unordered: options.Unordered = False,
+    adverse: options.Adverse = None,
     sweep: Annotated[
         str | None,
         Option(metavar="A,B..C,D", help="The first and last cuts. By default, from quantiles."),
@@ -55,10 +61,10 @@ def credit(
         str, Option(metavar="MISS,ALARM", help="The costs of a miss and of a false alarm.")
     ] = "1,1",
     max_fnr: Annotated[
-        float | None, Option(help="Cap the share of the low band that the mixture misses.")
+        float | None, Option(help="Cap the share of the adverse class that the mixture misses.")
     ] = None,
     max_fpr: Annotated[
-        float | None, Option(help="Cap the share of the others that the mixture labels low.")
+        float | None, Option(help="Cap the share of the others that the mixture labels adverse.")
     ] = None,
     restart: Annotated[bool, Option("--restart", help="Discard the progress in DIR.")] = False,
     workers: Annotated[int | None, Option(help="Processes. By default one a core.")] = None,
@@ -68,7 +74,7 @@ def credit(
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Compare the credit GP with an elastic net, naive Bayes and SVMs.
+    """Compare the credit GP with an elastic net, naive Bayes, SVMs and gradient boosting.
 
     The default run takes a few minutes on 1,000 rows and two cores. With -o, the same command
     resumes after an interruption.
@@ -80,7 +86,7 @@ def credit(
             table,
             band=band,
             score=score,
-            cuts=None if cuts is None else options.pair("cuts", cuts),
+            **options.outcome_classes(cuts, classes, unordered, adverse),
             sweep=None if sweep is None else _ends(sweep),
             ignore=options.names(ignore),
             group=group,
@@ -109,30 +115,31 @@ def credit(
     tell(f"Done (seed {result.seed}).{saved}")
 
 
-def _ends(text: str) -> list[tuple[float, float]]:
+def _ends(text: str) -> list[list[float]]:
     if text.count("..") != 1:
         raise InputError(f"sweep: found {text!r}, expected two ends, such as 420,750..820,850.")
-    return [options.pair("sweep", end) for end in text.split("..")]
+    return [options.numbers("sweep", end) for end in text.split("..")]
 
 
 def _show(result: "Evaluation", form: Format) -> None:
     if form is Format.csv:
         show_table(result.scores, form)
     elif form is Format.json:
-        facts = {"positive": "low", "simulated": result.simulated, "seed": result.seed}
+        facts = {"positive": result.positive, "simulated": result.simulated, "seed": result.seed}
         tables = {"scores": result.scores, "mixture": result.mixture}
         rows = {name: table.to_dict("records") for name, table in tables.items()}
         show_json({**facts, **rows, "notes": result.notes})
     else:
         of = " on simulated data" if result.simulated else ""
-        show_text(f"Scores{of}. The low band is the positive class.")
+        positive = "The low band" if result.positive == "low" else f"“{result.positive}”"
+        show_text(f"Scores{of}. {positive} is the positive class.")
         _show_briefly(result.scores, ["method", "auc", "log_loss", "gap", "gap_se", "tpr", "fpr"])
         show_text(f"\nThe least-cost mixture{of}, when {result.goal}.")
         _show_briefly(result.mixture, ["method", "labels", "weight", "tpr", "fpr", "cost"])
 
 
 def _show_briefly(table: "pd.DataFrame", columns: list[str]) -> None:
-    brief = table.filter(["cut_low", "cut_high", *columns])
+    brief = table[[*table.filter(regex=r"^cut_(low|high|\d)$"), *columns]].copy()
     for name in table[columns].select_dtypes("number"):
         brief[name] = brief[name].map("{:.3f}".format)
     show_table(brief, Format.table)

@@ -212,27 +212,34 @@ def credit(
     band: options.Band = None,
     score: options.Score = None,
     cuts: options.Cuts = None,
+    classes: options.ClassLabels = None,
+    unordered: options.Unordered = False,
+    adverse: options.Adverse = None,
     ignore: options.Ignore = None,
     group: options.Group = None,
     method: Annotated[
         str, Option(metavar="nuts|variational", help="Sample, or approximate quickly.")
     ] = "nuts",
+    kernel: Annotated[
+        str, Option(metavar="ard|isotropic", help="Learn which answers matter, or weigh all alike.")
+    ] = "ard",
     seed: options.Seed = None,
     draws: options.Draws = DRAWS,
     tune: options.Tune = TUNE,
     chains: options.Chains = CHAINS,
     form: options.Form = Format.table,
 ) -> None:
-    """Fit credit bands to questionnaire answers."""
+    """Fit a credit outcome to people's answers."""
     check_writable(output, inputs=[table])
     fit = forerun.fit_credit(
         table,
         band=band,
         score=score,
-        cuts=None if cuts is None else options.pair("cuts", cuts),
+        **options.outcome_classes(cuts, classes, unordered, adverse),
         ignore=options.names(ignore),
         group=group,
         method=method,
+        kernel=kernel,
         seed=seed,
         draws=draws,
         tune=tune,

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORECAST = ("mean", "median", "lower", "upper")
-PROBABILITIES = ("p_low", "p_medium", "p_high", "p_low_lower", "p_low_upper")
 CHANCES = ("p_on_time", "p_in_budget", "p_best", "p_fail")
 
 
@@ -31,18 +30,23 @@ def predict(
         str | None,
         Option(
             metavar="largest|population",
-            help="Credit fits: label by largest probability, or match the low band's share.",
+            help="Credit fits: label by largest probability, or match the adverse class's share.",
         ),
+    ] = None,
+    reasons: Annotated[
+        int | None,
+        Option(metavar="N", help="Credit fits: the N answers that most raised each person's risk."),
     ] = None,
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:
-    """Forecast a job's seconds, or a person's credit band."""
+    """Forecast a job's seconds, or a person's credit outcome."""
     settings = options.settings_or_table(words, at, "--at")
     result = forerun.load(fit).predict(
-        settings, level, seed=seed, **options.family_options(no_sum, labels=labels)
+        settings, level, seed=seed, **options.family_options(no_sum, labels=labels, reasons=reasons)
     )
-    show_table(result, form, rounded=FORECAST + PROBABILITIES)
+    probabilities = result.filter(regex=r"^(p_.+|rise_\d+)$")
+    show_table(result, form, rounded=(*FORECAST, *probabilities))
 
 
 def plan(

@@ -23,14 +23,20 @@ Level = Annotated[float, Option(help="The share of runs that the interval should
 Draws = Annotated[int, Option(help="Draws to keep from each chain.")]
 Tune = Annotated[int, Option(help="Tuning steps for each chain.")]
 Chains = Annotated[int, Option(help="Chains to run.")]
-Band = Annotated[
-    str | None, Option(metavar="COLUMN", help="The band: 0, 1, 2 or low, medium, high.")
-]
+Band = Annotated[str | None, Option(metavar="COLUMN", help="The outcome, with two to ten classes.")]
 Score = Annotated[
-    str | None, Option(metavar="COLUMN", help="The credit score, to be cut into bands.")
+    str | None, Option(metavar="COLUMN", help="The credit score, to be cut into classes.")
 ]
 Cuts = Annotated[
-    str | None, Option(metavar="A,B", help="The highest low score and the highest medium one.")
+    str | None, Option(metavar="A,B,...", help="The highest score of each class but the last.")
+]
+ClassLabels = Annotated[
+    list[str] | None,
+    Option(metavar="LABELS", help="The classes in their order, or names for those of the cuts."),
+]
+Unordered = Annotated[bool, Option("--unordered", help="The classes have no order.")]
+Adverse = Annotated[
+    str | None, Option(metavar="LABEL", help="The class whose risk matters, such as bad.")
 ]
 Ignore = Annotated[list[str] | None, Option(metavar="COLUMNS", help="Columns to leave out.")]
 Group = Annotated[
@@ -88,6 +94,25 @@ def whole_numbers(name: str, text: str) -> list[int]:
         return [int(word) for word in text.split(",")]
     except ValueError:
         raise InputError(f"{name}: found {text!r}, expected whole numbers such as 3,5.") from None
+
+
+def numbers(name: str, text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError:
+        raise InputError(f"{name}: found {text!r}, expected numbers such as 620,800.") from None
+
+
+def outcome_classes(
+    cuts: str | None, classes: list[str] | None, unordered: bool, adverse: str | None
+) -> dict[str, Any]:
+    """The keywords for a credit outcome. A repeated --classes takes each label whole."""
+    return {
+        "cuts": None if cuts is None else numbers("cuts", cuts),
+        "classes": names(classes) if classes and len(classes) == 1 else classes or None,
+        "ordered": False if unordered else None,
+        "adverse": adverse,
+    }
 
 
 def pair(name: str, text: str) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Credit fits: from questionnaire answers to the probability of each credit band."""
+"""Credit fits: from people's answers to the probability of each class of an outcome."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from forerun.data.arrays import Ints
+from forerun.data.credit.classes import Naming
 from forerun.data.credit.reader import Survey, describe, read_answers, read_survey
 from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
@@ -19,8 +19,7 @@ from forerun.inference.credit.forecast import FittedCredit
 from forerun.inference.credit.posterior import whole_log_likelihood
 from forerun.inference.fits.record import Record
 from forerun.inference.sampling.nuts import CHAINS, DRAWS, TUNE, Sampled, Sampler
-from forerun.models.credit.basis import Basis
-from forerun.models.credit.observations import Encoder
+from forerun.models.credit.inputs import Training, check_kernel
 from forerun.models.credit.priors import CreditPriors
 from forerun.models.priors import as_priors
 
@@ -38,9 +37,13 @@ def fit_credit(
     band: str | None = None,
     score: str | None = None,
     cuts: Sequence[float] | None = None,
+    classes: Sequence[object] | None = None,
+    ordered: bool | None = None,
+    adverse: object = None,
     ignore: Collection[str] = (),
     group: str | None = None,
     method: str = "nuts",
+    kernel: str = "ard",
     priors: Priors = None,
     seed: int | None = None,
     draws: int = DRAWS,
@@ -48,13 +51,25 @@ def fit_credit(
     chains: int = CHAINS,
     progress: bool = True,
 ) -> Fit:
-    """Fit the multinomial logit GP to a survey with a `band` column, or a `score` and two `cuts`.
+    """Fit the multinomial logit GP to a table with a `band` column of classes, or a cut `score`.
+
+    There may be two to ten classes. `classes` lists their labels in order, or names the ranges
+    between the `cuts`. `ordered=False` says that they have no order. `adverse` is the class whose
+    risk the intervals, the reasons and the report are about.
 
     Every other column is an answer, unless it is in `ignore`. The report shows rates for each
-    value of the column `group`. `method` is "nuts" or the quicker "variational".
+    value of the column `group`. `method` is "nuts" or the quicker "variational". `kernel` is
+    "ard", which learns which answers matter, or "isotropic", which weighs them all alike.
     The fit holds the answers that it was trained on.
     """
-    columns = {"band": band, "score": score, "cuts": cuts, "ignore": ignore, "group": group}
+    columns: dict[str, Any] = {
+        "band": band,
+        "score": score,
+        "cuts": cuts,
+        "ignore": ignore,
+        "group": group,
+    }
+    columns |= {"naming": Naming.checked(classes, ordered, adverse), "kernel": kernel}
     how = Sampler(draws, tune, chains), seed, progress
     # On matrices this small, BLAS's threads cost more than they give, and change the rounding.
     with threadpool_limits(1):
@@ -67,26 +82,36 @@ def credit_model(
     band: str | None = None,
     score: str | None = None,
     cuts: Sequence[float] | None = None,
+    classes: Sequence[object] | None = None,
+    ordered: bool | None = None,
+    adverse: object = None,
     ignore: Collection[str] = (),
     group: str | None = None,
+    kernel: str = "ard",
     priors: Priors = None,
 ) -> "pm.Model":
     """The PyMC model that `fit_credit` samples. `from_draws` turns its draws into a `Fit`."""
-    columns = {"band": band, "score": score, "cuts": cuts, "ignore": ignore, "group": group}
-    return family_model(FAMILY, table=table, priors=priors, method="nuts", **columns)
+    columns: dict[str, Any] = {
+        "band": band,
+        "score": score,
+        "cuts": cuts,
+        "ignore": ignore,
+        "group": group,
+    }
+    columns |= {"naming": Naming.checked(classes, ordered, adverse), "kernel": kernel}
+    return family_model(FAMILY, table=table, priors=priors, method=None, **columns)
 
 
 class CreditInputs(NamedTuple):
     survey: Survey
-    band: Ints
-    basis: Basis
+    training: Training
     priors: CreditPriors
     method: str
     group: str | None
 
 
 class CreditFamily(Family[CreditInputs]):
-    options = ("labels",)
+    options = ("labels", "reasons")
 
     def inspect(self, source: Source) -> dict[str, Any]:
         table = read_table(source)
@@ -102,35 +127,38 @@ class CreditFamily(Family[CreditInputs]):
             "notes": [*table.notes, *notes, *describe(answers)],
         }
 
-    def read(self, table: Source, priors: Priors, method: str, **columns: Any) -> CreditInputs:
-        check_method(method)
+    def read(
+        self, table: Source, priors: Priors, method: str | None, kernel: str, **columns: Any
+    ) -> CreditInputs:
+        """`method` is None for a model that the user will draw from."""
+        check_kernel(kernel)
         chosen, survey = as_priors(CreditPriors, priors), read_survey(table, **columns)
-        if survey.band is None:
-            raise InputError("A score needs two cuts, such as --cuts 620,800.")
-        # With one thread the rounding is always the same, so a model's basis is exactly its fit's.
-        with threadpool_limits(1):
-            basis = Basis.build(Encoder.learn(survey.answers).encode(survey.answers))
-        return CreditInputs(survey, survey.band, basis, chosen, method, columns["group"])
+        if survey.band is None or survey.classes is None:
+            raise InputError("A score needs one or more cuts, such as --cuts 620,800.")
+        if method is not None:
+            check_method(method, len(survey.band))
+        training = Training.of(survey.answers, survey.band, survey.classes, kernel)
+        return CreditInputs(survey, training, chosen, method or "nuts", columns["group"])
 
     def build(self, inputs: CreditInputs) -> dict[str, "pm.Model"]:
         from forerun.models.credit.model import band_model
 
-        return {"": band_model(inputs.basis, inputs.band, inputs.priors)}
+        return {"": band_model(inputs.training, inputs.priors)}
 
     def draw(
         self, inputs: CreditInputs, model: "pm.Model", sampler: Sampler, seed: int, progress: bool
     ) -> xr.DataTree:
-        _, band, basis, priors, method, _ = inputs
-        return draw_posterior(model, basis, band, priors, method, sampler, seed, progress=progress)
+        _, training, priors, method, _ = inputs
+        return draw_posterior(model, training, priors, method, sampler, seed, progress=progress)
 
     def finish(
         self, inputs: CreditInputs, sampled: Sampled, settings: Mapping[str, Any], seed: int
     ) -> Record:
-        survey, band, basis, priors, method, group = inputs
+        survey, training, priors, method, group = inputs
         effort = settings if method == "nuts" else {"draws": settings["draws"]}
         model, draws = sampled[""]
         settings = {"method": method, "group": group, **effort}
-        return credit_record(model, survey, band, basis, priors, draws, settings, seed)
+        return credit_record(model, survey, training, priors, draws, settings, seed)
 
     def predictor(self, record: Record, seed: int, **options: Any) -> FittedCredit:
         return FittedCredit(record, seed, **options)

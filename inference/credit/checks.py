@@ -1,22 +1,26 @@
-"""The checks of a credit fit: band sizes, skill, calibration, the bound and the priors."""
+"""The checks of a credit fit: class sizes, skill, calibration, the bound and the priors."""
 
 import numpy as np
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.reader import BANDS
+from forerun.data.credit.classes import Classes
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
 from forerun.inference.credit.posterior import (
-    as_latent,
     probability_draws,
     stored_answers,
-    stored_basis,
+    stored_classes,
+    stored_latent,
+    stored_training,
 )
 from forerun.inference.fits.draws import by_chain
 
 BAND_SIZE = Rule(
-    "band sizes", "Move the cuts, or collect more rows.", review=20, higher_is_better=True
+    "band sizes",
+    "Move the cuts, merge classes, or collect more rows.",
+    review=20,
+    higher_is_better=True,
 )
 SKILL = Rule(
     "skill",
@@ -31,11 +35,14 @@ TYPICAL_PEOPLE = 5
 
 def credit_checks(idata: xr.DataTree, thorough: bool) -> list[Check]:
     band, held_out = idata["survey"]["band"].to_numpy(), idata["survey"]["held_out"].to_numpy()
+    classes = stored_classes(idata)
+    # With two classes, the second's calibration is the first's over again.
+    checked = range(len(classes)) if len(classes) > 2 else [classes.adverse]
     quick = [
         _bound(idata),
-        _band_sizes(band),
-        _skill(band, held_out),
-        *(calibration(name, band == i, held_out[:, i]) for i, name in enumerate(BANDS)),
+        _band_sizes(band, classes),
+        _skill(band, held_out, classes),
+        *(calibration(classes, k, band == k, held_out[:, k]) for k in checked),
     ]
     if not thorough:
         return quick
@@ -53,18 +60,20 @@ def credit_checks(idata: xr.DataTree, thorough: bool) -> list[Check]:
     ]
 
 
-def calibration(name: str, outcome: Floats, forecast: Floats) -> Check:
+def calibration(classes: Classes, position: int, outcome: Floats, forecast: Floats) -> Check:
     """The largest gap between forecast and actual counts in any range of forecasts, per person."""
     order = np.argsort(forecast, kind="stable")
     gap = np.ptp(np.cumsum(np.append(0, (outcome - forecast)[order]))) / len(forecast)
     # If the forecasts are calibrated, the cumulative error is a random walk, whose range exceeds
     # 3 standard errors about one time in a hundred.
     threshold = 3 * np.sqrt((forecast * (1 - forecast)).sum()) / len(forecast)
-    rule = Rule(f"calibration: {name} band", MISCALIBRATED, review=threshold, fail=threshold + 0.1)
+    phrase = classes.phrase(position)
+    name = f"calibration: {phrase.removeprefix('the ')}"
+    rule = Rule(name, MISCALIBRATED, review=threshold, fail=threshold + 0.1)
     return rule.judge(
         gap,
-        f"People fall in the {name} band about as often as their left-out forecasts say.",
-        f"In some range of forecasts, the {name} band's count is off by {gap:.0%} of all people.",
+        f"People fall in {phrase} about as often as their left-out forecasts say.",
+        f"In some range of forecasts, the count of {phrase} is off by {gap:.0%} of all people.",
     )
 
 
@@ -79,31 +88,32 @@ def _bound(idata: xr.DataTree) -> Check:
     )
 
 
-def _band_sizes(band: Ints) -> Check:
-    counts = np.bincount(band, minlength=len(BANDS))
-    found = f"The smallest band, {BANDS[counts.argmin()]}, has {counts.min():,} people"
+def _band_sizes(band: Ints, classes: Classes) -> Check:
+    counts = np.bincount(band, minlength=len(classes))
+    smallest = classes.word(int(counts.argmin()))
+    found = f"The smallest {classes.noun}, {smallest}, has {counts.min():,} people"
     return BAND_SIZE.judge(
         int(counts.min()), f"{found}.", f"{found}: too few to learn what sets it apart."
     )
 
 
-def _skill(band: Ints, held_out: Floats) -> Check:
+def _skill(band: Ints, held_out: Floats, classes: Classes) -> Check:
     """By how many standard errors the leave-one-out log loss beats that of the base rates."""
     loss = -np.log(held_out[np.arange(len(band)), band])
-    baseline = -np.log(np.bincount(band)[band] / (len(band) + len(BANDS) - 1))
+    baseline = -np.log(np.bincount(band)[band] / len(band))
     found = f"The left-out log loss is {loss.mean():.3f}, and {baseline.mean():.3f} without answers"
     return SKILL.judge(
         np.mean(baseline - loss) / np.std(baseline - loss) * np.sqrt(len(band)),
         f"{found}.",
-        f"{found}: they tell little or nothing about the band.",
+        f"{found}: they tell little or nothing about the {classes.noun}.",
     )
 
 
 def _typical_forecasts(idata: xr.DataTree) -> xr.DataArray:
-    """Draws of `p_low` for people spread over the middle of the forecasts."""
-    _, basis = stored_basis(idata, stored_answers(idata))
-    posterior = idata["posterior"].to_dataset()
-    ranked = np.argsort(idata["survey"]["held_out"].to_numpy()[:, 0])
+    """Draws of the adverse class's probability, for people spread over the middle of the risks."""
+    _, basis, _, classes = stored_training(idata, stored_answers(idata))
+    ranked = np.argsort(idata["survey"]["held_out"].to_numpy()[:, classes.adverse])
     people = ranked[(len(ranked) * np.linspace(0.2, 0.8, TYPICAL_PEOPLE)).astype(int)]
-    draws = np.concatenate(list(probability_draws(basis, as_latent(posterior), basis.x[people])))
-    return by_chain(posterior, draws[..., 0].T, "person")
+    parts = probability_draws(basis, stored_latent(idata, basis), basis.x[people])
+    risk = np.concatenate(list(parts))[..., classes.adverse]
+    return by_chain(idata["posterior"].to_dataset(), risk.T, "person")

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
@@ -34,8 +35,9 @@ from forerun.inference.sampling.predictive import (
     with_remainder,
 )
 from forerun.inference.seeds import stream
-from forerun.models.credit.basis import LOG_LENGTH_RANGE, Basis
-from forerun.models.credit.observations import Encoder
+from forerun.models.credit.contrasts import contrast_matrix
+from forerun.models.credit.inputs import Basis, Training
+from forerun.models.credit.nodes import LOG_LENGTH_RANGE
 from forerun.models.credit.priors import CreditPriors
 from forerun.models.priors import recorded
 
@@ -43,25 +45,41 @@ if TYPE_CHECKING:
     import pymc as pm
 
 METHODS = ("nuts", "variational")
+MAX_SAMPLED_ROWS = 50_000
 TARGET_ACCEPT = 0.85
-LATENT_DIMS = {"intercept": ("contrast",), "weights": ("direction", "contrast")}
 FAMILY = "credit"
 LOO_DRAWS = 1_000
 PRIOR_DRAWS = 4_000  # the report takes the priors' densities and quantiles from them
 STORED_ROWS = 500
-HYPERPARAMETERS = ("log_length_scale", "amplitude", "second_scale", "correlation", "intercept")
+# A model has those that its kernel and its classes call for.
+HYPERPARAMETERS = (
+    "log_length_scale",
+    "amplitude",
+    "second_scale",
+    "correlation",
+    "intercept",
+    "relevance_spread",
+    "linear_ratio",
+    "curve_ratio",
+    "relevance",
+    "part_scale",
+)
 SIMULATED = "These data are simulated. Nothing here describes real people."
 
 
-def check_method(method: str) -> None:
+def check_method(method: str, rows: int) -> None:
     if method not in METHODS:
         raise InputError(f"method: found {method!r}, expected {' or '.join(METHODS)}.")
+    if method == "nuts" and rows > MAX_SAMPLED_ROWS:
+        raise InputError(
+            f"Sampling takes at most {MAX_SAMPLED_ROWS:,} rows, and there are {rows:,}. "
+            "Use --method variational."
+        )
 
 
 def draw_posterior(
     model: "pm.Model",
-    basis: Basis,
-    band: Ints,
+    training: Training,
     priors: CreditPriors,
     method: str,
     sampler: Sampler,
@@ -69,91 +87,63 @@ def draw_posterior(
     *,
     progress: bool = False,
 ) -> xr.DataTree:
-    """Posterior draws of `model`, which must be `band_model(basis, band, priors)`."""
+    """Posterior draws of `model`, which must be `band_model(training, priors)`."""
     if method == "nuts":
         return sample(model, sampler, seed, progress=progress, target_accept=TARGET_ACCEPT)
 
     from forerun.inference.credit.variational import fit_variational
 
-    latent, bound = fit_variational(basis, band, priors, stream(seed, method), sampler.draws)
-    return _variational_idata(model, latent, bound)
+    posterior, bound = fit_variational(training, priors, stream(seed, method), sampler.draws)
+    # weights = stretched / stretch, and the stretch is the same in every draw.
+    first = posterior.isel(draw=[0])
+    first["stretched"] = xr.ones_like(first["weights"])
+    shrinkage = evaluate(model, {"weights": model["weights"]}, first)["weights"]
+    posterior["stretched"] = posterior["weights"] / shrinkage.isel(draw=0, drop=True)
+    return xr.DataTree.from_dict(
+        {"posterior": posterior, "variational": xr.Dataset({"bound": ("step", bound)})}
+    )
 
 
-def classify(x_train: Floats, band: Ints, x_test: Floats, *, method: str, seed: int) -> Floats:
-    """Fit with the default priors, and return the test rows' mean band probabilities.
+def classify(training: Training, new: pd.DataFrame, *, method: str, seed: int) -> Floats:
+    """Fit with the default priors, and return the mean class probabilities for new answers.
 
     The chains are short, since means need fewer draws than a fit's intervals do.
     """
     from forerun.inference.credit.variational import fit_variational
     from forerun.models.credit.model import band_model
 
-    check_method(method)
-    basis, priors = Basis.build(x_train), CreditPriors()
-    sampler = Sampler(draws=300, tune=200, chains=2)
+    priors, sampler = CreditPriors(), Sampler(draws=300, tune=200, chains=2)
     if method == "nuts":
-        draws = sample(band_model(basis, band, priors), sampler, seed, target_accept=TARGET_ACCEPT)
-        latent = as_latent(draws["posterior"].to_dataset())
+        draws = draw_posterior(
+            band_model(training, priors), training, priors, method, sampler, seed
+        )
+        posterior = draws["posterior"].to_dataset()
     else:
-        latent, _ = fit_variational(basis, band, priors, stream(seed, method), sampler.draws)
-    return probabilities(basis, latent, x_test)
-
-
-def _variational_idata(model: "pm.Model", latent: LatentDraws, bound: Floats) -> xr.DataTree:
-    """A variational fit's draws as one chain of the model's posterior, with the bound's history."""
-    posterior = xr.Dataset(
-        {
-            name: (("chain", "draw", *LATENT_DIMS.get(name, ())), values[None])
-            for name, values in latent._asdict().items()
-        },
-        coords={
-            "chain": [0],
-            "draw": np.arange(len(latent.amplitude)),
-            **{dim: list(model.coords[dim]) for dim in LATENT_DIMS["weights"]},
-        },
-    ).transpose(..., "contrast", "direction")
-    return xr.DataTree.from_dict(
-        {
-            "posterior": _with_free_variables(model, posterior),
-            "variational": xr.Dataset({"bound": ("step", bound)}),
-        }
-    )
-
-
-def _with_free_variables(model: "pm.Model", posterior: xr.Dataset) -> xr.Dataset:
-    """Add the model's free variables, by inverting the Deterministics that were drawn."""
-    low, high = LOG_LENGTH_RANGE
-    inverses = {
-        "length_share": (posterior["log_length_scale"] - low) / (high - low),
-        "length_scale": np.exp(posterior["log_length_scale"]),
-        "correlation_share": (posterior["correlation"] + 1) / 2,
-    }
-    posterior = posterior.assign({k: v for k, v in inverses.items() if k in model.named_vars})
-    # weights = stretched / stretch, and the stretch is the same in every draw.
-    first = posterior.isel(draw=[0])
-    first["stretched"] = xr.ones_like(first["weights"])
-    shrinkage = evaluate(model, {"weights": model["weights"]}, first)["weights"]
-    return posterior.assign(stretched=posterior["weights"] / shrinkage.isel(draw=0, drop=True))
+        posterior, _ = fit_variational(training, priors, stream(seed, method), sampler.draws)
+    latent = as_latent(posterior, training.basis, contrast_matrix(len(training.classes)))
+    return probabilities(training.basis, latent, training.encoder.encode(new))
 
 
 def credit_record(
     model: "pm.Model",
     survey: Survey,
-    band: Ints,
-    basis: Basis,
+    training: Training,
     priors: CreditPriors,
     draws: xr.DataTree,
     settings: Mapping[str, Any],
     seed: int,
 ) -> Record:
     """The record of a fit. `model` is the graph that was sampled, which a user may have changed."""
+    encoder, basis, band, classes = training
     _check_same_bands(draws, band)
     rng = stream(seed, "record")
     posterior = draws["posterior"].to_dataset()
     _check_length_scale(posterior["log_length_scale"])
     posterior["weights"] = posterior["weights"].astype(np.float32)
-    # PyMC needs `stretched`, but the checks need only `weights`, which is the same but for scale.
-    posterior["stretched"] = as_nuisance(posterior["stretched"])
-    latent = as_latent(posterior)
+    # PyMC needs these, but the checks need only `weights` and `relevance`, which they rescale.
+    for name in {"stretched", "relevance_z"} & set(posterior):
+        posterior[name] = as_nuisance(posterior[name])
+    latent = as_latent(posterior, basis, contrast_matrix(len(classes)))
     held_out = _loo_probabilities(basis, latent.thinned(LOO_DRAWS), band)
     rows = subsample(len(band), STORED_ROWS)
     groups = {
@@ -163,19 +153,20 @@ def credit_record(
         "observed_data": xr.Dataset({"band": ("row", band[rows])}, {"row": rows}),
         "log_likelihood": _stored_log_likelihood(basis, posterior, latent, band, rows),
         "posterior_predictive": _posterior_predictive(model, posterior, rows, rng),
-        "encoder": store_encoder(Encoder.learn(survey.answers)),
-        "basis": store_basis(basis),
+        "encoder": store_encoder(encoder),
+        "basis": store_basis(basis, classes),
         "survey": store_survey(survey).assign(held_out=(("person", "level"), held_out)),
     }
     if "variational" in draws.children:
         groups["variational"] = draws["variational"].to_dataset()
     else:
-        # Scaling the weights' prior would only restate the amplitude's.
-        names = [variable.name for variable in model.free_RVs if variable.name != "stretched"]
+        # Scaling these priors would only restate those of the amplitude and the spread.
+        standardised = ("stretched", "relevance_z")
+        names = [variable.name for variable in model.free_RVs if variable.name not in standardised]
         groups["log_prior"] = log_densities(model, names, posterior)
     if (stats := sample_stats(draws)) is not None:
         groups["sample_stats"] = stats
-    about = {**survey.outcome, "simulated": survey.simulated, "rank": basis.directions.shape[1]}
+    about = {**survey.outcome, "simulated": survey.simulated, "rank": basis.size}
     return Record(
         family=FAMILY,
         idatas={"": xr.DataTree.from_dict(groups)},
@@ -208,15 +199,16 @@ def _check_length_scale(draws: xr.DataArray) -> None:
 def _prior(model: "pm.Model", rng: np.random.Generator) -> xr.Dataset:
     """Draws of the hyperparameters, except any that an intervention has fixed."""
     blank = xr.Dataset(coords={"chain": [0], "draw": np.arange(PRIOR_DRAWS)})
-    draws = evaluate(model, {name: model[name] for name in HYPERPARAMETERS}, blank, rng)
-    return draws[[name for name in HYPERPARAMETERS if np.ptp(draws[name].to_numpy(), axis=1).any()]]
+    names = [name for name in HYPERPARAMETERS if name in model.named_vars]
+    draws = evaluate(model, {name: model[name] for name in names}, blank, rng)
+    return draws[[name for name in names if np.ptp(draws[name].to_numpy(), axis=1).any()]]
 
 
 def _stored_log_likelihood(
     basis: Basis, posterior: xr.Dataset, latent: LatentDraws, band: Ints, rows: Ints
 ) -> xr.Dataset:
     """The log likelihood of these rows, with the other rows' total shared among them."""
-    kept, total, start = [], np.zeros(len(latent.amplitude)), 0
+    kept, total, start = [], np.zeros(len(latent.intercept)), 0
     for batch in log_likelihoods(basis, latent, band):
         kept.append(batch[np.isin(start + np.arange(len(batch)), rows)])
         total += batch.sum(axis=0)
@@ -229,7 +221,7 @@ def _stored_log_likelihood(
 def _posterior_predictive(
     model: "pm.Model", posterior: xr.Dataset, rows: Ints, rng: np.random.Generator
 ) -> xr.Dataset:
-    """Posterior predictive bands for these rows, drawn from the graph's probabilities.
+    """Posterior predictive classes for these rows, drawn from the graph's probabilities.
 
     PyTensor's own NumPy code draws categories one at a time, which would take seconds.
     """
@@ -245,7 +237,7 @@ def _posterior_predictive(
 
 
 def _loo_probabilities(basis: Basis, latent: LatentDraws, band: Ints) -> Floats:
-    """Each row's leave-one-out band probabilities, by truncated importance sampling."""
+    """Each row's leave-one-out class probabilities, by truncated importance sampling."""
     results: list[Floats] = []
     for draws in probability_draws(basis, latent, None):
         observed = band[sum(map(len, results)) :][: len(draws)]

@@ -1,7 +1,6 @@
-"""Forecasts from a credit fit: each person's band probabilities, and the rules for a label."""
+"""Forecasts from a credit fit: each person's class probabilities, and the rules for a label."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,19 +8,28 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.data.credit.reader import Survey, is_simulated, numbers_and_words, read_outcome
+from forerun.data.credit.reader import (
+    Survey,
+    is_simulated,
+    numbers_and_others,
+    read_outcome,
+    read_words,
+)
 from forerun.data.errors import InputError, counted, quoted, warn
 from forerun.data.tables import Source, Table, read_table
+from forerun.inference.credit.effects import main_reasons
 from forerun.inference.credit.posterior import (
-    as_latent,
     probability_draws,
     stored_answers,
-    stored_basis,
+    stored_latent,
+    stored_training,
 )
 from forerun.inference.fits.record import Record
 from forerun.inference.forecasts import beside, by_row, check_level
+from forerun.inference.seeds import check_whole
 
 PREDICTION_DRAWS = 1_000
+MAX_REASONS = 20
 
 RULES = ("largest", "population")
 
@@ -32,60 +40,69 @@ class FittedCredit:
     `held_out` has each training row's leave-one-out probabilities.
     """
 
-    def __init__(self, record: Record, seed: int | None = None, *, labels: str = "largest"):
+    def __init__(
+        self, record: Record, seed: int | None = None, *, labels: str = "largest", reasons: int = 0
+    ):
         self.record, self.labels = record, labels
+        self.reasons = check_whole("reasons", reasons, 0, MAX_REASONS)
         self.seed = record.seed if seed is None else seed
         self.idata = idata = record.idatas[""]
         survey = idata["survey"]
         self.answers = stored_answers(idata)
-        self.band: Ints = survey["band"].to_numpy()
+        self.training = stored_training(idata, self.answers)
+        self.encoder, self.basis, self.band, self.classes = self.training
         self.score: Floats | None = survey["score"].to_numpy() if "score" in survey else None
         self.group: Any = survey["group"].to_numpy() if "group" in survey else None
         self.held_out: Floats = survey["held_out"].to_numpy()
         self.simulated = bool(record.settings["simulated"])
-        self.encoder, self.basis = stored_basis(idata, self.answers)
-        self.levels: list[str] = idata["basis"]["level"].to_numpy().tolist()
-        self.latent = as_latent(idata["posterior"].to_dataset()).thinned(PREDICTION_DRAWS)
-        self.names = tuple(question.name for question in self.encoder.questions)
+        self.latent = stored_latent(idata, self.basis).thinned(PREDICTION_DRAWS)
+        self.names = self.encoder.names
 
     def predict(self, table: Table, level: float) -> pd.DataFrame:
         check_level(level)
         if self.simulated:
             warn("This fit was made on simulated data.")
+        labels, adverse = self.classes.labels, self.classes.adverse
         tails = [(1 - level) / 2, (1 + level) / 2]
-        columns = [*(f"p_{band}" for band in self.levels), "p_low_lower", "p_low_upper"]
+        answers = self._read_answers(table)
         rows = np.vstack(
             [
-                np.hstack([draws.mean(axis=1), np.quantile(draws[..., 0], tails, axis=1).T])
-                for draws in self._draws(self._read_answers(table))
+                np.hstack([draws.mean(axis=1), np.quantile(draws[..., adverse], tails, axis=1).T])
+                for draws in self._draws(answers)
             ]
         )
-        chosen = label(rows[:, : len(self.levels)], self.labels, float(np.mean(self.band == 0)))
-        return beside(
-            table.frame,
-            pd.DataFrame(rows, columns=columns).assign(label=np.array(self.levels)[chosen]),
-        )
+        names = [*labels, f"{labels[adverse]}_lower", f"{labels[adverse]}_upper"]
+        share = float(np.mean(self.band == adverse))
+        chosen = label(rows[:, : len(labels)], self.labels, adverse, share)
+        results = pd.DataFrame(rows, columns=[f"p_{name}" for name in names])
+        results["label"] = np.array(labels)[chosen]
+        if self.reasons:
+            x = self.encoder.encode(answers)
+            reasons = main_reasons(self.training, self.latent, self.answers, x, self.reasons)
+            results = results.join(reasons)
+        return beside(table.frame, results)
 
     def draws(self, table: Table) -> xr.DataArray:
         draws = np.concatenate(list(self._draws(self._read_answers(table))))
-        return by_row(table, draws, "probability", "band").assign_coords(band=self.levels)
+        labelled = by_row(table, draws, "probability", "band")
+        return labelled.assign_coords(band=list(self.classes.labels))
 
     def score_table(self, source: Source) -> tuple[Survey, Floats]:
         """Read a test table that has the fit's outcome column, and forecast its rows."""
         settings = self.record.settings
         outcome = {name: settings[name] for name in ("band", "score", "cuts")}
         table = read_table(source, expect=self.names)
-        band, score, has_outcome = read_outcome(table, **outcome)
+        band, score, has_outcome = read_outcome(table, self.classes, **outcome)
         if not has_outcome.any():
             raise InputError(
                 f"{table.name}: no row has a {quoted(outcome['band'] or outcome['score'])}."
             )
         answers = self._read_answers(table)[has_outcome].reset_index(drop=True)
-        survey = Survey(
-            answers, band, score, None, table.name, table.notes, is_simulated(table), outcome
-        )
+        group = None
         if settings.get("group") and table.find(settings["group"]):
-            survey = replace(survey, group=table.text(settings["group"], blank=True)[has_outcome])
+            group = table.text(settings["group"], blank=True)[has_outcome]
+        about = table.name, table.notes, is_simulated(table), outcome
+        survey = Survey(answers, band, self.classes, score, group, *about)
         return survey, np.concatenate([draws.mean(axis=1) for draws in self._draws(answers)])
 
     def _draws(self, answers: pd.DataFrame) -> Iterator[Floats]:
@@ -97,16 +114,16 @@ class FittedCredit:
         answers: dict[str, Any] = {}
         missing = 0
         for question in self.encoder.questions:
-            numbers, words = numbers_and_words(table, question.name)
             if question.categories is None:
-                answers[question.name], valid = numbers, np.isfinite(numbers)
-                problem = "not a number"
+                answers[question.name], words = numbers_and_others(table, question.name)
+                unread, problem = np.isnan(answers[question.name]), "not a number"
+                missing += int((unread & (words == "")).sum())
             else:
-                answers[question.name] = words
-                valid = pd.Index(words).isin(self.answers[question.name])
+                answers[question.name] = words = read_words(table, question.name)
+                unread = ~pd.Index(words).isin(self.answers[question.name])
                 problem = "a category that the fit has not seen"
-            missing += int((words == "").sum())
-            invalid = np.flatnonzero(~valid & (words != ""))
+                missing += int((words == "").sum())
+            invalid = np.flatnonzero(unread & (words != ""))
             if len(invalid):
                 warn(
                     f"{table.cell(invalid[0], question.name)}: {quoted(words[invalid[0]])} is "
@@ -117,22 +134,23 @@ class FittedCredit:
         return pd.DataFrame(answers, index=pd.RangeIndex(len(table.frame)))
 
 
-def label(probabilities: Floats, rule: str, low_share: float) -> Ints:
-    """One band for each person: the most probable, or by matching the population's low share."""
+def label(probabilities: Floats, rule: str, adverse: int, share: float) -> Ints:
+    """One class for each person: the most probable, or by matching the adverse class's share."""
     check_rule(rule)
     if rule == "largest":
         return np.argmax(probabilities, axis=1).astype(np.int64)
-    low = match_population(probabilities[:, 0], low_share)
-    return np.where(low, 0, 1 + np.argmax(probabilities[:, 1:], axis=1))
+    others = np.where(np.arange(probabilities.shape[1]) == adverse, -1, probabilities)
+    flagged = match_population(probabilities[:, adverse], share)
+    return np.where(flagged, adverse, np.argmax(others, axis=1))
 
 
-def match_population(p_low: Floats, low_share: float) -> Bools:
-    """Who is labelled low: the share `low_share` of people with the highest `p_low`."""
-    # A fixed shuffle breaks ties, or a constant forecast would do well on a table sorted by band.
-    order = np.lexsort([np.random.default_rng(0).permutation(len(p_low)), -p_low])
-    low = np.zeros(len(p_low), bool)
-    low[order[: round(low_share * len(p_low))]] = True
-    return low
+def match_population(risk: Floats, share: float) -> Bools:
+    """Who is labelled adverse: this share of people, with the highest probability of it."""
+    # A fixed shuffle breaks ties, or a constant forecast would do well on a table sorted by class.
+    order = np.lexsort([np.random.default_rng(0).permutation(len(risk)), -risk])
+    flagged = np.zeros(len(risk), bool)
+    flagged[order[: round(share * len(risk))]] = True
+    return flagged
 
 
 def check_rule(rule: str) -> None:

@@ -1,14 +1,14 @@
 """A stored credit fit as plain arrays, and the NumPy forward pass from them to probabilities.
 
-Forecasts go through this module, so it needs no PyMC. A GP forecasts from its training rows, so a
-fit stores the survey and the basis beside its draws. The functions that write those two groups
-are here too, next to the ones that read them.
+Forecasts go through this module, so it needs no PyMC. A fit stores the encoder, the basis and the
+survey beside its draws. The functions that write those groups are here too, next to the ones that
+read them.
 """
 
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
@@ -16,74 +16,124 @@ import pandas as pd
 import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
-from forerun.data.credit.reader import BANDS, Survey
+from forerun.data.credit.classes import Classes
+from forerun.data.credit.reader import Survey
 from forerun.inference.fits.draws import by_chain, flatten
 from forerun.inference.parallel import batches
 from forerun.inference.seeds import stream
-from forerun.models.credit.basis import CONTRAST_NAMES, Basis
+from forerun.models.credit.ard import ArdBasis
+from forerun.models.credit.contrasts import contrast_matrix, contrast_names, mixing
+from forerun.models.credit.inputs import Basis, Training
+from forerun.models.credit.isotropic import IsotropicBasis
 from forerun.models.credit.observations import Encoder, Question
-from forerun.models.credit.priors import mixing
 
 BATCH_VALUES = 500_000
 
-BASIS_DIMS = {
-    "directions": ("person", "direction"),
-    "log_lengths": ("node",),
-    "whitening": ("node", "direction", "other_direction"),
-    "offset": ("node", "direction"),
-    "kernel_mean": ("node",),
-    "left_out": ("node",),
-    "components": ("node", "component"),
-    "contrasts": ("contrast", "level"),
+# For each kernel, its basis and the dimensions of the arrays that a fit stores.
+BASES: dict[str, tuple[type[Basis], dict[str, tuple[str, ...]]]] = {
+    "ard": (
+        ArdBasis,
+        {
+            "question": ("input",),
+            "cosine_input": ("cosine",),
+            "cosine_terms": ("term", "cosine"),
+            "metric": ("input",),
+            "landmarks": ("landmark", "input"),
+            "eigenvectors": ("landmark", "joint"),
+            "offset": ("joint",),
+            "log_lengths": ("node",),
+            "log_spectrum": ("node", "joint"),
+        },
+    ),
+    "isotropic": (
+        IsotropicBasis,
+        {
+            "directions": ("person", "direction"),
+            "log_lengths": ("node",),
+            "whitening": ("node", "direction", "other_direction"),
+            "offset": ("node", "direction"),
+            "kernel_mean": ("node",),
+            "left_out": ("node",),
+            "components": ("node", "component"),
+        },
+    ),
 }
 
 
 class LatentDraws(NamedTuple):
-    """Draws of the latent f = intercept + B(log_length_scale) · weights · Lᵀ, on the first axis."""
+    """Draws of the logits, (intercept + B(log_length_scale) · coefficients) · contrasts."""
 
     log_length_scale: Floats
-    amplitude: Floats
-    second_scale: Floats
-    correlation: Floats
+    mixing: Floats  # draw × contrast × contrast
     intercept: Floats  # draw × contrast
-    weights: Floats  # draw × direction × contrast
+    coefficients: Floats  # draw × direction × contrast, in single precision
+    contrasts: Floats  # contrast × class, the same in every draw
 
     def thinned(self, max_draws: int) -> "LatentDraws":
-        step = math.ceil(len(self.amplitude) / max_draws)
-        return LatentDraws(*(values[::step] for values in self))
+        step = math.ceil(len(self.intercept) / max_draws)
+        return LatentDraws._make([*(values[::step] for values in self[:-1]), self.contrasts])
 
 
-def as_latent(posterior: xr.Dataset) -> LatentDraws:
-    ordered = posterior.transpose(..., "direction", "contrast")
-    return LatentDraws(*(flatten(ordered[name]) for name in LatentDraws._fields))
+def as_latent(posterior: xr.Dataset, basis: Basis, contrasts: Floats) -> LatentDraws:
+    names = [name for name in ("amplitude", "second_scale", "correlation") if name in posterior]
+    lower = mixing(len(contrasts), **{name: flatten(posterior[name]) for name in names})
+    log_length_scale = flatten(posterior["log_length_scale"])
+    coefficients = flatten(posterior["weights"].transpose(..., "direction", "contrast")) @ lower.mT
+    if isinstance(basis, ArdBasis):
+        part_scale, relevance = flatten(posterior["part_scale"]), flatten(posterior["relevance"])
+        coefficients *= basis.scales(part_scale, relevance, log_length_scale)[..., None]
+    intercept = flatten(posterior["intercept"])
+    return LatentDraws(
+        log_length_scale, lower, intercept, coefficients.astype(np.float32), contrasts
+    )
 
 
 def probability_draws(
     basis: Basis, latent: LatentDraws, x: Floats | None, seed: int = 0
 ) -> Iterator[Floats]:
-    """Band probabilities as row × draw × band, a batch of rows at a time.
+    """Class probabilities as row × draw × class, a batch of rows at a time.
 
     They are for new people with inputs `x`, or for the training rows if that is None.
     """
-    lower = mixing(latent.amplitude, latent.second_scale, latent.correlation)
-    node_weights, draws = basis.node_weights(latent.log_length_scale), len(lower)
-    mixed = (latent.weights @ lower.mT).astype(np.float32)
-    component_weights = basis.component_weights(latent.log_length_scale).astype(np.float32)
-    coefficients = np.einsum("sj,src->jrsc", component_weights, mixed, order="C")
-    # All rows share this noise, so that no row's result depends on which others were asked for.
-    noise = (lower @ stream(seed, "people").standard_normal((draws, 2, 1)))[..., 0]
-    for batch in batches(len(basis.x if x is None else x), BATCH_VALUES // draws):
-        if x is None:
-            rows, residual = basis.training[:, batch], None
-        else:
-            rows, residual = basis.new_rows(x[batch])
-        design = basis.design(rows).reshape(rows.shape[1], -1)
-        products = design @ coefficients.reshape(design.shape[1], -1)
-        contrasts = products.reshape(-1, draws, 2) + latent.intercept
-        if residual is not None:
-            contrasts += np.sqrt(np.maximum(residual.T @ node_weights.T, 0))[..., None] * noise
-        odds = np.exp(np.clip(contrasts @ basis.contrasts, -200, 200))
+    rows = batches(len(basis.x if x is None else x), BATCH_VALUES // len(latent.intercept))
+    if isinstance(basis, ArdBasis):
+        outputs = _ard_outputs(basis, latent, x, rows)
+    else:
+        outputs = _isotropic_outputs(basis, latent, x, rows, seed)
+    for f in outputs:
+        odds = np.exp(np.clip(f @ latent.contrasts, -200, 200))
         yield odds / (odds @ np.ones(odds.shape[-1]))[..., None]
+
+
+def _ard_outputs(
+    basis: ArdBasis, latent: LatentDraws, x: Floats | None, rows: list[slice]
+) -> Iterator[Floats]:
+    coefficients = latent.coefficients.transpose(1, 0, 2).reshape(basis.size, -1)
+    for batch in rows:
+        design = basis.training[batch] if x is None else basis.new_rows(x[batch])
+        yield (design @ coefficients).reshape(-1, *latent.intercept.shape) + latent.intercept
+
+
+def _isotropic_outputs(
+    basis: IsotropicBasis, latent: LatentDraws, x: Floats | None, rows: list[slice], seed: int
+) -> Iterator[Floats]:
+    """A new person's output also has the variance that the training rows' basis leaves out."""
+    node_weights, shape = basis.node_weights(latent.log_length_scale), latent.intercept.shape
+    component_weights = basis.component_weights(latent.log_length_scale).astype(np.float32)
+    coefficients = np.einsum("sj,src->jrsc", component_weights, latent.coefficients, order="C")
+    # All rows share this noise, so that no row's result depends on which others were asked for.
+    noise = (latent.mixing @ stream(seed, "people").standard_normal((*shape, 1)))[..., 0]
+    for batch in rows:
+        if x is None:
+            at_nodes, residual = basis.training[:, batch], None
+        else:
+            at_nodes, residual = basis.new_rows(x[batch])
+        design = basis.design(at_nodes).reshape(at_nodes.shape[1], -1)
+        products = design @ coefficients.reshape(design.shape[1], -1)
+        f = products.reshape(-1, *shape) + latent.intercept
+        if residual is not None:
+            f += np.sqrt(np.maximum(residual.T @ node_weights.T, 0))[..., None] * noise
+        yield f
 
 
 def log_likelihoods(basis: Basis, latent: LatentDraws, band: Ints) -> Iterator[Floats]:
@@ -95,32 +145,50 @@ def log_likelihoods(basis: Basis, latent: LatentDraws, band: Ints) -> Iterator[F
         start += len(draws)
 
 
-def probabilities(basis: Basis, latent: LatentDraws, x: Floats) -> Floats:
-    """The posterior mean of each band's probability, as row × band."""
-    return np.concatenate([batch.mean(axis=1) for batch in probability_draws(basis, latent, x)])
+def probabilities(basis: Basis, latent: LatentDraws, x: Floats, seed: int = 0) -> Floats:
+    """The posterior mean of each class's probability, as row × class."""
+    parts = probability_draws(basis, latent, x, seed)
+    return np.concatenate([batch.mean(axis=1) for batch in parts])
 
 
 def whole_log_likelihood(idata: xr.DataTree) -> xr.Dataset:
     """The pointwise log likelihood of every training row. A fit stores only a subsample."""
-    _, basis = stored_basis(idata, stored_answers(idata))
-    posterior, band = idata["posterior"].to_dataset(), idata["survey"]["band"].to_numpy()
-    parts = log_likelihoods(basis, as_latent(posterior), band)
+    _, basis, band, _ = stored_training(idata, stored_answers(idata))
+    parts = log_likelihoods(basis, stored_latent(idata, basis), band)
     values = np.concatenate([batch.astype(np.float32) for batch in parts])
-    return xr.Dataset({"band": by_chain(posterior, values.T, "row")}, {"row": np.arange(len(band))})
+    by_row = by_chain(idata["posterior"].to_dataset(), values.T, "row")
+    return xr.Dataset({"band": by_row}, {"row": np.arange(len(band))})
 
 
-def store_basis(basis: Basis) -> xr.Dataset:
+def stored_latent(idata: xr.DataTree, basis: Basis) -> LatentDraws:
+    contrasts = idata["basis"]["contrasts"].to_numpy()
+    return as_latent(idata["posterior"].to_dataset(), basis, contrasts)
+
+
+def store_basis(basis: Basis, classes: Classes) -> xr.Dataset:
+    """The basis, with the classes and the contrasts that turn its outputs into their logits."""
+    kernel = "ard" if isinstance(basis, ArdBasis) else "isotropic"
+    arrays = {name: (dims, getattr(basis, name)) for name, dims in BASES[kernel][1].items()}
+    contrasts = ("contrast", "level"), contrast_matrix(len(classes))
     return xr.Dataset(
-        {name: (dims, getattr(basis, name)) for name, dims in BASIS_DIMS.items()},
-        coords={"contrast": list(CONTRAST_NAMES), "level": list(BANDS)},
+        {**arrays, "contrasts": contrasts, "ordered": classes.ordered},
+        coords={"contrast": list(contrast_names(classes)), "level": list(classes.labels)},
+        attrs={"kernel": kernel, "adverse": classes.adverse_label},
     )
 
 
-def stored_basis(idata: xr.DataTree, answers: pd.DataFrame) -> tuple[Encoder, Basis]:
-    """The encoder, and the basis over the fit's stored `answers`."""
+def stored_classes(idata: xr.DataTree) -> Classes:
+    group = idata["basis"]
+    labels = tuple(group["level"].to_numpy().tolist())
+    return Classes(labels, bool(group["ordered"]), labels.index(group.attrs["adverse"]))
+
+
+def stored_training(idata: xr.DataTree, answers: pd.DataFrame) -> Training:
+    """What the model was built from, given the fit's `stored_answers`."""
     encoder = stored_encoder(idata)
-    arrays = (idata["basis"][field.name].to_numpy() for field in fields(Basis)[1:])
-    return encoder, Basis(encoder.encode(answers), *arrays)
+    kind, names = BASES[idata["basis"].attrs["kernel"]]
+    basis = kind(encoder.encode(answers), **{n: idata["basis"][n].to_numpy() for n in names})
+    return Training(encoder, basis, idata["survey"]["band"].to_numpy(), stored_classes(idata))
 
 
 def store_encoder(encoder: Encoder) -> xr.Dataset:

@@ -1,8 +1,9 @@
-"""The classifiers under comparison, behind one signature: the credit GP and its rivals.
+"""The classifiers under comparison: the credit GP and its rivals.
 
 Each rival tunes itself by an inner cross-validation on its training rows, for the least log loss.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import sklearn
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.naive_bayes import GaussianNB
@@ -20,16 +23,19 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.inference.credit.fitting import classify
+from forerun.data.credit.classes import Classes
+from forerun.inference.credit.fitting import MAX_SAMPLED_ROWS, classify
 from forerun.inference.credit.metrics import log_losses
+from forerun.models.credit.inputs import MAX_ISOTROPIC_ROWS, Training
+from forerun.models.credit.observations import Encoder
 
 type Classifier = Callable[[Floats, Ints, Floats, np.random.Generator, Effort], Floats]
 
 PENALTY_RATIO = 100  # the strongest penalty over the weakest
 PATIENCE = 2  # a path ends after this many steps that do not lower the loss
 
-# Naive Bayes adds one of these to every variance. Otherwise an answer that no one in a band gave
-# would rule that band out.
+# Naive Bayes adds one of these to every variance. Otherwise an answer that no one in a class gave
+# would rule that class out.
 SMOOTHINGS = (0.001, 0.03, 0.3, 1.0, 3.0, 10.0)
 
 type GridPoint = tuple[float, float]  # log₂ of γ · (the number of inputs), and log₂ of C times that
@@ -43,6 +49,10 @@ KERNEL_PARAMETERS: dict[str, list[dict[str, float]]] = {
 }
 CALIBRATION_FOLDS = 8
 MAX_SVM_STEPS = 200  # of the solver, for each row
+MAX_SVM_ROWS = 20_000  # each worker holds a kernel of every row against every other
+
+MAX_TREES = 2_000
+TREE_PATIENCE = 15  # boosting ends after this many rounds that do not lower the loss
 
 
 @dataclass(frozen=True)
@@ -55,20 +65,38 @@ class Effort:
     grid: int  # SVM: points on a side of the first grid
     refinements: int  # SVM: finer grids around the best point
     shapes: int  # SVM: degrees of the polynomial kernel, or offsets of the sigmoid
+    leaves: tuple[int, ...]  # boosting: the sizes of tree
+    learning_rate: float  # boosting
 
 
 EFFORTS = {
-    "short": Effort(folds=3, l1_ratios=(0.1, 0.9), penalties=10, grid=3, refinements=1, shapes=1),
+    "short": Effort(
+        folds=3,
+        l1_ratios=(0.1, 0.9),
+        penalties=10,
+        grid=3,
+        refinements=1,
+        shapes=1,
+        leaves=(3, 10),
+        learning_rate=0.1,
+    ),
     "full": Effort(
-        folds=5, l1_ratios=(0.05, 0.25, 0.5, 1.0), penalties=20, grid=4, refinements=2, shapes=2
+        folds=5,
+        l1_ratios=(0.05, 0.25, 0.5, 1.0),
+        penalties=20,
+        grid=4,
+        refinements=2,
+        shapes=2,
+        leaves=(3, 10, 30),
+        learning_rate=0.04,
     ),
 }
 
 
 def stratified_folds(band: Ints, folds: int, rng: np.random.Generator) -> list[Bools]:
-    """The test rows of each fold. Each band is shuffled and dealt to the folds in turn."""
+    """The test rows of each fold. Each class is shuffled and dealt to the folds in turn."""
     # scikit-learn's `StratifiedKFold` gives other folds for a seed, and saved progress relies on
-    # these. It also refuses more folds than the largest band has rows, as in tuning on tiny tables.
+    # these. It also refuses more folds than the largest class has rows, as in tuning on tiny tables.
     shuffled = rng.permutation(len(band))
     fold = np.empty(len(band), np.int64)
     fold[shuffled[np.argsort(band[shuffled], kind="stable")]] = np.arange(len(band)) % folds
@@ -76,14 +104,28 @@ def stratified_folds(band: Ints, folds: int, rng: np.random.Generator) -> list[B
 
 
 @dataclass(frozen=True)
-class Method:
+class Fold:
+    """The answers and classes to learn from, and the new answers to forecast."""
+
+    answers: pd.DataFrame
+    band: Ints
+    classes: Classes
+    new: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Rival:
     title: str
     classifier: Classifier
+
+    def forecast(self, fold: Fold, seed: int, effort: str) -> Floats:
+        encode = Encoder.learn(fold.answers).encode
+        return self(encode(fold.answers), fold.band, encode(fold.new), seed, effort)
 
     def __call__(
         self, x: Floats, band: Ints, x_test: Floats, seed: int, effort: str = "short"
     ) -> Floats:
-        """Probabilities as test rows × bands. `x` is standardised, with two or more rows a band."""
+        """Probabilities as test row × class. `x` is standardised, with two or more rows a class."""
         if not np.ptp(x, axis=0).any():
             return np.tile(np.bincount(band) / len(band), (len(x_test), 1))
         # A search visits poor settings, at which solvers complain. Their loss rules them out.
@@ -94,10 +136,17 @@ class Method:
             return self.classifier(x, band, x_test, np.random.default_rng(seed), EFFORTS[effort])
 
 
-def _gp(
-    method: str, x: Floats, band: Ints, x_test: Floats, rng: np.random.Generator, _: Effort
-) -> Floats:
-    return classify(x, band, x_test, method=method, seed=int(rng.integers(2**31)))
+@dataclass(frozen=True)
+class GaussianProcess:
+    """The model of `fit_credit`, with its own encoding of the answers."""
+
+    title: str
+    method: str
+    kernel: str
+
+    def forecast(self, fold: Fold, seed: int, effort: str) -> Floats:
+        training = Training.of(fold.answers, fold.band, fold.classes, self.kernel)
+        return classify(training, fold.new, method=self.method, seed=seed)
 
 
 def elastic_net(
@@ -189,12 +238,40 @@ def _gaussian_nb(x: Floats, band: Ints, x_test: Floats, smoothing: float) -> Flo
     return np.asarray(model.predict_proba(x_test))
 
 
+def gradient_boosting(
+    x: Floats, band: Ints, x_test: Floats, rng: np.random.Generator, effort: Effort
+) -> Floats:
+    """Boosted trees, as the mean of one model for each inner fold.
+
+    Each model stops when its fold's loss stops falling. The trees have the size with the least
+    inner loss.
+    """
+    folds, seed = stratified_folds(band, effort.folds, rng), int(rng.integers(2**31))
+
+    def fit(leaves: int, test: Bools) -> Any:
+        model = HistGradientBoostingClassifier(
+            learning_rate=effort.learning_rate,
+            max_iter=MAX_TREES,
+            max_leaf_nodes=leaves,
+            l2_regularization=10,
+            max_features=0.3,
+            early_stopping=True,
+            n_iter_no_change=TREE_PATIENCE,
+            random_state=seed,
+        )
+        return model.fit(x[~test], band[~test], X_val=x[test], y_val=band[test])
+
+    candidates = ([fit(leaves, test) for test in folds] for leaves in effort.leaves)
+    best = max(candidates, key=lambda models: sum(m.validation_score_[-1] for m in models))
+    return np.asarray(np.mean([model.predict_proba(x_test) for model in best], axis=0))
+
+
 def svm(
     kernel: str, x: Floats, band: Ints, x_test: Floats, rng: np.random.Generator, effort: Effort
 ) -> Floats:
     """A support vector machine, tuned on a refined grid and calibrated on its training rows.
 
-    A machine gives three margins, one for each pair of bands. A logistic regression, fitted to
+    A machine gives a margin for each pair of classes. A logistic regression, fitted to
     out-of-fold margins, turns them into probabilities.
     """
     folds = stratified_folds(band, effort.folds, rng)
@@ -219,7 +296,7 @@ def svm(
     machines, margins = _cross_fit(gram(parameters, point), band, folds, point)
     calibrator, test_gram = _calibrator(margins, band), gram(parameters, point, x_test)
     by_machine = [
-        calibrator.predict_proba(machine.decision_function(test_gram[:, ~test]))
+        calibrator.predict_proba(_margins(machine, test_gram[:, ~test]))
         for machine, test in zip(machines, folds, strict=True)
     ]
     return np.asarray(np.mean(by_machine, axis=0))
@@ -240,20 +317,25 @@ def _cross_fit(
     gram: Floats, band: Ints, folds: list[Bools], point: GridPoint
 ) -> tuple[list[Any], Floats]:
     """A machine for each fold, and each row's out-of-fold margins."""
-    machines, margins = [], np.empty((len(band), 3))
+    machines, margins = [], np.empty((len(band), math.comb(band.max() + 1, 2)))
     for test in folds:
         machine = SVC(
             kernel="precomputed",
             C=2 ** (point[1] - point[0]),
-            class_weight="balanced",  # or a small band is ignored; calibration restores its share
+            class_weight="balanced",  # or a small class is ignored; calibration restores its share
             decision_function_shape="ovo",
             tol=0.01,
             max_iter=MAX_SVM_STEPS * len(band),
         )
         columns = gram.compress(~test, axis=1)
         machines.append(machine.fit(columns[~test], band[~test]))
-        margins[test] = machine.decision_function(columns[test])
+        margins[test] = _margins(machine, columns[test])
     return machines, margins
+
+
+def _margins(machine: Any, gram: Floats) -> Floats:
+    """As row × pair of classes, even if there is only one pair."""
+    return np.reshape(machine.decision_function(gram), (len(gram), -1))
 
 
 def _calibrator(margins: Floats, band: Ints) -> Any:
@@ -261,12 +343,20 @@ def _calibrator(margins: Floats, band: Ints) -> Any:
     return make_pipeline(StandardScaler(), regression).fit(margins, band)
 
 
-METHODS = {
-    "gp": Method("GP", partial(_gp, "variational")),
-    "gp-nuts": Method("Sampled GP", partial(_gp, "nuts")),
-    "elastic-net": Method("Elastic net", elastic_net),
-    "naive-bayes": Method("Naive Bayes", naive_bayes),
-    "svm-polynomial": Method("Polynomial SVM", partial(svm, "poly")),
-    "svm-radial": Method("Radial SVM", partial(svm, "rbf")),
-    "svm-sigmoid": Method("Sigmoid SVM", partial(svm, "sigmoid")),
+METHODS: dict[str, GaussianProcess | Rival] = {
+    "gp": GaussianProcess("GP", "variational", "ard"),
+    "gp-nuts": GaussianProcess("Sampled GP", "nuts", "ard"),
+    "gp-isotropic": GaussianProcess("Isotropic GP", "variational", "isotropic"),
+    "elastic-net": Rival("Elastic net", elastic_net),
+    "naive-bayes": Rival("Naive Bayes", naive_bayes),
+    "svm-polynomial": Rival("Polynomial SVM", partial(svm, "poly")),
+    "svm-radial": Rival("Radial SVM", partial(svm, "rbf")),
+    "svm-sigmoid": Rival("Sigmoid SVM", partial(svm, "sigmoid")),
+    "gradient-boosting": Rival("Gradient boosting", gradient_boosting),
+}
+# The most rows that a method can take, if it has a limit of its own.
+MAX_ROWS = {
+    "gp-nuts": MAX_SAMPLED_ROWS,
+    "gp-isotropic": MAX_ISOTROPIC_ROWS,
+    **{name: MAX_SVM_ROWS for name in METHODS if name.startswith("svm")},
 }

@@ -21,7 +21,7 @@ from forerun.data.errors import InputError
 class MixtureGoal:
     """The costs of the two errors, and an optional cap on the rate of one of them.
 
-    A miss is a person in the low band who is not labelled low. A false alarm is the reverse.
+    A miss is a person in the adverse class who is not labelled so. A false alarm is the reverse.
     """
 
     miss_cost: float = 1.0
@@ -29,9 +29,9 @@ class MixtureGoal:
     max_fnr: float | None = None
     max_fpr: float | None = None
 
-    def cost(self, tpr: Floats, fpr: Floats, low_share: float) -> Floats:
+    def cost(self, tpr: Floats, fpr: Floats, share: float) -> Floats:
         """The expected cost for one person."""
-        misses, false_alarms = low_share * (1 - tpr), (1 - low_share) * fpr
+        misses, false_alarms = share * (1 - tpr), (1 - share) * fpr
         return self.miss_cost * misses + self.false_alarm_cost * false_alarms
 
     def excess(self, tpr: Floats, fpr: Floats) -> Floats:
@@ -66,9 +66,9 @@ def check_goal(costs: Sequence[float], max_fnr: float | None, max_fpr: float | N
     return MixtureGoal(miss, false_alarm, max_fnr, max_fpr)
 
 
-def least_cost_weights(tpr: Floats, fpr: Floats, low_share: float, goal: MixtureGoal) -> Floats:
+def least_cost_weights(tpr: Floats, fpr: Floats, share: float, goal: MixtureGoal) -> Floats:
     """Each classifier's weight, with at most two above 0. Some classifier must meet the cap."""
-    cost, excess, pure = goal.cost(tpr, fpr, low_share), goal.excess(tpr, fpr), np.eye(len(tpr))
+    cost, excess, pure = goal.cost(tpr, fpr, share), goal.excess(tpr, fpr), np.eye(len(tpr))
     candidates = list(pure[excess <= 0])
     for under, over in product(np.flatnonzero(excess < 0), np.flatnonzero(excess > 0)):
         share = excess[under] / (excess[under] - excess[over])

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from forerun.data.arrays import Floats
-from forerun.data.credit.reader import BANDS
 from forerun.data.errors import InputError
 from forerun.data.files import write_atomically
 from forerun.inference.evaluation.protocol import Protocol, Split
@@ -54,7 +53,8 @@ class Checkpoint:
                 saved = np.lib.format.read_array(file)
         except (OSError, ValueError):
             return None
-        shape = len(self.protocol.methods), self.protocol.test_rows(split).sum(), len(BANDS)
+        protocol = self.protocol
+        shape = len(protocol.methods), protocol.test_rows(split).sum(), len(protocol.classes)
         return saved if saved.shape == shape and np.allclose(saved.sum(axis=-1), 1) else None
 
     def save(self, split: Split, probabilities: Floats) -> None:
@@ -76,6 +76,7 @@ def _settings(protocol: Protocol) -> dict[str, Any]:
     return {
         "answers": _digest(protocol.answers.to_csv(index=False).encode(errors="backslashreplace")),
         "bands": _digest(b"".join(cut.band.tobytes() for cut in protocol.cuts)),
+        "ordered": protocol.classes.ordered,
         "methods": ",".join(protocol.methods),
         "folds": protocol.folds,
         "tuning": protocol.effort,
@@ -128,9 +129,9 @@ def cross_validate(
     scheduler: str | None = None,
     progress: bool = False,
 ) -> Floats:
-    """Everyone's held-out probabilities, as cuts × methods × repeats × people × bands."""
+    """Everyone's held-out probabilities, as cuts × methods × repeats × people × classes."""
     sizes = len(protocol.cuts), len(protocol.methods), protocol.repeats, len(protocol.answers)
-    probabilities = np.empty((*sizes, len(BANDS)))
+    probabilities = np.empty((*sizes, len(protocol.classes)))
     splits, pending = protocol.splits(), []
     for split in splits:
         if checkpoint and (saved := checkpoint.load(split)) is not None:

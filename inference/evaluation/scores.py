@@ -1,6 +1,6 @@
 """The scores of a finished evaluation: `Scored` at one cut, and `Results` across the cuts.
 
-The low band is the positive class.
+The adverse class is the positive class.
 """
 
 from collections.abc import Callable
@@ -20,44 +20,56 @@ from forerun.inference.evaluation.protocol import Cut, Protocol, Split
 from forerun.inference.seeds import stream
 
 LEVEL = 0.95
-# A mixture may also label by a threshold on `p_low`, which reaches the rest of the ROC curve.
+# A mixture may also label by a threshold on the risk, which reaches the rest of the ROC curve.
 THRESHOLDS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 # Always candidates for a mixture, so that every cap can be met.
-CONSTANT_RATES = {"nobody-low": 0.0, "everybody-low": 1.0}
+CONSTANT_RATES = {"nobody": 0.0, "everybody": 1.0}
 
 
 @dataclass(frozen=True)
 class Scored:
     """Every method's held-out forecasts at one cut.
 
-    `probabilities` are methods × repeats × people × bands.
-    `labelled_low` holds, for each labelling rule, methods × repeats × people.
+    `probabilities` are methods × repeats × people × classes.
+    `flagged` holds who is labelled adverse, as methods × repeats × people for each labelling rule.
     """
 
     cut: Cut
     methods: tuple[str, ...]
     probabilities: Floats
-    labelled_low: dict[str, Bools]
+    flagged: dict[str, Bools]
 
     @classmethod
     def at(cls, protocol: Protocol, cut_index: int, probabilities: Floats) -> "Scored":
-        """Labels are given fold by fold, from the low band's share of the training rows."""
-        cut = protocol.cuts[cut_index]
-        labelled_low = {rule: np.empty(probabilities.shape[:-1], bool) for rule in RULES}
+        """Labels are given fold by fold, from the adverse class's share of the training rows."""
+        cut, adverse = protocol.cuts[cut_index], protocol.classes.adverse
+        flagged = {rule: np.empty(probabilities.shape[:-1], bool) for rule in RULES}
         rng = stream(protocol.seed, "ties", cut_index)
         for repeat, fold in np.ndindex(protocol.repeats, protocol.folds):
             held_out = protocol.test_rows(Split(cut_index, repeat, fold))
-            share = float(cut.low[~held_out].mean())
+            share = float(cut.adverse[~held_out].mean())
             # Shuffled, so that each fold and repeat breaks its ties differently.
             test = rng.permutation(np.flatnonzero(held_out))
-            for rule, labelled in labelled_low.items():
+            for rule, labelled in flagged.items():
                 for method, forecasts in enumerate(probabilities[:, repeat]):
-                    labelled[method, repeat, test] = label(forecasts[test], rule, share) == 0
-        return cls(cut, protocol.methods, probabilities, labelled_low)
+                    chosen = label(forecasts[test], rule, adverse, share)
+                    labelled[method, repeat, test] = chosen == adverse
+        return cls(cut, protocol.methods, probabilities, flagged)
 
     @property
-    def low_share(self) -> float:
-        return float(self.cut.low.mean())
+    def risk(self) -> Floats:
+        """The probability of the adverse class, as methods × repeats × people."""
+        return self.probabilities[..., self.cut.classes.adverse]
+
+    @cached_property
+    def losses(self) -> Floats:
+        """Each person's log loss, as methods × people and averaged over the repeats."""
+        losses: Floats = log_losses(self.probabilities, self.cut.band).mean(axis=1)
+        return losses
+
+    @property
+    def share(self) -> float:
+        return float(self.cut.adverse.mean())
 
     @property
     def baseline_log_loss(self) -> float:
@@ -70,45 +82,44 @@ class Scored:
 
         `gap` is the log loss above the best method's, and its standard error is over people.
         """
-        p_low, low = self.probabilities[..., 0], self.cut.low
-        losses = log_losses(self.probabilities, self.cut.band).mean(axis=1)
+        risk, adverse, losses = self.risk, self.cut.adverse, self.losses
         gaps = losses - losses[losses.mean(axis=1).argmin()]
         columns = {
             "method": self.methods,
-            "auc": np.apply_along_axis(auc, -1, p_low, low).mean(axis=1),
+            "auc": np.apply_along_axis(auc, -1, risk, adverse).mean(axis=1),
             "log_loss": losses.mean(axis=1),
             "gap": gaps.mean(axis=1),
             "gap_se": stats.sem(gaps, axis=1),
-            "calibration_error": np.apply_along_axis(calibration_error, -1, p_low, low).mean(1),
+            "calibration_error": np.apply_along_axis(calibration_error, -1, risk, adverse).mean(1),
         }
         return pd.DataFrame(columns)
 
     def rates(self, rule: str) -> pd.DataFrame:
         """A row for each method: the true and false positive rates, with their bands."""
         table = pd.DataFrame({"method": self.methods, "labels": rule})
-        for name, people in [("tpr", self.cut.low), ("fpr", ~self.cut.low)]:
-            by_repeat = self.labelled_low[rule][..., people].mean(axis=-1)
+        for name, people in [("tpr", self.cut.adverse), ("fpr", ~self.cut.adverse)]:
+            by_repeat = self.flagged[rule][..., people].mean(axis=-1)
             table[name] = by_repeat.mean(axis=1)
             table[f"{name}_lower"], table[f"{name}_upper"] = repeat_band(by_repeat)
         return table
 
     def mixture(self, goal: MixtureGoal) -> pd.DataFrame:
         """Every method under every rule, with its rates, cost and weight in the best mixture."""
-        p_low, low = self.probabilities[..., 0], self.cut.low
-        rules = self.labelled_low | {
-            f"p_low>{threshold}": p_low > threshold for threshold in THRESHOLDS
+        risk, adverse, name = self.risk, self.cut.adverse, self.cut.classes.adverse_label
+        rules = self.flagged | {
+            f"p_{name}>{threshold}": risk > threshold for threshold in THRESHOLDS
         }
-        candidates = [(name, "", rate, rate) for name, rate in CONSTANT_RATES.items()]
+        candidates = [(f"{who}-{name}", "", rate, rate) for who, rate in CONSTANT_RATES.items()]
         candidates += [
-            (method, rule, labelled[:, low].mean(), labelled[:, ~low].mean())
+            (method, rule, labelled[:, adverse].mean(), labelled[:, ~adverse].mean())
             for rule, by_method in rules.items()
             for method, labelled in zip(self.methods, by_method, strict=True)
         ]
         table = pd.DataFrame(candidates, columns=["method", "labels", "tpr", "fpr"])
         tpr, fpr = table["tpr"].to_numpy(), table["fpr"].to_numpy()
         return table.assign(
-            cost=goal.cost(tpr, fpr, self.low_share),
-            weight=least_cost_weights(tpr, fpr, self.low_share, goal),
+            cost=goal.cost(tpr, fpr, self.share),
+            weight=least_cost_weights(tpr, fpr, self.share, goal),
         )
 
 
@@ -117,11 +128,11 @@ def mixed(candidates: pd.DataFrame) -> dict[str, float]:
     return {name: float(candidates[name] @ candidates["weight"]) for name in ("tpr", "fpr", "cost")}
 
 
-def calibration_error(p_low: Floats, low: Bools) -> float:
-    """The mean gap between `p_low` and the share who are low, in bins between its deciles."""
+def calibration_error(risk: Floats, adverse: Bools) -> float:
+    """The mean gap between the risk and the share who are adverse, in bins between its deciles."""
     # scikit-learn's `calibration_curve` does not give the bins' sizes, which weight the mean.
-    bins = np.searchsorted(np.quantile(p_low, np.arange(1, 10) / 10), p_low)
-    return float(np.abs(np.bincount(bins, weights=p_low - low)).sum() / len(low))
+    bins = np.searchsorted(np.quantile(risk, np.arange(1, 10) / 10), risk)
+    return float(np.abs(np.bincount(bins, weights=risk - adverse)).sum() / len(risk))
 
 
 def repeat_band(rates: Floats) -> tuple[Floats, Floats]:
@@ -173,8 +184,8 @@ class Results:
     def _stacked(self, table_at: Callable[[Scored], pd.DataFrame]) -> pd.DataFrame:
         tables = []
         for scored in self.by_cut:
-            cuts = dict(zip(("cut_low", "cut_high"), scored.cut.at or (), strict=False))
-            first, table = {**cuts, "low_share": scored.low_share}, table_at(scored)
+            share = {f"{scored.cut.classes.adverse_label}_share": scored.share}
+            first, table = scored.cut.columns | share, table_at(scored)
             tables.append(table.assign(**first)[[*first, *table.columns]])
         stacked = pd.concat(tables, ignore_index=True)
         return stacked.assign(source="simulated") if self.survey.simulated else stacked

@@ -93,7 +93,17 @@ class Encoder:
         columns = np.hstack(
             [question.columns(answers[question.name]) for question in self.questions]
         )
-        scaled = ((columns - self.mean) / self.scale)[:, ~np.isnan(self.scale)]
+        return self._standardised(columns, slice(None))
+
+    def encode_one(self, position: int, answer: Any) -> Floats:
+        """The inputs that stand for this answer to the question at this position."""
+        question = self.questions[position]
+        start = sum(earlier.width for earlier in self.questions[:position])
+        columns = question.columns(pd.Series([answer]))
+        return self._standardised(columns, slice(start, start + question.width))
+
+    def _standardised(self, columns: Floats, which: slice) -> Floats:
+        scaled = ((columns - self.mean[which]) / self.scale[which])[:, ~np.isnan(self.scale[which])]
         return np.nan_to_num(scaled).clip(-self.limit, self.limit)
 
 

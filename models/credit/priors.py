@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from forerun.data.arrays import Floats
 from forerun.data.errors import InputError
-from forerun.models.credit.basis import LOG_LENGTH_RANGE
+from forerun.models.credit.nodes import LOG_LENGTH_RANGE
 from forerun.models.priors import (
     REAL,
     Beta,
@@ -28,14 +26,21 @@ class CreditPriors:
 
     length_scale: the kernel's length scale, from 0.37 to 4.95. A distribution is on the length
         scale itself. A pair is a Beta's shapes, stretched over the range of its logarithm.
-    amplitude: the scale of the ordinal contrast, high against low. A pair is a log-normal's median
-        and spread.
-    second_scale: the scale of the other contrast, medium against the ends, as a multiple of the
-        amplitude. A pair is a log-normal's median and spread.
-    correlation: between the two contrasts, from −1 to 1. A distribution is on the correlation
-        itself. A pair is a Beta's shapes, stretched over that range.
+    amplitude: the scale of the ordinal contrast, which is the trend across ordered classes, or of
+        every contrast if they have no order. A pair is a log-normal's median and spread.
+    second_scale: for three or more ordered classes, the scale of the other contrasts as a multiple
+        of the amplitude. A pair is a log-normal's median and spread.
+    correlation: for such classes, between the first two contrasts, from −1 to 1. A distribution is
+        on the correlation itself. A pair is a Beta's shapes, stretched over that range.
     intercept_sd: a number is the standard deviation of each contrast's Normal intercept. A
         distribution takes the place of that Normal.
+
+    The rest apply to the ARD kernel, and a pair is a log-normal's median and spread.
+
+    relevance_spread: the standard deviation of the answers' log relevances. The larger it is, the
+        more a few answers stand out, and the more the others are shrunk.
+    linear_ratio, curve_ratio: the scales of the linear part and of the answers' curves, as
+        multiples of the joint part's.
     """
 
     length_scale: Prior = field(default=Beta(3.0, 3.0), metadata={"support": LENGTH_RANGE})
@@ -43,6 +48,9 @@ class CreditPriors:
     second_scale: Prior = field(default=LogNormal(0.35, 0.6))
     correlation: Prior = field(default=Beta(3.0, 3.0), metadata={"support": (-1.0, 1.0)})
     intercept_sd: float | Prior = field(default=2.0, metadata={"support": REAL})
+    relevance_spread: Prior = field(default=LogNormal(0.7, 0.4))
+    linear_ratio: Prior = field(default=LogNormal(0.6, 0.7))
+    curve_ratio: Prior = field(default=LogNormal(0.25, 0.7))
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -60,10 +68,3 @@ def _check_signed(intercept: Distribution) -> None:
             "zero, such as pm.StudentT.dist(4, sigma=2). It is the prior of the intercepts "
             "themselves, and not of their standard deviation."
         )
-
-
-def mixing(amplitude: Any, second_scale: Any, correlation: Any) -> Floats:
-    """The Cholesky factor L of the contrasts' covariance Kc = L Lᵀ, along the last two axes."""
-    second = amplitude * second_scale
-    entries = [amplitude, 0 * second, second * correlation, second * np.sqrt(1 - correlation**2)]
-    return np.stack(entries, axis=-1).reshape(*np.shape(amplitude), 2, 2)

@@ -1,1 +1,1 @@
-"""Figures and pages about credit bands."""
+"""Figures and pages about credit outcomes."""

@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from forerun.data.arrays import Bools, Floats, Ints
-from forerun.data.credit.reader import BANDS
-from forerun.inference.credit.metrics import MAX_BINS, auc, reliability, roc
+from forerun.data.credit.classes import Classes
+from forerun.inference.credit.metrics import MAX_BINS, Estimate, auc, reliability, roc
 from forerun.reports import style
 from forerun.reports.page import Chart
 from forerun.reports.style import fixed, shortened
 
 COLOURS = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.RED, style.INK)
-MARKERS = "os^Dv<>"
+MARKERS = "os^Dv<>PXh"
 HEIGHT = 4.0
 
 DASHES = ("-", "--", "-.", ":")
@@ -29,7 +29,7 @@ CALIBRATION_CAPTION = (
 
 def plot_styles() -> Iterator[dict[str, Any]]:
     """A colour and a marker for each series, so that colour is never the only difference."""
-    return cycle({"color": c, "marker": m} for c, m in zip(COLOURS, MARKERS, strict=True))
+    return ({"color": c, "marker": m} for c, m in zip(cycle(COLOURS), cycle(MARKERS)))
 
 
 def _rate_canvas(x: str, y: str) -> tuple[Figure, Axes]:
@@ -43,52 +43,74 @@ def _rate_canvas(x: str, y: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def roc_canvas() -> tuple[Figure, Axes]:
-    return _rate_canvas(
-        "Others labelled low (false positive rate)", "Low band labelled low\n(true positive rate)"
-    )
+def capital(text: str) -> str:
+    """With a capital first letter. `str.capitalize` would lower those of a user's label."""
+    return text[0].upper() + text[1:]
 
 
-def roc_chart(band: Ints, p_low: Mapping[str, Floats]) -> Chart:
-    """`p_low` holds each method's probabilities, from fits that held the person out."""
-    figure, axes = roc_canvas()
-    low, labels = band == 0, []
-    for (method, forecast), colour, dashes in zip(p_low.items(), cycle(COLOURS), cycle(DASHES)):
-        labels.append(f"{method}, AUC {fixed(auc(forecast, low), '.3f')}")
-        axes.plot(*roc(forecast, low), color=colour, linestyle=dashes, label=labels[-1])
-    style.legend(axes, columns=2 if max(map(len, labels)) <= 27 else 1)
+def with_interval(estimate: Estimate, form: str) -> str:
+    """Such as "0.812 (0.790 to 0.834)"."""
+    value, lower, upper = (fixed(number, form) for number in estimate)
+    return value if "–" in (lower, upper) else f"{value} ({lower} to {upper})"
+
+
+def rate_names(classes: Classes, max_length: int = 100) -> tuple[str, str]:
+    """What the true and the false positive rate are shares of."""
+    word = classes.word()
+    if len(word) > max_length:
+        return "Adverse class labelled so", "Others labelled adverse"
+    subject = f"{word} band" if classes.noun == "band" else f"class {word}"
+    return f"{capital(subject)} labelled {word}", f"Others labelled {word}"
+
+
+def roc_canvas(classes: Classes) -> tuple[Figure, Axes]:
+    true, false = rate_names(classes, max_length=12)
+    return _rate_canvas(f"{false} (false positive rate)", f"{true}\n(true positive rate)")
+
+
+def roc_chart(band: Ints, classes: Classes, risks: Mapping[str, Floats]) -> Chart:
+    """`risks` holds each method's probabilities of the adverse class, for people held out."""
+    figure, axes = roc_canvas(classes)
+    adverse, labels = band == classes.adverse, []
+    for (method, risk), colour, dashes in zip(risks.items(), cycle(COLOURS), cycle(DASHES)):
+        labels.append(f"{method}, AUC {fixed(auc(risk, adverse), '.3f')}")
+        axes.plot(*roc(risk, adverse), color=colour, linestyle=dashes, label=labels[-1])
+    style.legend(axes, columns=2 if max(map(len, labels)) <= 28 else 1)
     return Chart(
         "roc",
-        "ROC curve: low against the rest",
+        f"ROC curve: {classes.word()} against the rest",
         figure,
-        caption="“Low” is the positive class. A curve shows both rates as the threshold on the "
-        "probability of low falls. Nearer the top left is better, and the diagonal is guessing. "
-        "AUC is the area under the curve.",
-        alt=f"True against false positive rate for the low band. {'; '.join(labels)}.",
+        caption=f"{capital(classes.phrase())} is the positive class. A curve shows both rates as "
+        "the threshold on its probability falls. Nearer the top left is better, and the diagonal "
+        "is guessing. AUC is the area under the curve.",
+        alt=f"True against false positive rate for {classes.phrase()}. {'; '.join(labels)}.",
     )
 
 
-def calibration_chart(band: Ints, p_low: Mapping[str, Floats]) -> Chart:
-    """A reliability diagram of the probability of low, for each method."""
-    series = {method: (forecast, band == 0) for method, forecast in p_low.items()}
+def calibration_chart(band: Ints, classes: Classes, risks: Mapping[str, Floats]) -> Chart:
+    """A reliability diagram of the probability of the adverse class, for each method."""
+    series = {method: (risk, band == classes.adverse) for method, risk in risks.items()}
+    phrase = classes.phrase()
     return Chart(
         "calibration",
-        "Calibration of the probability of low",
-        reliability_figure(series, "the low band"),
+        f"Calibration of the probability of {classes.word()}",
+        reliability_figure(series, phrase),
         caption=CALIBRATION_CAPTION,
-        alt=f"The share of people in the low band against its forecast, for {', '.join(p_low)}.",
+        alt=f"The share of people in {phrase} against its forecast, for {', '.join(risks)}.",
     )
 
 
-def calibration_by_band(band: Ints, probabilities: Floats) -> Chart:
-    """A reliability diagram of all three probabilities, for one method."""
-    series = {name: (probabilities[:, k], band == k) for k, name in enumerate(BANDS)}
+def calibration_by_class(band: Ints, classes: Classes, probabilities: Floats) -> Chart:
+    """A reliability diagram of every class's probability, for one method."""
+    if len(classes) == 2:  # one is the other's mirror image
+        return calibration_chart(band, classes, {"this fit": probabilities[:, classes.adverse]})
+    series = {name: (probabilities[:, k], band == k) for k, name in enumerate(classes.labels)}
     return Chart(
         "calibration",
-        "Calibration of each band's probability",
-        reliability_figure(series, "the band"),
+        f"Calibration of each {classes.noun}'s probability",
+        reliability_figure(series, f"the {classes.noun}"),
         caption=CALIBRATION_CAPTION,
-        alt="The share of people in each band against the probability forecast for it.",
+        alt=f"The share of people in each {classes.noun} against the probability forecast for it.",
     )
 
 
@@ -96,6 +118,7 @@ def reliability_figure(
     series: Mapping[str, tuple[Floats, Bools]], event: str, max_bins: int = MAX_BINS
 ) -> Figure:
     """Each series is forecasts of being in `event`, and whether each person was."""
+    event = shortened(event, 26)
     figure, axes = _rate_canvas(f"Forecast probability of {event}", f"Share who were in {event}")
     highest = 0.1
     for (name, (forecast, outcome)), plot_style in zip(series.items(), plot_styles(), strict=False):
@@ -106,5 +129,6 @@ def reliability_figure(
         highest = max(highest, upper.max(), bins.forecast.max())
     view = (-0.01 * highest, min(1.01, 1.1 * highest))
     axes.set(xlim=view, ylim=view)
-    style.legend(axes, columns=3 if max(map(len, series)) <= 14 else 2)
+    longest = max(map(len, series))
+    style.legend(axes, columns=5 if longest <= 4 else 3 if longest <= 14 else 2)
     return figure

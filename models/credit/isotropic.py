@@ -1,4 +1,4 @@
-"""The credit GP as a linear model: a matrix B(u), with B Bᵀ the kernel at log length scale u.
+"""The isotropic GP as a linear model: a matrix B(u), with B Bᵀ the kernel at log length scale u.
 
 The kernel is exp(−d² / 2ℓ²), with distances scaled so that two people are √2 apart on average.
 It is centred and given a mean variance of 1, or else amplitude and length scale would trade
@@ -17,13 +17,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from forerun.data.arrays import Floats
+from forerun.models.credit.nodes import Nodes, chebyshev_nodes
 
-CONTRAST_NAMES = ("ordinal", "middle")
-CONTRASTS = np.array([[-1, 0, 1], [1, -2, 1]]) / np.sqrt([[2], [6]])
-LOG_LENGTH_RANGE = (-1.0, 1.6)
 CENTRAL_LOG_LENGTH = 0.2
 EXACT_UP_TO = 300  # rows
 RANK = 150
@@ -37,7 +34,7 @@ BLOCK_ROWS = 500
 
 
 @dataclass(frozen=True)
-class Basis:
+class IsotropicBasis(Nodes):
     """The arrays from `log_lengths` to `components` have one entry for each node."""
 
     x: Floats  # the training inputs, standardised
@@ -48,14 +45,13 @@ class Basis:
     kernel_mean: Floats
     left_out: Floats  # the residual variance diag(K − B Bᵀ), averaged over the training inputs
     components: Floats  # node × component, with orthonormal columns
-    contrasts: Floats  # contrast × band: how the GP's outputs add up to the bands' logits
 
     @classmethod
-    def build(cls, x: Floats, rank: int | None = None) -> "Basis":
+    def build(cls, x: Floats, rank: int | None = None) -> "IsotropicBasis":
         rank = min(rank or (len(x) if len(x) <= EXACT_UP_TO else RANK), len(x) - 1)
         is_exact = rank == len(x) - 1
         nodes, tolerance = (EXACT_NODES, EXACT_TOLERANCE) if is_exact else (NODES, TOLERANCE)
-        log_lengths = np.interp(chebpts1(nodes), (-1, 1), LOG_LENGTH_RANGE)
+        log_lengths = chebyshev_nodes(nodes)
         directions = _leading_directions(x, rank)
         products, means = _kernel_products(x, x, directions, log_lengths)
         kernel_mean, offset = means.mean(axis=1), products.mean(axis=1)
@@ -63,7 +59,7 @@ class Basis:
         values, vectors = np.linalg.eigh(gram)
         whitening = vectors / np.sqrt(np.maximum(values, 0) + JITTER)[:, None] @ vectors.mT
         arrays = x, directions, log_lengths, whitening, offset, kernel_mean
-        basis = cls(*arrays, np.zeros(nodes), np.eye(nodes), CONTRASTS)
+        basis = cls(*arrays, np.zeros(nodes), np.eye(nodes))
         training, residual = basis._project(products, means)
         components = _principal_components(training, tolerance)
         basis = replace(basis, left_out=residual.mean(axis=1), components=components)
@@ -75,14 +71,9 @@ class Basis:
         """B at each node, as node × row × direction."""
         return self.new_rows(self.x)[0]
 
-    @cached_property
-    def interpolation(self) -> Floats:
-        """Turns the Chebyshev polynomials of u into the weight of each node, as degree × node."""
-        return np.linalg.inv(self._polynomials(self.log_lengths))
-
-    def node_weights(self, log_length_scale: Any) -> Any:
-        """Lagrange interpolation weights, which depend only on where the nodes are."""
-        return self._polynomials(log_length_scale) @ self.interpolation
+    @property
+    def size(self) -> int:
+        return int(self.directions.shape[1])
 
     def component_weights(self, log_length_scale: Any) -> Any:
         return self.node_weights(log_length_scale) @ self.components
@@ -106,21 +97,11 @@ class Basis:
         rows, residual = self._project(products, means)
         return rows, np.maximum(residual - self.left_out[:, None], 0)
 
-    def _polynomials(self, log_length_scale: Any) -> Floats:
-        values = chebvander(to_unit(log_length_scale), len(self.log_lengths) - 1)
-        return values.reshape(*np.shape(log_length_scale), -1)
-
     def _project(self, products: Floats, means: Floats) -> tuple[Floats, Floats]:
         variance = _variance(self.kernel_mean)[:, None]
         rows = (products - self.offset[:, None]) @ self.whitening / variance[..., None]
         prior_variance = (1 - 2 * means + self.kernel_mean[:, None]) / variance
         return rows, prior_variance - (rows**2).sum(axis=-1)
-
-
-def to_unit(log_length_scale: Any) -> Any:
-    """From `LOG_LENGTH_RANGE` to (−1, 1), for arrays and tensors alike."""
-    low, high = LOG_LENGTH_RANGE
-    return (2 * log_length_scale - low - high) / (high - low)
 
 
 def _principal_components(at_nodes: Floats, tolerance: float) -> Floats:

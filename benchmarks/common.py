@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import joblib
-import pandas as pd
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
@@ -27,14 +26,6 @@ def clusters():
         "first": (folder / "trace.csv", folder / "jobs.csv"),
         "second": (folder / "second-trace.csv", folder / "second-jobs.csv"),
     }
-
-
-def survey_draws(name, rows, draws=5):
-    """Random draws of this many rows from a survey, each with its seed and the remaining rows."""
-    table = pd.read_csv(shared("credit") / f"{name}.csv")
-    for seed in range(draws):
-        chosen = table.sample(rows, random_state=seed)
-        yield seed, chosen, table.drop(chosen.index)
 
 
 def in_processes(function, items):

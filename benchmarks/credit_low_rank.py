@@ -1,38 +1,43 @@
-"""The low-rank credit GP against the exact one: its answers at 300 rows, its speed at 750."""
+"""The low-rank isotropic GP against the exact one: its answers at 300 rows, its speed at 750."""
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from common import fastest, figure, show, survey_draws
+from common import fastest, figure, show
+from credit_tables import draws, table
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
+from forerun.data.credit.classes import THREE_BANDS
 from forerun.inference.credit.fitting import draw_posterior
 from forerun.inference.credit.posterior import as_latent, probabilities
 from forerun.inference.sampling.nuts import Sampler
-from forerun.models.credit.basis import CONTRASTS, JITTER, RANK, Basis
+from forerun.models.credit.contrasts import contrast_matrix
+from forerun.models.credit.inputs import Training
+from forerun.models.credit.isotropic import JITTER, RANK, IsotropicBasis
 from forerun.models.credit.model import band_model
-from forerun.models.credit.observations import Encoder
 from forerun.models.credit.priors import CreditPriors
 
 SAMPLER = Sampler(draws=400, tune=150, chains=2)
+CONTRASTS = contrast_matrix(3)
 
 
-def encoded(train, test):
-    answers = [table.drop(columns="band").astype(float) for table in (train, test)]
-    return *map(Encoder.learn(answers[0]).encode, answers), train["band"].to_numpy()
+def isotropic(train):
+    answers = train.drop(columns="band").astype(float)
+    return Training.of(answers, train["band"].to_numpy(), THREE_BANDS, "isotropic")
 
 
 def agreement(seed, train, test):
-    x, x_test, band = encoded(train, test)
+    full, priors = isotropic(train), CreditPriors()
+    x_test = full.encoder.encode(test.astype(float))
     found = []
-    for basis in (Basis.build(x), Basis.build(x, RANK)):
-        priors = CreditPriors()
-        model = band_model(basis, band, priors)
-        draws = draw_posterior(model, basis, band, priors, "nuts", SAMPLER, seed)
-        latent = as_latent(draws["posterior"].to_dataset())
-        found.append((probabilities(basis, latent, x_test), latent.log_length_scale))
+    for training in (full, full._replace(basis=IsotropicBasis.build(full.basis.x, RANK))):
+        idata = draw_posterior(
+            band_model(training, priors), training, priors, "nuts", SAMPLER, seed
+        )
+        latent = as_latent(idata["posterior"].to_dataset(), training.basis, CONTRASTS)
+        found.append((probabilities(training.basis, latent, x_test), latent.log_length_scale))
     (exact, exact_length), (low, low_length) = found
     shift = abs(low_length.mean() - exact_length.mean()) / exact_length.std()
     return {"gap": np.abs(low - exact).mean(), "shift": shift}
@@ -58,7 +63,7 @@ def gradient(model):
 
 def main():
     for name in ("nfwbs", "spi"):
-        found = pd.DataFrame([agreement(*draw) for draw in survey_draws(name, 300)])
+        found = pd.DataFrame([agreement(*draw) for draw in draws(table(name), 300)])
         show(
             f"{name}, 300 rows",
             [
@@ -69,8 +74,8 @@ def main():
                 figure("  in the worst draw", found["shift"].max(), "{:.2f} sd"),
             ],
         )
-    x, _, band = encoded(*next(survey_draws("spi", 750))[1:])
-    models = cholesky_graph(x, band), band_model(Basis.build(x), band, CreditPriors())
+    training = isotropic(next(draws(table("spi"), 750))[1])
+    models = cholesky_graph(training.basis.x, training.band), band_model(training, CreditPriors())
     with threadpool_limits(1):
         exact, low = fastest([gradient(model) for model in models], repeats=10)
     show(

@@ -9,6 +9,7 @@ FOLDER = Path(__file__).parent
 # These serve the others, or make samples.
 HELPERS = {"common", "namespaces", "nimo_workbench", "run_all", "run_rivals", "scores", "truth"}
 HELPERS |= {"check_jobs", "spark_jobs", "spark_logs", "spark_samples", "spark_scores"}
+HELPERS |= {"credit_tables"}
 
 
 def main(names):

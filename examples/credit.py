@@ -13,7 +13,7 @@ def main(people=1000, **sampler):
 
     model = forerun.credit_model(training, score="score", cuts=(620, 800), group="gender")
     draws = pm.sample(model=model, **{"chains": 4, "random_seed": 1} | sampler)
-    kernel = ["log_length_scale", "amplitude", "second_scale", "correlation"]
+    kernel = ["log_length_scale", "amplitude", "second_scale", "correlation", "relevance_spread"]
     print(az.summary(draws, var_names=kernel, ci_prob=0.9))
 
     # This adds what forecasts need, and each person's log likelihood for LOO.

@@ -77,7 +77,7 @@ class Naming:
 
     @classmethod
     def checked(cls, classes: Any, ordered: Any, adverse: Any) -> "Naming":
-        if ordered is not None and not isinstance(ordered, bool | np.bool_):
+        if ordered is not None and not isinstance(ordered, bool):
             raise InputError(f"ordered: found {ordered!r}, expected True, False or None.")
         labels = None
         if classes is not None:

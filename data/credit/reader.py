@@ -229,7 +229,7 @@ def describe(answers: pd.DataFrame) -> list[str]:
 
 def _check_class_sizes(bands: Ints, classes: Classes, name: str, outcome: dict[str, Any]) -> None:
     """Three-band tables need only a row in each band, and a check reports a thin one."""
-    counts = np.bincount(bands, minlength=len(classes))
+    counts = np.bincount(bands, minlength=len(classes)).tolist()
     needed = 1 if classes.labels == BANDS else MIN_CLASS_ROWS
     small = [class_size(classes, k, count) for k, count in enumerate(counts) if count < needed]
     if small:
@@ -243,5 +243,5 @@ def _check_class_sizes(bands: Ints, classes: Classes, name: str, outcome: dict[s
 
 
 def class_size(classes: Classes, position: int, count: int) -> str:
-    size = f"has {counted(int(count), 'row')}" if count else "is empty"
+    size = f"has {counted(count, 'row')}" if count else "is empty"
     return f"{classes.phrase(position)} {size}"

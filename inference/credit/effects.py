@@ -113,8 +113,8 @@ def _values(column: "pd.Series[Any]") -> tuple[list[Any], Floats]:
     if is_number and column.nunique() > MAX_VALUES:
         middles = (np.arange(MAX_VALUES) + 0.5) / MAX_VALUES
         shares = column.quantile(middles, interpolation="lower").value_counts(normalize=True)
-        shares *= column.notna().mean()
-        shares[np.nan] = column.isna().mean()
+        missing = column.isna().mean()
+        shares = pd.concat([shares * (1 - missing), pd.Series([missing], [np.nan])])
     shares = shares.sort_values(ascending=False, kind="stable").iloc[: MAX_VALUES + 1]
     shares = shares[shares >= min(MIN_SHARE, shares.iloc[0])].sort_index()
-    return shares.index.tolist(), (shares / shares.sum()).to_numpy()
+    return shares.index.tolist(), (shares / shares.sum()).to_numpy(np.float64)

@@ -229,7 +229,7 @@ def _posterior_predictive(
 
     node, basis = model["band"].owner, model["basis"]
     (p,) = node.op.dist_params(node)
-    p = graph_replace(p, {basis: basis.type.make_constant(basis.get_value()[rows])})
+    p = graph_replace(p, {basis: basis.type.make_constant(basis.get_value(borrow=True)[..., rows])})
     cumulative = evaluate(model, {"p": p}, posterior)["p"].to_numpy()[..., :-1].cumsum(axis=-1)
     bands = (rng.random((*cumulative.shape[:-1], 1)) > cumulative).sum(axis=-1, dtype=np.int8)
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": rows}

@@ -96,7 +96,7 @@ EFFORTS = {
 def stratified_folds(band: Ints, folds: int, rng: np.random.Generator) -> list[Bools]:
     """The test rows of each fold. Each class is shuffled and dealt to the folds in turn."""
     # scikit-learn's `StratifiedKFold` gives other folds for a seed, and saved progress relies on
-    # these. It also refuses more folds than the largest class has rows, as in tuning on tiny tables.
+    # these. It also refuses more folds than the largest class has rows, as with tiny tables.
     shuffled = rng.permutation(len(band))
     fold = np.empty(len(band), np.int64)
     fold[shuffled[np.argsort(band[shuffled], kind="stable")]] = np.arange(len(band)) % folds

@@ -99,8 +99,9 @@ class ArdBasis(Nodes):
     def scales(self, part_scale: Floats, relevance: Floats, log_length_scale: Any) -> Floats:
         """Each direction's standard deviation, as a multiple of the amplitude."""
         within_part = self.node_weights(log_length_scale) @ self.node_log_scales
-        scales: Floats = np.exp(within_part + np.log(relevance) @ self.membership)
-        return part_scale[..., self.part] * scales
+        by_answer = np.log(relevance) @ self.membership
+        scales: Floats = part_scale[..., self.part] * np.exp(within_part + by_answer)
+        return scales
 
     @cached_property
     def training(self) -> Floats:
@@ -113,7 +114,7 @@ class ArdBasis(Nodes):
     def new_rows(self, x: Floats) -> Floats:
         """The basis functions at these inputs, as row × direction in single precision."""
         weight, frequency, phase, slope, offset = self.cosine_terms
-        rows: Any = np.empty((len(x), self.size), np.float32)
+        rows = np.empty((len(x), self.size), np.float32)
         for start in range(0, len(x), BLOCK_ROWS):
             block = x[start : start + BLOCK_ROWS]
             z = block[:, self.cosine_input]
@@ -121,7 +122,7 @@ class ArdBasis(Nodes):
             kernel = np.exp(-0.5 * _squared_distances(block, self.landmarks, self.metric))
             joint = kernel @ self.eigenvectors - self.offset
             rows[start : start + BLOCK_ROWS] = np.hstack([block, cosines, joint])
-        return rows  # type: ignore[no-any-return]
+        return rows  # type: ignore[return-value]
 
 
 def communalities(x: Floats, question: Ints) -> Floats:
@@ -134,7 +135,7 @@ def communalities(x: Floats, question: Ints) -> Floats:
         block = np.ix_(columns, columns)
         unexplained = np.linalg.inv(precision[block]).trace() / covariance[block].trace()
         explained.append(1 - unexplained * (rows - 1) / max(rows - 1 - inputs + len(columns), 1))
-    return np.clip(explained, 0, 1)
+    return np.array(explained, float).clip(0, 1)
 
 
 def _cosines(x: Floats) -> tuple[Ints, Floats]:
@@ -155,7 +156,7 @@ def _cosines(x: Floats) -> tuple[Ints, Floats]:
         slope, offset = np.polyfit(z, cosines, 1)
         variance = (cosines - np.outer(z, slope) - offset).var(axis=0)
         weight = 1 / half_waves / np.sqrt(variance @ half_waves**-2.0 + 1e-3)
-        inputs += [column] * len(half_waves)
+        inputs += [int(column)] * len(half_waves)
         terms.append(np.array([weight, frequency, phase, weight * slope, weight * offset]))
     return np.array(inputs, np.int64), np.hstack(terms)
 
@@ -173,7 +174,7 @@ def _eigenfunctions(squared: Floats, log_lengths: Floats) -> tuple[Floats, Float
     spectrum = np.empty((len(log_lengths), len(values)))
     for node, log_length in enumerate(log_lengths):
         at_node = np.exp(-0.5 * squared * np.exp(2 * (CENTRAL_LOG_LENGTH - log_length)))
-        variances = np.vecdot(vectors, at_node @ vectors, axis=0)
+        variances = (vectors * (at_node @ vectors)).sum(axis=0)
         spectrum[node] = variances / variances.sum() + MIN_EIGENVALUE**2
     eigenvectors = vectors * np.sqrt(count) / values
     return eigenvectors, means @ eigenvectors, np.log(spectrum) / 2

@@ -190,10 +190,11 @@ def _product(design: Floats, dims: tuple[str, ...], coefficients: list[Tensor]) 
     """B · coefficientsᵀ as row × contrast.
 
     Reading B from memory is most of a gradient's cost. So it is held in single precision, which
-    `pm.Data` would double. Each contrast has a separate matrix-vector product, because BLAS
-    copies the whole matrix before it multiplies it by another.
+    `pm.Data` would double, and with its rows last, which BLAS reads twice as fast. Each contrast
+    has a separate matrix-vector product, because BLAS copies the whole matrix before it multiplies
+    it by another.
     """
-    data = pytensor.shared(design, "basis", allow_downcast=True)
-    pm.modelcontext(None).register_data_var(data, dims=("row", *dims))
-    matrix = data.reshape((data.shape[0], -1))
-    return pt.stack([matrix @ each.astype("float32").ravel() for each in coefficients], axis=1)
+    data = pytensor.shared(np.moveaxis(design, 0, -1).copy(), "basis", borrow=True)
+    pm.modelcontext(None).register_data_var(data, dims=(*dims, "row"))
+    matrix = data.reshape((-1, data.shape[-1]))
+    return pt.stack([each.astype("float32").ravel() @ matrix for each in coefficients], axis=1)

@@ -48,9 +48,9 @@ class CreditPriors:
     second_scale: Prior = field(default=LogNormal(0.35, 0.6))
     correlation: Prior = field(default=Beta(3.0, 3.0), metadata={"support": (-1.0, 1.0)})
     intercept_sd: float | Prior = field(default=2.0, metadata={"support": REAL})
-    relevance_spread: Prior = field(default=LogNormal(0.7, 0.4))
+    relevance_spread: Prior = field(default=LogNormal(0.55, 0.5))
     linear_ratio: Prior = field(default=LogNormal(0.6, 0.7))
-    curve_ratio: Prior = field(default=LogNormal(0.25, 0.7))
+    curve_ratio: Prior = field(default=LogNormal(0.35, 0.6))
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -54,6 +54,8 @@ def hyperparameter_section(fitted: FittedCredit) -> Section:
         text += (
             "A variational fit chooses one value for each, so its intervals omit their uncertainty."
         )
+        if "relevance_spread" in posterior:
+            text += " It leaves relevance_spread at its prior's median."
         charts.append(_bound(fitted.idata["variational"]["bound"].to_numpy()))
     else:
         text += "They are sampled with the rest, so the forecasts allow for their uncertainty."
@@ -77,7 +79,7 @@ def _against_priors(hyperparameters: list[_Hyperparameter], variational: bool) -
         "hyperparameters",
         f"Hyperparameters: {'chosen value' if variational else 'posterior'} and prior",
         figure,
-        caption="Each value was chosen for the highest bound plus log prior, on the training rows."
+        caption="The values were chosen for the highest bound plus log prior, on the training rows."
         if variational
         else "A posterior that looks like its prior means that the data say little about it.",
         alt=f"Each hyperparameter against its prior: {medians}.",

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.credit.classes import Classes, Naming
 from forerun.data.credit.reader import Survey, check_cuts, class_size, cuts_in_words, to_bands
-from forerun.data.errors import InputError
+from forerun.data.errors import InputError, counted
 from forerun.inference.evaluation.methods import MAX_ROWS, METHODS, Fold, stratified_folds
 from forerun.inference.seeds import check_whole, stream
 
@@ -218,8 +218,8 @@ def _sweep_ends(
     first, last = np.array(check_cuts(start)), np.array(check_cuts(end))
     if len(first) != len(last):
         raise InputError(
-            f"sweep: found {len(first)} cuts at one end and {len(last)} at the other, expected "
-            "the same number."
+            f"sweep: found {counted(len(first), 'cut')} at one end and {len(last)} at the other, "
+            "expected the same number."
         )
     return first, last
 

@@ -1,12 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 from forerun import InputError
-from forerun.data.credit.reader import read_survey
+from forerun.data.credit.classes import Naming
+from forerun.data.credit.reader import Survey, read_survey
 from forerun.inference.credit.forecast import label
+from forerun.inference.credit.posterior import store_survey, stored_encoder
+from forerun.inference.fits.migrations import _credit_encoder_of_1
 from forerun.models.credit.observations import Encoder
 
 
@@ -65,9 +70,11 @@ def test_notes_count_what_is_missing_and_name_suspect_columns(table):
     ("options", "message"),
     [
         ({"score": "score", "cuts": (800, 620)}, "800 and 620 are out of order"),
-        ({"score": "score", "cuts": (620,)}, "expected two numbers"),
+        ({"score": "score", "cuts": ()}, "expected 1 to 9 numbers"),
+        ({"score": "score", "cuts": range(10)}, "expected 1 to 9 numbers"),
+        ({"score": "score", "cuts": (620,)}, "low band has 2 rows and the high band has 4"),
         ({"score": "score", "cuts": (100, 620)}, "low band is empty with cuts 100 and 620"),
-        ({"band": "score"}, "column 'score': found '500', expected 0, 1 or 2"),
+        ({"band": "score"}, "the class “500” has 1 row and the class “620”"),
         ({"band": "bnad"}, "missing column 'bnad'"),
         ({"score": "score", "ignore": ["thrift", "home"]}, "nothing can be learned"),
         ({}, "either a band column, or a score"),
@@ -76,6 +83,83 @@ def test_notes_count_what_is_missing_and_name_suspect_columns(table):
 def test_bad_input_names_its_cause(table, options, message):
     with pytest.raises(InputError, match=message):
         read_survey(table, **options)
+
+
+def outcome(labels, classes=None, ordered=None, adverse=None):
+    """Six people for each entry of `labels`."""
+    table = pd.DataFrame({"a": range(6 * len(labels)), "y": list(labels) * 6})
+    return read_survey(table, band="y", naming=Naming.checked(classes, ordered, adverse))
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "labels", "ordered", "adverse"),
+    [
+        ([1, 0, 1], {}, "0 1", True, "1"),
+        ([True, False, True], {}, "False True", False, "True"),
+        (["Good", "Bad", "Bad"], {}, "Bad Good", False, "Bad"),
+        ([1, 2, 1], {}, "1 2", True, "2"),
+        ("CAGB", {}, "A B C G", True, "G"),
+        ([10, 9, 2.5], {}, "2.5 9 10", True, "2.5"),
+        (["paid", "sold", "paid", "late", "late"], {}, "late paid sold", False, "sold"),
+        ([2, 0, 1], {}, "low medium high", True, "low"),
+        ([2, 0, 1], {"adverse": 2, "ordered": False}, "low medium high", False, "high"),
+        ([2, 0, 1], {"classes": [2, 1, 0]}, "2 1 0", True, "2"),
+        (["b", "AA", "A"], {"classes": ["AA", "A", "B"], "adverse": "b"}, "AA A B", True, "B"),
+    ],
+)
+def test_classes_keep_their_labels(given, options, labels, ordered, adverse):
+    survey = outcome(given, **options)
+    classes = survey.classes
+    assert (" ".join(classes.labels), classes.ordered) == (labels, ordered)
+    assert classes.adverse_label == adverse
+    if "low" not in labels:
+        read = [classes.labels[code].casefold() for code in survey.band[: len(given)]]
+        assert read == [str(label).casefold() for label in given]
+    was_guessed = "adverse" not in options and "low" not in labels
+    assert any(f"taken to be '{adverse}'" in note for note in survey.notes) == was_guessed
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "message"),
+    [
+        (["bad"], {}, "column 'y': found only one class, 'bad'"),
+        ([None, None], {}, "every row is blank"),
+        ("ABCDEFGHIJK", {}, "found 11 classes, 'A', 'B', .* 'K'. At most 10"),
+        (["Bad", "good", "bad"], {}, "the labels 'Bad', 'bad' differ only in case"),
+        ("aAb", {"classes": ["a", "b"]}, "the labels 'A', 'a' differ only in case"),
+        ("ab", {"classes": ["a", "A", "b"]}, "classes: the labels 'a', 'A' differ only in case"),
+        ("abc", {"classes": ["a", "b"]}, "row 2, column 'y': found 'c', expected one of 'a', 'b'"),
+        ("ab", {"classes": ["a", "b", "c"]}, "the class “c” is empty"),
+        ("ab", {"classes": ["a", "a", "b"]}, "expected each label once"),
+        ("ab", {"classes": "a,b"}, "expected a list of labels"),
+        ("ab", {"adverse": "c"}, "adverse: found 'c', expected one of 'a', 'b'"),
+        ("ab", {"ordered": "False"}, "ordered: found 'False'"),
+        (["paid", "late", "sold"], {"ordered": True}, "order of .* is not known"),
+        (["bad", "bad_lower"], {}, "'bad_lower' would share its column"),
+    ],
+)
+def test_bad_classes_are_named(given, options, message):
+    with pytest.raises(InputError, match=message):
+        outcome(given, **options)
+
+
+def test_any_number_of_cuts_makes_classes():
+    table = pd.DataFrame({"a": range(40), "y": range(40)})
+    for cuts, labels in [([19], ("low", "high")), ([9, 19, 29], ("1", "2", "3", "4"))]:
+        survey = read_survey(table, score="y", cuts=cuts)
+        assert survey.classes.labels == labels
+        assert np.bincount(survey.band).tolist() == [40 // len(labels)] * len(labels)
+    with pytest.raises(InputError, match="found 2 labels, 'a', 'b', but the cuts make 3"):
+        read_survey(table, score="y", cuts=(9, 19), naming=Naming(("a", "b")))
+
+
+def test_ranks_take_the_skew_out_and_keep_a_shared_value_apart():
+    rng = np.random.default_rng(0)
+    owed = np.where(rng.random(5000) < 0.3, 0, rng.lognormal(5, 2, 5000))
+    answers = pd.DataFrame({"owed": owed})
+    (found,) = Encoder.learn(answers, by_rank=True).encode(answers).T
+    scores = stats.norm.ppf(((stats.rankdata(owed) - 0.5) / 5000).clip(0.005, 0.995))
+    np.testing.assert_allclose(found, stats.zscore(scores), atol=0.06)
 
 
 numbers = st.sampled_from([np.nan, -3.0, 0.0, 0.1, 1e6])
@@ -95,11 +179,22 @@ def test_encoded_answers_are_centred_and_the_unknown_is_average(rows):
 
 def test_population_matching_labels_the_training_share_low():
     p = np.array([[0.1, 0.2, 0.7], [0.4, 0.5, 0.1], [0.2, 0.5, 0.3], [0.3, 0.3, 0.4]])
-    assert label(p, "largest", 0.5).tolist() == [2, 1, 1, 2]
-    assert label(p, "population", 0.5).tolist() == [2, 0, 1, 0]
+    assert label(p, "largest", 0, 0.5).tolist() == [2, 1, 1, 2]
+    assert label(p, "population", 0, 0.5).tolist() == [2, 0, 1, 0]
+    assert label(p, "population", 2, 0.25).tolist() == [2, 1, 1, 0]
 
 
 def test_ties_are_not_settled_by_the_order_of_rows():
-    low = label(np.full((1000, 3), 1 / 3), "population", 0.5) == 0
+    low = label(np.full((1000, 3), 1 / 3), "population", 0, 0.5) == 0
     assert low.sum() == 500
     assert 200 < low[:500].sum() < 300
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.tuples(numbers, st.sampled_from(["", "a", "b", "c"])), min_size=2, max_size=12))
+def test_the_migration_gives_the_standardising_encoder(rows):
+    answers = pd.DataFrame(rows, columns=["number", "word"])
+    survey = Survey(answers, None, None, None, None, "", (), False, {})
+    idata = xr.DataTree.from_dict({"encoder": _credit_encoder_of_1(store_survey(survey))})
+    expected = Encoder.learn(answers).encode(answers)
+    np.testing.assert_allclose(stored_encoder(idata).encode(answers), expected, atol=1e-12)

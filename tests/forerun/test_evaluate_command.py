@@ -77,6 +77,27 @@ def test_a_band_column_with_untidy_answers(cohort, tmp_path):
     assert "(simulated)" not in page
 
 
+def test_a_sweep_of_one_cut_with_the_user_s_labels(cli, cohort_file, tmp_path):
+    outcome = "--score", "score", "--sweep", "600..700", "--steps", 2
+    labels = "--classes", "bad,go\x07od", "--adverse", "go od"
+    done = cli("evaluate", "credit", cohort_file, *outcome, *labels, *QUICK, "-o", tmp_path)
+    assert "“go od” is the positive class" in done.stdout
+    scores, score = pd.read_csv(tmp_path / "scores.csv"), pd.read_csv(cohort_file)["score"]
+    assert scores["cut_1"].tolist() == [600, 700]
+    np.testing.assert_allclose(scores["go od_share"], [(score > 600).mean(), (score > 700).mean()])
+    assert (scores["auc"] > 0.55).all()
+    page = (tmp_path / "report.html").read_text()
+    assert "the class “go od” is the positive class" in page
+    assert "low band" not in page
+
+
+def test_the_sampled_gp_can_take_part(cohort):
+    how = {"folds": 2, "repeats": 1, "workers": 1, "seed": 1, "score": "score", "cuts": (620, 800)}
+    found = forerun.evaluate_credit(cohort, methods=["gp", "gp-isotropic"], sample=True, **how)
+    assert found.scores["method"].tolist() == ["gp-nuts", "gp-isotropic"]
+    assert found.scores["gap"].max() < 0.05
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -85,6 +106,8 @@ def test_a_band_column_with_untidy_answers(cohort, tmp_path):
         ("--cuts 620,800 --folds 150", "rows, and 150 folds need 150"),
         ("--cuts 620,800 --sweep 1,2..3,4", "without fixed cuts"),
         ("--sweep 420,750", "expected two ends"),
+        ("--sweep 420..820,850", "found 1 cut at one end and 2"),
+        ("--cuts 620 --adverse medium", "adverse: found 'medium'"),
         ("--sweep 750,420..820,850", "out of order"),
         ("--sweep 2000,3000..4000,5000", "no cut can be used"),
         ("--folds 1", "folds: found 1"),

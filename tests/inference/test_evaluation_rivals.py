@@ -34,10 +34,12 @@ def test_the_radial_kernel_finds_rings():
     assert (found.argmax(axis=1) == band[200:]).mean() > 0.8
 
 
-@pytest.mark.parametrize("name", ["elastic-net", "naive-bayes", "svm-sigmoid"])
-def test_two_rows_a_band_and_more_questions_than_rows(name):
-    x = np.random.default_rng(0).standard_normal((6, 9))
-    found = METHODS[name](x, np.arange(6) % 3, x, 0)
+@pytest.mark.parametrize("name", ["elastic-net", "naive-bayes", "svm-sigmoid", "gradient-boosting"])
+@pytest.mark.parametrize("classes", [2, 3, 4])
+def test_two_rows_a_class_and_more_questions_than_rows(name, classes):
+    x = np.random.default_rng(0).standard_normal((2 * classes, 9))
+    found = METHODS[name](x, np.arange(len(x)) % classes, x, 0)
+    assert found.shape == (len(x), classes)
     np.testing.assert_allclose(found.sum(axis=1), 1)
 
 

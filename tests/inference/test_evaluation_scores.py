@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 from sklearn import metrics
 
+from forerun.data.credit.classes import THREE_BANDS
 from forerun.inference.evaluation.methods import stratified_folds
 from forerun.inference.evaluation.mixture import MixtureGoal, least_cost_weights
 from forerun.inference.evaluation.protocol import Cut, Protocol
@@ -19,7 +20,9 @@ shares = st.integers(0, 20).map(lambda twentieths: twentieths / 20)
 
 def scored(band, probabilities):
     methods, repeats = tuple("ab"[: len(probabilities)]), probabilities.shape[1]
-    protocol = Protocol(pd.DataFrame(), (Cut(None, band),), methods, 4, repeats, "short", 0)
+    protocol = Protocol(
+        pd.DataFrame(), (Cut(None, band, THREE_BANDS),), methods, 4, repeats, "short", 0
+    )
     return Scored.at(protocol, 0, probabilities)
 
 

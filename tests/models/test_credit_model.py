@@ -13,15 +13,16 @@ from scipy import stats
 from scipy.special import log_softmax
 
 import forerun
-from forerun.data.credit.reader import read_survey
+from forerun.data.credit.classes import THREE_BANDS, Classes
 from forerun.inference.credit import fitting
 from forerun.inference.sampling import compiling
 from forerun.inference.sampling.convergence import scalars
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.sampling.predictive import log_densities
-from forerun.models.credit.basis import Basis
-from forerun.models.credit.model import band_model
-from forerun.models.credit.observations import Encoder
+from forerun.models.credit.ard import ArdBasis
+from forerun.models.credit.inputs import Training
+from forerun.models.credit.isotropic import IsotropicBasis
+from forerun.models.credit.model import ard_information, band_model
 from forerun.models.priors import as_priors
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
@@ -68,9 +69,19 @@ def without(draws, name):
     return draws.map_over_datasets(lambda group: group.drop_vars(name, errors="ignore"))
 
 
-def plain_log_density(basis, band, point, changed):
+CONTRASTS = {
+    2: [[-1, 1]],
+    3: [[-1, 0, 1], [1, -2, 1]],
+    4: [[-3, -1, 1, 3], [1, -1, -1, 1], [-1, 3, -3, 1]],
+}
+
+
+def plain_log_density(training, point, changed):
     """The documented model, with its weights stretched as the graph samples them."""
-    amplitude, second_scale = point["amplitude"], point["second_scale"]
+    _, basis, band, classes = training
+    contrasts = np.array(CONTRASTS[len(classes)], float)
+    contrasts /= np.linalg.norm(contrasts, axis=1, keepdims=True)
+    amplitude, second_scale = point["amplitude"], point.get("second_scale", 1)
     if changed:
         log_length, correlation = np.log(point["length_scale"]), point["correlation"]
         prior = (
@@ -80,49 +91,79 @@ def plain_log_density(basis, band, point, changed):
             + stats.t.logpdf(point["intercept"], 4, scale=2).sum()
         )
     else:
-        log_length = -1 + 2.6 * point["length_share"]
-        correlation = 2 * point["correlation_share"] - 1
+        log_length, correlation = -1 + 2.6 * point["length_share"], 0
         prior = (
-            stats.beta.logpdf([point["length_share"], point["correlation_share"]], 3, 3).sum()
-            + stats.lognorm.logpdf([amplitude, second_scale], 0.6, scale=[1, 0.35]).sum()
+            stats.beta.logpdf(point["length_share"], 3, 3)
+            + stats.lognorm.logpdf(amplitude, 0.6)
             + stats.norm.logpdf(point["intercept"], 0, 2).sum()
         )
-    scales = amplitude * np.array([1, second_scale])
-    lower = np.linalg.cholesky(np.outer(scales, scales) * [[1, correlation], [correlation, 1]])
-    at_nodes = np.log(0.2 * (basis.training**2).sum(axis=1) + 1e-3)
-    information = np.exp(basis.node_weights(log_length) @ at_nodes)
+        if classes.ordered and len(classes) > 2:
+            correlation = 2 * point["correlation_share"] - 1
+            prior += stats.beta.logpdf(point["correlation_share"], 3, 3)
+            prior += stats.lognorm.logpdf(second_scale, 0.6, scale=0.35)
+    scales = amplitude * np.array([1] + [second_scale] * (len(contrasts) - 1))
+    correlations = np.eye(len(contrasts))
+    correlations[:1, 1:2] = correlations[1:2, :1] = correlation
+    lower = np.linalg.cholesky(np.outer(scales, scales) * correlations)
+
+    if isinstance(basis, ArdBasis):
+        spread, *ratios = (point[n] for n in ("relevance_spread", "linear_ratio", "curve_ratio"))
+        prior += stats.lognorm.logpdf(
+            [spread, *ratios], [0.5, 0.7, 0.6], 0, [0.55, 0.6, 0.35]
+        ).sum()
+        prior += stats.norm.logpdf(point["relevance_z"]).sum()
+        relevance, parts = np.exp(spread * point["relevance_z"]), np.array([*ratios, 1])
+        relevance /= np.sqrt(np.mean(relevance**2))
+        scale = basis.scales(parts / np.linalg.norm(parts), relevance, log_length)
+        root, information = basis.training * scale, ard_information(training) * scale**2
+    else:
+        at_nodes = np.log(0.2 * (basis.training**2).sum(axis=1) + 1e-3)
+        root, information = basis.at(log_length), np.exp(basis.node_weights(log_length) @ at_nodes)
     stretch = np.sqrt(1 + np.outer(lower.diagonal() ** 2, information))
-    f = point["intercept"] + basis.at(log_length) @ (lower @ (point["stretched"] / stretch)).T
-    logits = np.outer(f[:, 0], [-1, 0, 1]) / 2**0.5 + np.outer(f[:, 1], [1, -2, 1]) / 6**0.5
-    likelihood = log_softmax(logits, axis=1)[np.arange(len(band)), band].sum()
+    f = point["intercept"] + root @ (lower @ (point["stretched"] / stretch)).T
+    likelihood = log_softmax(f @ contrasts, axis=1)[np.arange(len(band)), band].sum()
     return prior + stats.norm.logpdf(point["stretched"], 0, stretch).sum() + likelihood
 
 
-@pytest.mark.parametrize("changed", [False, True])
-@pytest.mark.parametrize("rank", [None, 10])
-def test_the_graph_matches_its_plain_twin(table, changed, rank):
-    survey = read_survey(table, band="band")
-    basis = Basis.build(Encoder.learn(survey.answers).encode(survey.answers), rank)
+@pytest.mark.parametrize(
+    ("kernel", "classes", "changed"),
+    [
+        ("ard", THREE_BANDS, True),
+        ("ard", Classes(("0", "1"), True, 1), False),
+        ("ard", Classes(tuple("ABCD"), True, 3), False),
+        ("isotropic", Classes(tuple("ABCD"), False, 3), False),
+        ("low rank", THREE_BANDS, False),
+    ],
+)
+def test_the_graph_matches_its_plain_twin(table, kernel, classes, changed):
+    band = np.arange(len(table)) % len(classes)
+    training = Training.of(table.drop(columns="band"), band, classes, kernel)
+    if kernel == "low rank":
+        training = training._replace(basis=IsotropicBasis.build(training.basis.x, 10))
     priors = as_priors(forerun.CreditPriors, DISTRIBUTIONS if changed else None)
-    graph = band_model(basis, survey.band, priors)
+    graph = band_model(training, priors)
     assert ([rv.name for rv in graph.observed_RVs], graph.potentials) == (["band"], [])
 
     outputs = [graph.logp(jacobian=False), *graph.replace_rvs_by_values(graph.free_RVs)]
     function = pm.compile(graph.value_vars, outputs, mode=PLAIN)
-    rng = np.random.default_rng(0)
-    shapes = {"intercept": (2,), "stretched": (2, basis.directions.shape[1])}
+    rng, size = np.random.default_rng(0), len(classes) - 1
+    shapes = {"intercept": size, "stretched": (size, training.basis.size), "relevance_z": 3}
     for _ in range(3):
         found, *values = function(*(rng.normal(size=shapes.get(v.name)) for v in graph.free_RVs))
         point = {rv.name: value for rv, value in zip(graph.free_RVs, values, strict=True)}
-        expected = plain_log_density(basis, survey.band, point, changed)
-        assert found == pytest.approx(expected, abs=1e-3)
+        assert found == pytest.approx(plain_log_density(training, point, changed), abs=1e-3)
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore::forerun.ForerunWarning")
-@pytest.mark.parametrize("method", ["nuts", "variational"])
-def test_pymc_reproduces_a_saved_fit_from_its_posterior(table, model, fit, method, tmp_path):
-    if method == "variational":
-        fit = forerun.fit_credit(table, method=method, **SHORT)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"kernel": "isotropic"}, {"classes": [2, 0, 1], "ordered": False}],
+    ids=["sampled", "isotropic", "unordered"],
+)
+def test_pymc_reproduces_a_saved_fit_from_its_posterior(table, model, fit, options, tmp_path):
+    if options:
+        fit = forerun.fit_credit(table, method="variational", **options, **SHORT)
+        model = forerun.credit_model(table, band="band", **options)
     fit.save(tmp_path / "fit.nc")
     fit = forerun.load(tmp_path / "fit.nc")
     found = pm.compute_log_likelihood(
@@ -134,10 +175,9 @@ def test_pymc_reproduces_a_saved_fit_from_its_posterior(table, model, fit, metho
 
     new = pm.sample_posterior_predictive(fit.trace, model=model, random_seed=1, **UNCOMPILED)
     chance = np.exp(found["band"]).mean(["chain", "draw"])
+    observed = fit.trace["survey"]["band"].to_numpy()
     for idata in (new, fit.trace):
-        hits = (idata["posterior_predictive"]["band"] == table["band"].to_numpy()).mean(
-            ["chain", "draw"]
-        )
+        hits = (idata["posterior_predictive"]["band"] == observed).mean(["chain", "draw"])
         assert abs(hits - chance).max() < 0.13  # 4.5 standard errors
 
 
@@ -204,11 +244,11 @@ def test_a_large_fit_is_accepted_by_the_model_of_its_table_and_by_no_other():
             forerun.from_draws(forerun.credit_model(other, band="band"), fit.trace)
 
 
-def test_the_checks_cover_the_weights_and_skip_their_stretched_copy(fit, tmp_path):
+def test_the_checks_cover_the_weights_and_skip_their_rescaled_copies(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     posterior = forerun.load(tmp_path / "fit.nc").trace["posterior"].to_dataset()
     checked = {label.split("[")[0] for label in scalars(posterior)["parameter"].to_numpy()}
-    assert set(posterior) - checked == {"stretched"}
+    assert set(posterior) - checked == {"stretched", "relevance_z"}
 
 
 def test_a_copy_gives_the_same_fit(table, model, draws):

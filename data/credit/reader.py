@@ -17,6 +17,7 @@ MAX_PEOPLE = 250_000
 MIN_CLASS_ROWS = 5
 MIN_NUMERIC_SHARE = 0.8  # a column is numeric if this share of its answers are numbers
 _IDENTIFIER = re.compile(r"(^|_)(id|uuid|identifier|respondent|subject)$")
+_SIGN = "[%$£€¥₹₩]"
 _OUTCOME_NAMES = ("band", "score")
 
 
@@ -194,11 +195,23 @@ def read_words(table: Table, name: str) -> Any:
 
 
 def numbers_and_others(table: Table, name: str) -> tuple[Floats, Any]:
-    """A column's numbers, with NaN where there is none, and the words that stand there instead."""
+    """A column's numbers, with NaN where there is none, and the words that stand there instead.
+
+    Amounts such as $1,200 and 12.5% are the numbers 1200 and 12.5, if all have the same sign.
+    """
     numbers = table.numbers_or_nan(name)
     others = np.full(len(numbers), "", object)
     if (lacking := np.isnan(numbers)).any():
         others[lacking] = read_words(table, name)[lacking]
+        signs = pd.Series(pd.unique(others), dtype=object).str.extract(f"({_SIGN})")[0]
+        if signs.nunique() == 1:
+            bare = pd.Series(others, dtype=object).str.replace(_SIGN, "", regex=True)
+            if "%" not in set(signs):  # money seldom has three decimals
+                bare = bare.str.replace(r"(?<=\d),(?=\d{3}\b)", "", regex=True)
+            # The second column keeps blank rows, and this one's own numerals say what a comma is.
+            amounts = read_table(pd.DataFrame({"bare": bare, "row": 0})).numbers_or_nan("bare")
+            numbers = np.where(lacking, amounts, numbers)
+            others[~np.isnan(numbers)] = ""
     return numbers, others
 
 
@@ -219,6 +232,11 @@ def describe(answers: pd.DataFrame) -> list[str]:
         if unique or _IDENTIFIER.search(column_key(name)):
             notes.append(
                 f"Column {quoted(name)} looks like an identifier. If so, drop it with --ignore."
+            )
+        elif column.dtype.kind != "f" and (~column.duplicated(keep=False)).mean() > 0.5:
+            notes.append(
+                f"Column {quoted(name)} is read as categories, and most occur only once, so it "
+                "tells little. If it holds amounts or dates, write them as plain numbers."
             )
         elif column_key(name) in _OUTCOME_NAMES:
             notes.append(

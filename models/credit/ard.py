@@ -14,9 +14,9 @@ weights' scales. So the matrix of basis functions is computed once, and its cost
 curve: Brownian motion less its straight line. Its basis functions are cosines, with scales that
     fall as one over their frequency.
 joint: a squared exponential, for what the answers do together. Its basis functions are its leading
-    eigenfunctions at one length scale, by Nyström's method. Their variances follow ℓ, as the
-    variance that the kernel at ℓ has along each of them. In the distance d, each answer is weighted
-    by its communality: the share of its variance that the other answers explain.
+    eigenfunctions at one length scale, by Nyström's method. At any other ℓ each has the variance
+    that the kernel has along it, and their covariances are dropped. In the distance d, each answer
+    is weighted by its communality: the share of its variance that the other answers explain.
 """
 
 from dataclasses import dataclass

@@ -143,6 +143,25 @@ def test_bad_classes_are_named(given, options, message):
         outcome(given, **options)
 
 
+def test_amounts_with_a_sign_are_numbers_and_a_column_of_strays_gets_a_note():
+    table = pd.DataFrame(
+        {
+            "owed": ["$1,200.50", "-$30", None, "7", "$12,000"] * 2,
+            "rate": ["12,5 %", "7 %", "0,25 %", "1 %", "2 %"] * 2,
+            "whole": ["£4,582", "£912"] * 5,
+            "mixed": ["$1", "€1"] * 5,
+            "date": [f"May {day}" for day in range(10)],
+            "y": [0, 1] * 5,
+        }
+    )
+    survey = read_survey(table, band="y")
+    np.testing.assert_array_equal(survey.answers["owed"][:5], [1200.5, -30, np.nan, 7, 12000])
+    assert survey.answers["rate"][:3].tolist() == [12.5, 7, 0.25]
+    assert survey.answers["whole"][:2].tolist() == [4582, 912]
+    assert survey.answers["mixed"][:2].tolist() == ["$1", "€1"]
+    assert any("'date' is read as categories" in note for note in survey.notes)
+
+
 def test_any_number_of_cuts_makes_classes():
     table = pd.DataFrame({"a": range(40), "y": range(40)})
     for cuts, labels in [([19], ("low", "high")), ([9, 19, 29], ("1", "2", "3", "4"))]:

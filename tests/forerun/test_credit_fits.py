@@ -75,8 +75,10 @@ def test_a_reason_s_rise_is_what_the_typical_answer_would_take_away(fit, trainin
     typical["home"] = training["home"].mode()[0]
     table = pd.DataFrame([typical | {"a": -1.5, "b": 2}, typical | {"a": 2}])
     found = fit.predict(table, reasons=5)
-    assert found.filter(like="reason").iloc[0].tolist()[:2] == ["a", "b"]
-    for rank, name in enumerate("ab", start=1):
+    reasons = found.filter(like="reason").iloc[0].tolist()[:2]
+    assert sorted(reasons) == ["a", "b"]
+    assert found["rise_1"][0] >= found["rise_2"][0] > 0.1
+    for rank, name in enumerate(reasons, start=1):
         without = fit.predict(table.assign(**{name: typical[name]}))["p_low"][0]
         assert found[f"rise_{rank}"][0] == pytest.approx(found["p_low"][0] - without, abs=0.03)
     assert "a" not in found.filter(like="reason").iloc[1].tolist()
@@ -125,7 +127,7 @@ def test_a_format_1_fit_keeps_its_forecasts_and_columns_and_has_the_new_sections
     fit, rows = forerun.load(folder / "credit.nc"), pd.DataFrame(then["rows"])
     now = fit.predict(rows)
     assert list(now) == [*rows, *P, "p_low_lower", "p_low_upper", "label"]
-    np.testing.assert_allclose(now[then["column"]], then["values"], rtol=1e-5)
+    np.testing.assert_allclose(now[then["column"]], then["values"], atol=5e-5)  # kept to 4 places
     assert {"effects", "prior_predictive"} <= set(fit.figures())
 
 

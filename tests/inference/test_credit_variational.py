@@ -93,6 +93,7 @@ def dense_chai(K, band, steps=150):
     b, W, alpha = np.full((people, C), 1 / C), np.zeros((people, C, C)), np.zeros(C * people)
     for _ in range(steps):
         V, m = np.linalg.inv(np.linalg.inv(K) + block_diag(*W)), (K @ alpha).reshape(-1, C)
+        V = (V + V.T) / 2  # or rounding grows from step to step
         h, g_bar = np.empty(people), np.empty((people, C))
         for i in range(people):
             V_i, gaps = V[C * i : C * i + C, C * i : C * i + C], b[i] - eye

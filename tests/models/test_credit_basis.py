@@ -78,10 +78,16 @@ def test_the_ard_basis_is_its_documented_kernel():
     np.testing.assert_allclose(own @ np.column_stack([np.ones(80), x[:, 0]]), 0, atol=1e-3)
 
     weighted = x * np.sqrt(communalities(x, np.arange(3)) + ard.MIN_COMMUNALITY)
-    for log_length, tolerance in [(ard.CENTRAL_LOG_LENGTH, 0.005), (-0.6, 0.2), (0.3, 0.25)]:
+    exact = dense_kernel(weighted, x[:0], ard.CENTRAL_LOG_LENGTH)
+    joint = ard_kernel(basis, [0, 0, 1], relevance, ard.CENTRAL_LOG_LENGTH)
+    assert norm(joint - exact) < 0.005 * norm(exact)
+    # At other length scales it has the kernel's variance along each of the same directions.
+    leading = np.linalg.eigh(exact)[1][:, -20:]
+    for log_length in (-0.8, 0.3, 1.2):
         exact = dense_kernel(weighted, x[:0], log_length)
         joint = ard_kernel(basis, [0, 0, 1], relevance, log_length)
-        assert norm(joint - exact) < tolerance * norm(exact)
+        found, expected = ((leading.T @ kernel @ leading).diagonal() for kernel in (joint, exact))
+        np.testing.assert_allclose(found, expected, rtol=0.05)  # they are interpolated
 
 
 def test_communalities_are_adjusted_r_squared_and_ignore_a_question_s_own_columns():

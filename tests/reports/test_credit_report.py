@@ -173,18 +173,19 @@ def test_the_prior_check_simulates_from_the_priors_and_not_the_posterior(fit):
 
 def test_a_report_has_the_user_s_classes_and_no_control_characters():
     rng = np.random.default_rng(0)
-    kind = rng.choice(["\x1b[31m<b>", "o\x9bwn\x00"], 120)
+    kind = rng.choice(["\x1b[31m<u>", "o\x9bwn\x00"], 120)
     risky = (kind == kind[0]) & (rng.random(120) < 0.8)
     state = np.where(risky, "lo\x07st", rng.choice(["paid", "sold", "late"], 120))
     table = pd.DataFrame({"ki\x01nd": kind, "age": rng.normal(size=120), "state": state})
-    how = {"group": "ki\x01nd", "method": "variational", "draws": 200, "seed": 1}
+    table["home"] = kind
+    how = {"group": "home", "ignore": ["home"], "method": "variational", "draws": 200, "seed": 1}
     fit = forerun.fit_credit(table, band="state", adverse="lo\x07st", **how)
     made = page({"fit": fit._record}, table)
     assert "most move the probability of “lo st”: “ki nd”" in made.summaries[0].findings[1]
     html = render(made)
     drawings = [base64.b64decode(each).decode() for each in re.findall('base64,([^"]+)', html)]
     assert len(drawings) > 8
-    assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]|<b>|low band", "".join([html, *drawings]))
+    assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]|<u>|low band", "".join([html, *drawings]))
 
 
 def test_a_table_without_low_scores_gets_a_reason_in_place_of_the_roc(fit, cohort):

@@ -117,4 +117,4 @@ def _values(column: "pd.Series[Any]") -> tuple[list[Any], Floats]:
         shares = pd.concat([shares * (1 - missing), pd.Series([missing], [np.nan])])
     shares = shares.sort_values(ascending=False, kind="stable").iloc[: MAX_VALUES + 1]
     shares = shares[shares >= min(MIN_SHARE, shares.iloc[0])].sort_index()
-    return shares.index.tolist(), (shares / shares.sum()).to_numpy(np.float64)
+    return shares.index.tolist(), np.array(shares / shares.sum(), float)

@@ -87,7 +87,8 @@ class ArdBasis(Nodes):
         """Question × direction: 1 where the direction belongs to that question alone."""
         joint = np.full(len(self.offset), -1)
         owner = np.concatenate([self.question, self.question[self.cosine_input], joint])
-        return np.equal.outer(np.arange(self.question.max() + 1), owner).astype(float)
+        questions = np.arange(self.question.max() + 1)
+        return np.array(questions[:, None] == owner, float)
 
     @cached_property
     def node_log_scales(self) -> Floats:

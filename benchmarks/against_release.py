@@ -112,8 +112,10 @@ def main(folder, names, cold):
         if names and case not in names:
             continue
         command = ["-m", "forerun", "fit", *given, "--seed=1", "-o"]
+        # The release's only credit kernel is not today's default.
+        same_model = {"old": [], "new": ["--kernel=isotropic"] if case == "credit" else []}
         first, later = (
-            [run(version, case, *command, f"{version}.nc")[0] for version in paths]
+            [run(each, case, *command, f"{each}.nc", *same_model[each])[0] for each in paths]
             for _ in range(2)
         )
         figures = [compared("a fit, compiled before", *later, {"at_most": 1.3})]

@@ -12,7 +12,7 @@ from typing import Any
 from joblib import Parallel, cpu_count, delayed, parallel_config
 
 from forerun.data.collect.dask_cluster import connect
-from forerun.data.errors import InputError, first_few
+from forerun.data.errors import InputError
 from forerun.inference.parallel import progress_bar
 
 SECONDS_BETWEEN_LINES = 30
@@ -91,6 +91,6 @@ def _check_workers(client: Any, address: str) -> None:
         lacking.insert(0, f"scheduler {address}")
     if lacking:
         raise InputError(
-            f"forerun is not installed on the Dask {first_few(lacking)}. Install the same version "
-            "on the scheduler and on every worker."
+            f"forerun is not installed on the Dask {lacking[0]}. Install the same version on the "
+            "scheduler and on every worker."
         )

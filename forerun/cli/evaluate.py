@@ -76,7 +76,7 @@ def credit(
 ) -> None:
     """Compare the credit GP with an elastic net, naive Bayes, SVMs and gradient boosting.
 
-    The default run takes a few minutes on 1,000 rows and two cores. With -o, the same command
+    The default run takes several minutes on 1,000 rows and two cores. With -o, the same command
     resumes after an interruption.
     """
     if output is None:

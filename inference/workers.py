@@ -90,6 +90,12 @@ def _check_workers(client: Any, address: str) -> None:
                 f"{FIRST_WORKER_SECONDS} s. Start one, and then run the same command."
             ) from None
     # A lambda is pickled by value, so it runs where this module cannot be imported.
-    installed = client.run(lambda: find_spec("forerun") is not None)
-    if lacking := [worker for worker, found in installed.items() if not found]:
-        raise InputError(f"forerun is not installed on the Dask worker {lacking[0]}.")
+    has_forerun = lambda: find_spec("forerun") is not None  # noqa: E731
+    lacking = [f"worker {worker}" for worker, found in client.run(has_forerun).items() if not found]
+    if not client.run_on_scheduler(has_forerun):  # it unpickles the work before handing it out
+        lacking.insert(0, f"scheduler {address}")
+    if lacking:
+        raise InputError(
+            f"forerun is not installed on the Dask {lacking[0]}. Install the same version on the "
+            "scheduler and on every worker."
+        )

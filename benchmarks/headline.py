@@ -78,9 +78,24 @@ def runs():
     yield from_forecasts("Runs", data, "no", *sparse_forecasts())
 
 
+def credit():
+    from credit_accuracy import one_draw
+    from credit_tables import TRAINING_ROWS, draws, table
+
+    for name, data, developed in [
+        ("taiwan", "Defaults of credit card clients, from 10,000 of them", "yes"),
+        ("well-being", "Fifths of a survey's well-being score, from 1,000 people", "no"),
+    ]:
+        cases = draws(table(name), TRAINING_ROWS[name])
+        loss = pd.DataFrame(one_draw(*case, name)[0] for case in cases).mean()
+        rivals = loss.drop(["sampled", "variational", "isotropic"])
+        best = f"{rivals.min():.3f}, {rivals.idxmin()}"
+        yield ["Credit", data, f"log loss {loss['sampled']:.3f}", "", "", best, developed]
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", forerun.ForerunWarning)
-    for study in (tasks, spark, pipeline, runs):
+    for study in (tasks, spark, pipeline, runs, credit):
         if study.__name__ in sys.argv or not sys.argv[1:]:
             for cells in study():
                 print(f"| {' | '.join(cells)} |", flush=True)

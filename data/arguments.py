@@ -45,7 +45,7 @@ def checks_arguments[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         given = dict(zip(annotations, args, strict=False)) | kwargs
         given = {name: value for name, value in given.items() if name in annotations}
         for name, value in given.items():
-            if annotations[name] is bool:
+            if annotations[name] in (bool, bool | None):
                 check_flag(name, value)
         try:
             return function(*args, **kwargs)

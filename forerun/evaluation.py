@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.credit.classes import Naming
 from forerun.data.credit.reader import read_survey
 from forerun.data.errors import InputError, warn
@@ -59,6 +60,7 @@ class Evaluation:
         write_page(evaluation_page(self._results), path)
 
 
+@checks_arguments
 def evaluate_credit(
     table: Source,
     *,

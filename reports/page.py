@@ -18,6 +18,7 @@ from forerun.data.files import Location, write_atomically
 from forerun.inference.checks.check import Check, Diagnosis
 from forerun.reports.style import house_style, number
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a name from the data may hold
 _NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -126,7 +127,7 @@ def render(page: Page) -> str:
     )
     templates.filters.update(data_url=_data_url, number=number)
     with house_style():
-        return templates.get_template("page.html").render(page=page)
+        return _CONTROL.sub(" ", templates.get_template("page.html").render(page=page))
 
 
 def _data_url(figure: Figure) -> str:

@@ -5,6 +5,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.arrays import Floats, Ints
 from forerun.data.credit.reader import MAX_PEOPLE
 from forerun.data.errors import InputError
@@ -24,6 +25,7 @@ GENDER_GAPS = {"aggression": -0.5, "stress": 0.3}  # women less men, in standard
 TOP_SCORE = 1000
 
 
+@checks_arguments
 def simulate_cohort(people: int = 1000, *, seed: int | None = None) -> pd.DataFrame:
     """Simulated answers from 1 to 5 to 30 personality items, with `gender` and a credit `score`.
 

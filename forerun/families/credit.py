@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.credit.classes import Naming
 from forerun.data.credit.reader import Survey, describe, read_answers, read_survey
 from forerun.data.errors import InputError
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 type Priors = CreditPriors | Mapping[str, Any] | None
 
 
+@checks_arguments
 def fit_credit(
     table: Source,
     *,
@@ -76,6 +78,7 @@ def fit_credit(
         return fit_family(FAMILY, *how, table=table, priors=priors, method=method, **columns)
 
 
+@checks_arguments
 def credit_model(
     table: Source,
     *,

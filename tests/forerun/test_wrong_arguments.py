@@ -1,4 +1,4 @@
-"""Every argument of the public functions, given a value of a wrong type, raises `InputError`."""
+"""An argument of the wrong type raises `InputError`."""
 
 import inspect
 from contextlib import suppress
@@ -12,6 +12,7 @@ import xarray as xr
 
 import forerun
 import forerun.data.example
+from forerun.data.pipeline.simulator import simulated_trace
 from forerun.data.quantities import as_seconds
 from forerun.data.settings import as_table
 from forerun.family import family
@@ -41,11 +42,15 @@ def calls(monkeypatch, tmp_path):
     runs = pd.DataFrame(
         {"machines": [1, 2, 4], "disk": ["ssd", "hdd", "ssd"], "seconds": [9, 8, 3]}
     )
+    survey = pd.DataFrame({"x": range(9), "band": [0, 1, 2] * 3})
     Path("flow.toml").write_text(
         f"[steps.a]\nfit = '{RELEASED / 'runs.nc'}'\nsettings = {{machines = 2, disk = 'ssd'}}"
     )
     return {
         forerun.aggregate: (xr.DataArray([1.0, 2.0], dims="task"), 2),
+        forerun.fit_credit: (survey,),
+        forerun.fit_pipeline: (simulated_trace(2)[:30], 2),
+        forerun.fit_tasks: (RELEASED / "trace.csv",),
         forerun.fit_runs: (runs, "seconds"),
         forerun.run_model: (runs, "seconds"),
         forerun.fit_spark: (EXAMPLE / "spark-2-cores.zstd",),
@@ -80,6 +85,11 @@ def test_no_wrong_type_gives_a_raw_error(calls):
                 except Exception as error:
                     raw.append(f"{function.__name__}({name}={value!r}): {error!r}")
     assert not raw, "\n".join(raw)
+
+
+def test_every_public_function_checks_its_arguments():
+    functions = filter(inspect.isfunction, (getattr(forerun, name) for name in forerun.__all__))
+    assert [f.__name__ for f in functions if not hasattr(f, "__wrapped__")] == []
 
 
 def test_the_error_names_the_argument_and_what_it_takes():

@@ -57,7 +57,7 @@ class Classes:
     def codes(self, words: Iterable[str]) -> Ints:
         """Each word's position among the labels, whatever its case, or −1 if it is none of them."""
         positions = {label.casefold(): k for k, label in enumerate(self.labels)}
-        if set(self.labels) == set(BANDS):
+        if self.labels == BANDS:
             positions |= {n: positions[b] for n, b in zip(BAND_NUMERALS, BANDS, strict=True)}
         index, distinct = pd.factorize(np.array(list(words), object))
         found = [positions.get(printable(word).casefold(), -1) for word in distinct]
@@ -93,7 +93,7 @@ class Naming:
         return cls(labels, ordered, None if adverse is None else printable(spell(adverse)))
 
     def of_cuts(self, cuts: int) -> Classes:
-        """The classes between this many cuts, lowest first. By default the lowest is adverse."""
+        """The classes between this many cuts. Without a telling word, the lowest is adverse."""
         numbered = tuple(map(str, range(1, cuts + 2)))
         labels = self.labels or {1: ("low", "high"), 2: BANDS}.get(cuts, numbered)
         if len(labels) != cuts + 1:
@@ -101,7 +101,13 @@ class Naming:
                 f"classes: found {len(labels)} labels, {listed(labels)}, but the cuts make "
                 f"{cuts + 1} classes."
             )
-        return self._classes(labels, has_order=True, guess=0)
+        return self._classes(labels, has_order=True, guess=_telling(labels) or 0)
+
+    def notes_on_adverse(self, classes: Classes) -> list[str]:
+        if self.adverse is not None or classes.labels == BANDS:
+            return []
+        taken = quoted(classes.adverse_label)
+        return [f"The adverse class is taken to be {taken}. Name another with --adverse."]
 
     def of_column(self, words: Sequence[str], where: str) -> tuple[Classes, list[str]]:
         """The classes of a column without blanks, and notes on what had to be assumed."""
@@ -131,12 +137,7 @@ class Naming:
                 if has_order
                 else "The classes are taken to have no order. If they have one, give --classes."
             )
-        if self.adverse is None and labels != BANDS:
-            notes.append(
-                f"The adverse class is taken to be {quoted(classes.adverse_label)}. "
-                "Name another with --adverse."
-            )
-        return classes, notes
+        return classes, notes + self.notes_on_adverse(classes)
 
     def _classes(self, labels: tuple[str, ...], has_order: bool, guess: int) -> Classes:
         adverse = guess
@@ -199,17 +200,27 @@ def _natural_order(labels: Sequence[str]) -> tuple[str, ...] | None:
 
 
 def _are_letters(labels: Sequence[str]) -> bool:
-    return all(len(label) == 1 and label.isalpha() for label in labels)
+    """Grades from A on, unlike initials such as L, M and H. Two letters need no order."""
+    last = "z" if len(labels) == 2 else chr(ord("a") + MAX_CLASSES - 1)
+    return all(len(label) == 1 and "a" <= label.casefold() <= last for label in labels)
+
+
+def _telling(labels: Sequence[str], *others: str) -> int | None:
+    """The position of a label that says that its class is adverse."""
+    words = [label.casefold() for label in labels]
+    return next((words.index(word) for word in (*ADVERSE_WORDS, *others) if word in words), None)
 
 
 def _likely_adverse(labels: tuple[str, ...], has_order: bool, counts: Counter[str]) -> int:
-    """A telling word, a raised flag, the last grade, the first of a scale, or else the rarest."""
+    """A telling word, a raised flag, the last of a scale, the lowest number, or the rarest."""
     words = [label.casefold() for label in labels]
     flags = {"1"} if set(words) == {"0", "1"} else {"y"} if set(words) == {"n", "y"} else set()
-    for word in (*ADVERSE_WORDS, *flags):
-        if word in words:
-            return words.index(word)
+    if (telling := _telling(labels, *flags)) is not None:
+        return telling
     if has_order and len(labels) > 2:
-        return words.index(max(words)) if _are_letters(labels) else 0
+        if _are_letters(labels):
+            return words.index(max(words))
+        natural = _natural_order(labels)
+        return labels.index(natural[0]) if natural else len(labels) - 1
     sizes = {label.casefold(): count for label, count in counts.items()}
     return int(np.argmin([sizes.get(word, 0) for word in words]))

@@ -18,6 +18,9 @@ MIN_CLASS_ROWS = 5
 MIN_NUMERIC_SHARE = 0.8  # a column is numeric if this share of its answers are numbers
 _IDENTIFIER = re.compile(r"(^|_)(id|uuid|identifier|respondent|subject)$")
 _SIGN = "[%$£€¥₹₩]"
+# Thousands as in 1,200.50, the Indian 1,20,000 and 12.500.
+_GROUPED = r"-?[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*(?:,[0-9]{3})+(?:\.[0-9]{1,2})?|(?:\.[0-9]{3})+)"
+_GROUP_MARK = r",|\.(?=[0-9]{3})"
 _OUTCOME_NAMES = ("band", "score")
 
 
@@ -121,7 +124,10 @@ def _find_classes(
     table: Table, naming: Naming, band: str | None, cuts: Sequence[float] | None
 ) -> tuple[Classes | None, list[str]]:
     if not band:
-        return None if cuts is None else naming.of_cuts(len(cuts)), []
+        if cuts is None:
+            return None, []
+        classes = naming.of_cuts(len(cuts))
+        return classes, naming.notes_on_adverse(classes)
     words = table.as_written(band, blank=True)
     where = f"{table.name}, column {quoted(table.find(band))}"
     if not (words != "").any():
@@ -180,12 +186,25 @@ def read_answers(table: Table, without: Collection[str]) -> tuple[pd.DataFrame, 
             answers[name] = read_words(table, name)
             continue
         answers[name] = numbers
+        if _mixes_percentages(table, name, numbers):
+            notes.append(
+                f"Column {quoted(name)} has numbers with and without a percent sign. 12% is read "
+                "as 12, and not as 0.12."
+            )
         if len(non_numeric):
             notes.append(
                 f"Column {quoted(name)} holds numbers, so {counted(len(non_numeric), 'answer')} "
                 f"in words, such as {quoted(non_numeric[0])}, counted as missing."
             )
     return pd.DataFrame(answers, index=pd.RangeIndex(len(table.frame))), notes
+
+
+def _mixes_percentages(table: Table, name: str, numbers: Floats) -> bool:
+    plain = table.numbers_or_nan(name)
+    has_signs = np.isnan(plain[np.isfinite(numbers)]).any()
+    return bool(
+        has_signs and np.nan_to_num(plain).any() and "%" in "".join(table.text(name, blank=True))
+    )
 
 
 def read_words(table: Table, name: str) -> Any:
@@ -206,13 +225,18 @@ def numbers_and_others(table: Table, name: str) -> tuple[Floats, Any]:
         signs = pd.Series(pd.unique(others), dtype=object).str.extract(f"({_SIGN})")[0]
         if signs.nunique() == 1:
             bare = pd.Series(others, dtype=object).str.replace(_SIGN, "", regex=True)
-            if "%" not in set(signs):  # money seldom has three decimals
-                bare = bare.str.replace(r"(?<=\d),(?=\d{3}\b)", "", regex=True)
-            # The second column keeps blank rows, and this one's own numerals say what a comma is.
-            amounts = read_table(pd.DataFrame({"bare": bare, "row": 0})).numbers_or_nan("bare")
+            amounts = _as_numbers(table, name, bare)
+            if "%" not in set(signs):  # where the table leaves it open: money has no third decimal
+                whole = bare.str.strip().str.fullmatch(_GROUPED).to_numpy(bool) & np.isnan(amounts)
+                amounts[whole] = bare[whole].str.replace(_GROUP_MARK, "", regex=True).astype(float)
             numbers = np.where(lacking, amounts, numbers)
             others[~np.isnan(numbers)] = ""
     return numbers, others
+
+
+def _as_numbers(table: Table, name: str, words: "pd.Series[Any]") -> Floats:
+    """These words in a column's place, read with the table's own decimal mark."""
+    return table.take(np.arange(len(words)), {name: words.to_numpy()}).numbers_or_nan(name)
 
 
 def describe(answers: pd.DataFrame) -> list[str]:

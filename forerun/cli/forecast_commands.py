@@ -42,11 +42,12 @@ def predict(
 ) -> None:
     """Forecast a job's seconds, or a person's credit outcome."""
     settings = options.settings_or_table(words, at, "--at")
-    result = forerun.load(fit).predict(
+    loaded = forerun.load(fit)
+    result = loaded.predict(
         settings, level, seed=seed, **options.family_options(no_sum, labels=labels, reasons=reasons)
     )
-    probabilities = result.filter(regex=r"^(p_.+|rise_\d+)$")
-    show_table(result, form, rounded=(*FORECAST, *probabilities))
+    estimates = r"^(p_.+|rise_\d+)$" if loaded.family == "credit" else "^p_fail$"
+    show_table(result, form, rounded=(*FORECAST, *result.filter(regex=estimates)))
 
 
 def plan(

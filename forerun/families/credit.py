@@ -64,14 +64,9 @@ def fit_credit(
     "ard", which learns which answers matter, or "isotropic", which weighs them all alike.
     The fit holds the answers that it was trained on.
     """
-    columns: dict[str, Any] = {
-        "band": band,
-        "score": score,
-        "cuts": cuts,
-        "ignore": ignore,
-        "group": group,
-    }
-    columns |= {"naming": Naming.checked(classes, ordered, adverse), "kernel": kernel}
+    naming = Naming.checked(classes, ordered, adverse)
+    outcome = {"band": band, "score": score, "cuts": cuts, "naming": naming}
+    columns: dict[str, Any] = {**outcome, "ignore": ignore, "group": group, "kernel": kernel}
     how = Sampler(draws, tune, chains), seed, progress
     # On matrices this small, BLAS's threads cost more than they give, and change the rounding.
     with threadpool_limits(1):
@@ -94,14 +89,9 @@ def credit_model(
     priors: Priors = None,
 ) -> "pm.Model":
     """The PyMC model that `fit_credit` samples. `from_draws` turns its draws into a `Fit`."""
-    columns: dict[str, Any] = {
-        "band": band,
-        "score": score,
-        "cuts": cuts,
-        "ignore": ignore,
-        "group": group,
-    }
-    columns |= {"naming": Naming.checked(classes, ordered, adverse), "kernel": kernel}
+    naming = Naming.checked(classes, ordered, adverse)
+    outcome = {"band": band, "score": score, "cuts": cuts, "naming": naming}
+    columns: dict[str, Any] = {**outcome, "ignore": ignore, "group": group, "kernel": kernel}
     return family_model(FAMILY, table=table, priors=priors, method=None, **columns)
 
 

@@ -111,10 +111,13 @@ def _values(column: "pd.Series[Any]") -> tuple[list[Any], Floats]:
     is_number = column.dtype.kind == "f"
     shares = column.value_counts(normalize=True, dropna=False)
     if is_number and column.nunique() > MAX_VALUES:
-        middles = (np.arange(MAX_VALUES) + 0.5) / MAX_VALUES
-        shares = column.quantile(middles, interpolation="lower").value_counts(normalize=True)
-        missing = column.isna().mean()
-        shares = pd.concat([shares * (1 - missing), pd.Series([missing], [np.nan])])
+        # An amount that is 0 for most people would otherwise have no other value.
+        shares = shares[(shares > 1 / MAX_VALUES) | shares.index.isna()]
+        rest = column[~column.isin(shares.index)]
+        share = len(rest) / len(column)
+        count = max(1, min(MAX_VALUES - len(shares), int(share / MIN_SHARE)))
+        middles = rest.quantile((np.arange(count) + 0.5) / count, interpolation="lower")
+        shares = pd.concat([shares, share * middles.value_counts(normalize=True)])
     shares = shares.sort_values(ascending=False, kind="stable").iloc[: MAX_VALUES + 1]
     shares = shares[shares >= min(MIN_SHARE, shares.iloc[0])].sort_index()
     return shares.index.tolist(), np.array(shares / shares.sum(), float)

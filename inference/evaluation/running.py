@@ -76,6 +76,7 @@ def _settings(protocol: Protocol) -> dict[str, Any]:
     return {
         "answers": _digest(protocol.answers.to_csv(index=False).encode(errors="backslashreplace")),
         "bands": _digest(b"".join(cut.band.tobytes() for cut in protocol.cuts)),
+        "kernel": "ard",
         "ordered": protocol.classes.ordered,
         "methods": ",".join(protocol.methods),
         "folds": protocol.folds,
@@ -101,6 +102,8 @@ def _read_settings(output: Path) -> dict[str, Any]:
 
 def _differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str:
     in_words = {"answers": "other answers", "bands": "other cuts or outcomes"}
+    if "kernel" not in saved:
+        return "an earlier credit model"
     differences = [
         in_words.get(name, f"{name} {saved.get(name)} (now {value})")
         for name, value in wanted.items()

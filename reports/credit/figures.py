@@ -18,6 +18,7 @@ from forerun.reports.style import fixed, shortened
 COLOURS = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.RED, style.INK)
 MARKERS = "os^Dv<>PXh"
 HEIGHT = 4.0
+MAX_CALIBRATED = 4  # classes in one reliability diagram
 
 DASHES = ("-", "--", "-.", ":")
 
@@ -102,7 +103,8 @@ def calibration_chart(band: Ints, classes: Classes, risks: Mapping[str, Floats])
 
 def calibration_by_class(band: Ints, classes: Classes, probabilities: Floats) -> Chart:
     """A reliability diagram of every class's probability, for one method."""
-    if len(classes) == 2:  # one is the other's mirror image
+    # Of two classes, one is the other's mirror image. The lines of many would be a tangle.
+    if not 2 < len(classes) <= MAX_CALIBRATED:
         return calibration_chart(band, classes, {"this fit": probabilities[:, classes.adverse]})
     series = {name: (probabilities[:, k], band == k) for k, name in enumerate(classes.labels)}
     return Chart(

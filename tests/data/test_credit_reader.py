@@ -103,7 +103,7 @@ def outcome(labels, classes=None, ordered=None, adverse=None):
         (["paid", "sold", "paid", "late", "late"], {}, "late paid sold", False, "sold"),
         ([2, 0, 1], {}, "low medium high", True, "low"),
         ([2, 0, 1], {"adverse": 2, "ordered": False}, "low medium high", False, "high"),
-        ([2, 0, 1], {"classes": [2, 1, 0]}, "2 1 0", True, "2"),
+        ([2, 0, 1], {"classes": [2, 1, 0]}, "2 1 0", True, "0"),
         (["b", "AA", "A"], {"classes": ["AA", "A", "B"], "adverse": "b"}, "AA A B", True, "B"),
     ],
 )
@@ -160,6 +160,39 @@ def test_amounts_with_a_sign_are_numbers_and_a_column_of_strays_gets_a_note():
     assert survey.answers["whole"][:2].tolist() == [4582, 912]
     assert survey.answers["mixed"][:2].tolist() == ["$1", "€1"]
     assert any("'date' is read as categories" in note for note in survey.notes)
+
+
+@pytest.mark.parametrize(
+    ("separator", "other", "cells", "expected"),
+    [
+        (";", "1,5", ["1.200 €", "950 €", "12.500 €"], [1200, 950, 12500]),
+        (";", "1", ["1.200 €", "950 €", "12.500 €"], [1200, 950, 12500]),
+        (";", "1,5", ["1,125 %", "9 %", "12 %"], [1.125, 9, 12]),
+        (",", "1.5", ['"₹1,20,000"', "₹950", '"₹2,500"'], [120_000, 950, 2500]),
+        (",", "1.5", ["$1.125", "$2.50", "$3"], [1.125, 2.5, 3]),
+    ],
+)
+def test_amounts_follow_the_file_s_decimal_mark(tmp_path, separator, other, cells, expected):
+    rows = [("amount", "other", "band"), *zip(cells, [other] * 3, "012", strict=True)]
+    (path := tmp_path / "people.csv").write_text("\n".join(map(separator.join, rows)), "utf-8")
+    assert read_survey(path, band="band").answers["amount"].tolist() == expected
+
+
+def test_percentages_among_plain_numbers_get_a_note():
+    table = pd.DataFrame({"rate": ["12.5%", "0.13", "9%"], "band": [0, 1, 2]})
+    assert any("percent sign" in note for note in read_survey(table, band="band").notes)
+
+
+def test_the_adverse_class_is_not_the_good_one():
+    table = pd.DataFrame({"a": range(40), "y": range(40)})
+    survey = read_survey(table, score="y", cuts=[19], naming=Naming(("good", "bad")))
+    assert survey.classes.adverse_label == "bad"
+    assert any("taken to be 'bad'" in note for note in survey.notes)
+    ratings = ["AAA", "AA", "A", "BBB"]
+    assert outcome(ratings, classes=ratings).classes.adverse_label == "BBB"
+    assert not outcome("LMH").classes.ordered
+    with pytest.raises(InputError, match="expected one of 'high', 'medium', 'low'"):
+        outcome([0, 1, 2], classes=["high", "medium", "low"])
 
 
 def test_any_number_of_cuts_makes_classes():

@@ -70,6 +70,18 @@ def test_the_fit_learns_which_answers_matter_and_by_how_much(fit, training):
     assert abs(home.rise.mean() - (rent - own)) < 3 * home.rise.std() < 0.15
 
 
+def test_an_amount_that_few_people_have_still_shows_its_effect():
+    rng = np.random.default_rng(1)
+    arrears = (rng.random(600) < 0.05) * rng.lognormal(6, 1, 600)
+    default = rng.random(600) < np.where(arrears > 0, 0.85, 0.1)
+    table = pd.DataFrame({"noise": rng.normal(size=600), "arrears": arrears, "y": 1 * default})
+    fit = forerun.fit_credit(table, band="y", adverse=1, method="variational", seed=1)
+    fitted = FittedCredit(fit._record)
+    first, _ = answer_effects(fitted.training, fitted.latent, fitted.answers)
+    assert first.name == "arrears"
+    assert first.rise.mean() > 0.5
+
+
 def test_a_reason_s_rise_is_what_the_typical_answer_would_take_away(fit, training):
     typical = {name: training[name].median() for name in ("a", "b", "noise")}
     typical["home"] = training["home"].mode()[0]

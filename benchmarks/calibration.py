@@ -1,11 +1,15 @@
 """Simulation-based calibration of the joint task model.
 
-Each trace comes from one draw of the priors, run event by event. If the fit is right, the truth's
-rank among the posterior draws is uniform. Every other trace has no `local` column.
+Each trace comes from one draw of the priors. If the fit is right, the truth's rank among the
+posterior draws is uniform. Every other trace has no `local` labels on clusters larger than γ.
+
+The study is run twice. The model takes an event's load as given, so the first study gives it loads
+that are. In the second the traces are run event by event, and the events make each other's loads.
 """
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,32 +18,41 @@ from scipy import stats
 from truth import PRIORS, DrawnCluster, forecast_only_fit, random_jobs
 
 import forerun
-from forerun.data.tasks.parts import PARTS
+from forerun.data.tasks.load import loads
+from forerun.data.tasks.parts import PARTS, UNLABELLED, split_into_parts
+from forerun.data.tasks.reader import read_trace
 from forerun.inference.seeds import stream
 from forerun.models.tasks import terms
+from forerun.models.tasks.observations import observe_events
 
 TRACES, RUNS = 240, 12
 DRAWS, THINNING = 79, 3
 LABELS = {
     "coefficient": [term.name for term in terms.ALL],
     "r": terms.COMPUTE_INPUTS,
-    **dict.fromkeys(["shape", "contention", "scatter", "amplitude"], PARTS),
-    **{name: [""] for name in ("knot", "miss", "disturbance")},
+    **dict.fromkeys(["shape", "stall", "stall_delay", "contention", "scatter", "amplitude"], PARTS),
+    **{name: [""] for name in ("knot", "miss", "colocation", "core_sharing", "disturbance")},
 }
 
 
-def truth_and_draws(seed, runs, labelled, rng, priors=PRIORS):
+def truth_and_draws(seed, runs, labelled, rng, priors=PRIORS, *, given_loads=True):
     """The true parameters and one job's time in row 0, and DRAWS posterior draws below them.
 
     The truth is always drawn from `PRIORS`, so any other `priors` make the fitted model wrong.
     """
     design = forerun.SimulatedCluster().design(runs)
     cluster = DrawnCluster.draw(seed, design)
-    trace, job = cluster.trace(design, seed=seed), random_jobs(1, rng)
+    job = random_jobs(1, rng)
+    if given_loads:
+        events = cluster.events_at_given_loads(design, seed)
+    else:
+        events = split_into_parts(read_trace(cluster.trace(design, seed=seed)))
+        events["load"] = loads(events)
     if not labelled:
-        # The simulator can miss a local copy even on one machine, where only a label can say so.
-        trace["local"] = trace["local"].where(trace["machines"] == 1)
-    fit = forecast_only_fit(trace, seed, DRAWS * THINNING, priors)
+        # The simulator can miss a local copy where every tile has one, and only a label says so.
+        hidden = (events["phase"] == "read") & (events["machines"] > events["replication"])
+        events.loc[hidden, ["part", "local"]] = UNLABELLED, np.nan
+    fit = forecast_only_fit(observe_events(events, priors), seed, DRAWS * THINNING)
     with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
         seconds = fit.predict_draws(job).to_numpy()[0, :DRAWS]
     posterior = fit.trace["posterior"].to_dataset().isel(chain=0, draw=slice(None, None, THINNING))
@@ -51,10 +64,10 @@ def truth_and_draws(seed, runs, labelled, rng, priors=PRIORS):
     return pd.DataFrame(columns)
 
 
-def ranks(seed):
+def ranks(seed, given_loads=True):
     """The rank of each true value among its draws, from 0 to DRAWS, with ties broken at random."""
     rng = stream(seed, "study")
-    table = truth_and_draws(seed, RUNS, seed % 2 == 1, rng)
+    table = truth_and_draws(seed, RUNS, seed % 2 == 1, rng, given_loads=given_loads)
     truth, draws = table.iloc[0], table.iloc[1:]
     return (draws < truth).sum() + rng.integers((draws == truth).sum() + 1)
 
@@ -93,16 +106,22 @@ def draw(table, panels):
     save_figure(picture, "calibration")
 
 
-def main(traces=TRACES):
-    table = pd.DataFrame(in_processes(ranks, range(traces)))
+def study(traces, given_loads):
+    table = pd.DataFrame(in_processes(partial(ranks, given_loads=given_loads), range(traces)))
     tails = pd.Series(min_tail_probability(table), table.columns)
     rows = []
     for name, of_kind in tails.groupby(level=0, sort=False):
         outside = of_kind[of_kind < band_tail(traces, len(of_kind))]
         where = "".join(f" [{label}]" for _, label in outside.index)
         rows.append(figure(f"{name} ({len(of_kind)}){where}", len(outside), "{}", at_most=0))
-    show(f"Outside the simultaneous 95% band, on {traces} traces", rows)
-    draw(table, ["coefficient", "knot", "r", "job time"])
+    how = "at given loads" if given_loads else "run event by event"
+    show(f"Outside the simultaneous 95% band, on {traces} traces {how}", rows)
+    return table
+
+
+def main(traces=TRACES, event_by_event=TRACES // 2):
+    draw(study(traces, given_loads=True), ["coefficient", "knot", "r", "job time"])
+    study(event_by_event, given_loads=False)
 
 
 if __name__ == "__main__":

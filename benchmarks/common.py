@@ -26,6 +26,7 @@ def clusters():
     return {
         "first": (folder / "trace.csv", folder / "jobs.csv"),
         "second": (folder / "second-trace.csv", folder / "second-jobs.csv"),
+        "third": (folder / "third-trace.csv", folder / "third-jobs.csv"),
     }
 
 

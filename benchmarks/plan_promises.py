@@ -7,7 +7,6 @@ forces a safety margin, which costs money, so a second study gives the fit a lon
 
 import sys
 import warnings
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,12 +16,14 @@ from truth import PRIORS, DrawnCluster, short_fit
 import forerun
 from forerun.data.prices import HOUR, Prices
 from forerun.data.settings import as_table
+from forerun.data.tasks.noise import DELAY_VARIANCE
 from forerun.data.tasks.sparsity import DENSE
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
 from forerun.inference.planning.ranking import rank
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.forecast import TaskForecaster
+from forerun.inference.tasks.posterior import TaskParameters
 from forerun.inference.tasks.task_times import task_times
 from forerun.models.tasks import terms
 
@@ -49,12 +50,16 @@ class TrueTasks:
         self.cluster, self.runs = cluster, design.assign(**DENSE)
         truth = cluster.truth
         slope = [truth["coefficient"][terms.ALL.index(term)] for term in terms.SLOPES]
-        values = {name: truth[name] for name in ("shape", "contention", "miss")}
+        values = dict.fromkeys(TaskParameters._fields, np.nan) | {
+            name: truth[name] for name in TaskParameters._fields if name in truth
+        }
         values |= {"slope": slope, "run_sd": np.ones(len(truth["shape"]))}
-        self.parameters = SimpleNamespace(
+        values["delay_variance"] = DELAY_VARIANCE
+        self.parameters = TaskParameters(
             **{k: np.tile(v, (self.size, 1)) for k, v in values.items()}
         )
-        self.task_spread, self.load_measured = np.ones(self.size), True
+        self.task_spread, self.tail_power = np.ones(self.size), 1.0
+        self.load_measured = self.load_by_resource = True
         rng = stream(cluster.surface_seed, "oracle")
         self.noise = np.array([cluster._run_noise(rng) for _ in range(self.size)])
 

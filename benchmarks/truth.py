@@ -1,6 +1,6 @@
 """Simulated clusters with random parameters, and the jobs and fits that studies try on them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,8 @@ import xarray as xr
 from scipy import stats
 
 import forerun
-from forerun.data.tasks.parts import PARTS, Part
+from forerun.data.tasks.load import loads
+from forerun.data.tasks.parts import PARTS, Part, split_into_parts
 from forerun.data.tasks.reader import SIZES, read_trace
 from forerun.data.tasks.simulator import RATE
 from forerun.data.tasks.sparsity import DENSE
@@ -28,12 +29,12 @@ PRIORS = forerun.TaskPriors(rate=RATE, coefficient_sd=READ_LEVELS)
 FEATURES = 2_000  # random Fourier features for each GP
 
 
+def log_normal(median, spread):
+    return stats.lognorm(spread, scale=median)
+
+
 def distributions(priors):
     """The task model's priors in SciPy, so that the truth is independent of the tested graph."""
-
-    def log_normal(median, spread):
-        return stats.lognorm(spread, scale=median)
-
     amplitudes = [priors.compute_amplitude if p == Part.compute else priors.amplitude for p in Part]
     positive = ("shape", "contention", "scatter", "disturbance", "r")
     return {
@@ -68,16 +69,43 @@ class DrawnCluster(forerun.SimulatedCluster):
             frequencies = rng.normal(0, np.sqrt(2 * r), (FEATURES, len(r)))
             weights = rng.normal(0, truth["amplitude"][part] * np.sqrt(2 / FEATURES), FEATURES)
             surfaces.append((frequencies, rng.uniform(0, 2 * np.pi, FEATURES), weights))
+        truth |= {
+            "stall": stats.beta(*priors.stall).rvs(len(PARTS), rng),
+            "stall_delay": log_normal(*priors.stall_delay).rvs(len(PARTS), rng),
+            "core_sharing": rng.beta(*priors.core_sharing),
+            "colocation": rng.beta(*priors.colocation),
+        }
         return cls(
             shape=dict(zip(PARTS, truth["shape"], strict=True)),
             contention=dict(zip(PARTS, truth["contention"], strict=True)),
-            miss=truth["miss"],
+            stall=dict(zip(PARTS, truth["stall"], strict=True)),
+            stall_delay=dict(zip(PARTS, truth["stall_delay"], strict=True)),
+            **{name: truth[name] for name in ("miss", "core_sharing", "colocation")},
             surface_seed=seed,
             truth=truth,
             centre=terms.centre_of(design.assign(**DENSE)),
             surfaces=tuple(surfaces),
             **others,
         )
+
+    def events_at_given_loads(self, design, seed):
+        """A trace's events exactly as the model states them, with loads that do not depend on them.
+
+        The loads are those of another cluster's trace of the same design.
+        """
+        in_order = ["run", "task", "phase", "start"]
+        unloaded = replace(self, contention=dict.fromkeys(PARTS, 0))
+        events, others = (
+            split_into_parts(read_trace(trace.sort_values(in_order)))
+            for trace in (
+                unloaded.trace(design, seed=seed),
+                forerun.SimulatedCluster().trace(design, seed=stream(seed, "loads")),
+            )
+        )
+        load, part = loads(others), events["part"]
+        pool = terms.core_pool(part, events["machines"]) ** self.core_sharing
+        slowdown = 1 + self.truth["contention"][part] * load * pool
+        return events.assign(load=load, seconds=events["seconds"] * slowdown)
 
     def _log_rates(self, settings):
         truth = self.truth
@@ -127,14 +155,11 @@ def short_fit(trace, seed, priors=PRIORS, draws=240):
     observed = observe(read, priors)
     model = marginal_model(observed)
     sampled = model, sample(model, sampler, seed)
-    return forerun.Fit(
-        task_record(read, {"": observed}, {"": sampled}, {}, seed, sources=(), notes=())
-    )
+    return forerun.Fit(task_record(read, {"": observed}, {"": sampled}, {}, seed))
 
 
-def forecast_only_fit(trace, seed, draws, priors=PRIORS):
+def forecast_only_fit(observed, seed, draws):
     """The posterior and forecasts of `short_fit`, without the costly groups for checks."""
-    observed = observe(read_trace(trace), priors)
     model = marginal_model(observed)
     sampled = sample(model, Sampler(draws, tune=150, chains=1), seed)
     graphs = TaskGraphs(model, explicit_model(observed), model)

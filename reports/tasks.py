@@ -9,10 +9,13 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy import stats
 
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.reader import BLOCK, shown_settings
 from forerun.inference.checks.comparison import fingerprint
+from forerun.inference.checks.model import why_not_applicable
+from forerun.inference.tasks.checks import SUBJECTS
 from forerun.inference.tasks.events import FittedTrace
 from forerun.inference.tasks.posterior import TaskPosterior
 from forerun.inference.tasks.summaries import (
@@ -22,6 +25,7 @@ from forerun.inference.tasks.summaries import (
     by_cluster_size,
     compute_curves,
     local_shares,
+    loo_pit,
     one_schedule,
     phase_histogram,
     read_histograms,
@@ -198,7 +202,35 @@ def _predictive_section(fitted: FittedTrace) -> Section:
         _predictive_chart("compute", "task's compute", phase_histogram(fitted, "compute")),
         _predictive_chart("tasks", "whole task", task_histogram(fitted)),
     ]
+    if not why_not_applicable(fitted.idata, "log_likelihood"):
+        charts.append(_loo_pit_chart(fitted))
     return Section("The model against the measurements", [PREDICTIVE_TEXT], charts)
+
+
+def _loo_pit_chart(fitted: FittedTrace) -> Chart:
+    figure, pits, outside = style.blank(COMPUTE_HEIGHT), loo_pit(fitted.idata), []
+    panels = figure.subplots(2, 2, sharex=True, sharey=True).ravel()
+    grid = np.linspace(0, 1, 101)
+    for axes, (phase, pit) in zip(panels, pits.items(), strict=True):
+        gap = (pit[:, None] <= grid).mean(axis=0) - grid
+        limit = stats.kstwo.ppf(0.95, len(pit))
+        axes.axhspan(-100 * limit, 100 * limit, color=style.PALE, linewidth=0)
+        axes.plot(grid, 100 * gap, color=style.BLUE)
+        axes.set_title(SUBJECTS[phase], fontsize="medium")
+        if np.abs(gap).max() > limit:
+            outside.append(SUBJECTS[phase])
+    figure.supxlabel("Forecast chance of a shorter time (LOO-PIT)", fontsize="medium")
+    figure.supylabel("Share of events, less that chance (points)", fontsize="medium")
+    found = f"The band is left by {', '.join(outside)}." if outside else "All four stay inside."
+    return Chart(
+        "loo_pit",
+        "Events that were left out",
+        figure,
+        caption="Each of a sample of events is forecast from all the others. If those forecasts "
+        f"are calibrated, a line stays inside its grey band 95% of the time. {found}",
+        alt="For reads, writes, compute and initialisation, how far the leave-one-out forecasts "
+        f"are from calibrated. A line should stay inside its band. {found}",
+    )
 
 
 def _local_reads_note(fitted: FittedTrace) -> str:
@@ -245,6 +277,12 @@ def _reads_section(fitted: FittedTrace) -> Section:
         f"cross the network. Each tile is kept on {counted(copies, 'machine')}, so the larger the "
         "cluster, the more reads are remote."
     )
+    colocation = float(np.median(fitted.posterior.parameters.colocation))
+    if colocation > NEGLIGIBLE_SHARE:
+        text += (
+            f" Here {colocation:.0%} of tiles are stored with the one that was read before, so "
+            "tasks differ more in their share of remote reads. Forecasts allow for that."
+        )
     return Section(
         "Reads", [text], [_read_mixture_chart(fitted), _read_time_chart(fitted, local, remote)]
     )
@@ -295,7 +333,7 @@ def _read_time_chart(fitted: FittedTrace, local: Curve, remote: Curve) -> Chart:
         "Read time by cluster size",
         figure,
         caption=f"{found} Lines are mean times with 90% bands. Points are measured runs, adjusted "
-        f"to {counted(settings['slots'], 'busy slot')} on each machine.",
+        f"to {counted(settings['slots'], 'slot')} on each machine, all moving tiles.",
         alt=f"Local and remote read time against the number of machines. {found}",
     )
 
@@ -329,7 +367,7 @@ def _write_time_chart(fitted: FittedTrace, knot: int) -> Chart:
         "Write time by cluster size",
         figure,
         caption=f"{found} The band is a 90% interval for the mean. Points are measured runs, "
-        f"adjusted to {counted(settings['slots'], 'busy slot')} on each machine.",
+        f"adjusted to {counted(settings['slots'], 'slot')} on each machine, all moving tiles.",
         alt=f"Write time against the number of machines, with its band. {found}",
     )
 
@@ -383,7 +421,8 @@ def _compute_time_chart(fitted: FittedTrace) -> Chart:
         "Compute time along each input",
         figure,
         caption="Each panel varies one input of the typical task, with a 90% band for the mean. "
-        "Points are measured runs, adjusted to that task in the other inputs. Lower is faster.",
+        "Points are measured runs, adjusted to that task in the other inputs, and to its having "
+        "the cores to itself. Lower is faster.",
         alt=f"Compute time against each of {', '.join(curves)}. A billion multiply-adds take "
         f"from {number(medians.min(), 2)} to {number(medians.max(), 2)} ms.",
     )

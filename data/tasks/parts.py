@@ -12,6 +12,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks import sparsity
+from forerun.data.tasks.load import has_timeline
 from forerun.data.tasks.reader import BLOCK, SETTINGS, Trace
 
 FROM_PRIORS = "comes from the priors, so such forecasts have wide intervals"
@@ -39,7 +40,7 @@ def split_into_parts(trace: Trace) -> pd.DataFrame:
     A `task` row becomes the task's initialisation: what its other events leave unexplained.
     `volume` is in bytes, in dense multiply-adds for compute, and 1 for initialisation.
     `part` is UNLABELLED for a read of unknown locality. A run whose tasks differ in shape
-    is split by shape, and `run` is numbered anew.
+    is split by shape, and `run` is numbered anew. `timeline` is the run as it was given.
     """
     events = trace.events
     phase = events["phase"]
@@ -61,6 +62,7 @@ def split_into_parts(trace: Trace) -> pd.DataFrame:
     work = nominal_work(events) * _relative_density(events)
     return events.assign(
         run=events.groupby(["run", *SETTINGS], sort=False).ngroup(),
+        timeline=events["run"],
         part=part,
         volume=events["bytes"].fillna(work.where(~is_task, 1.0)),
         busy=_busy_slots(events),
@@ -157,6 +159,11 @@ def gaps(events: pd.DataFrame) -> list[str]:
         notes.append(
             f"{which} have no 'start', so all slots are taken as busy throughout. "
             "Jobs with a short last wave may finish sooner than forecast."
+        )
+    elif not has_timeline(events):
+        notes.append(
+            "Some reads or writes have no 'start', so every busy slot is taken to load the links "
+            "and the cores alike. Forecasts for blocks unlike the benchmark's may be further off."
         )
 
     is_init = events["part"] == Part.init

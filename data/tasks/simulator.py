@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +16,8 @@ from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
 from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job, Stage, read_jobs
+from forerun.data.tasks.load import copies_sent
+from forerun.data.tasks.noise import DELAY_VARIANCE, EventNoise
 from forerun.data.tasks.parts import PARTS, Part
 from forerun.data.tasks.reader import BLOCK, CLUSTER, SETTINGS, SIZES
 
@@ -35,6 +38,7 @@ CONTENTION = {
     "compute": 0.1,
     "init": 0.3,
 }
+STALL, STALL_DELAY = dict.fromkeys(PARTS, 0.0), dict.fromkeys(PARTS, 3.0)
 BLOCK_SHAPES = [
     (2, 2, 2),
     (2, 3, 6),
@@ -48,12 +52,15 @@ WAVES = 3
 FEATURES = 500
 PHASE_OF = ("read", "read", "write", "write", "compute", "task")
 
+type Event = tuple[int, int, float, float]  # part, streamed, volume, and seconds at no load
+
 
 @dataclass(frozen=True, kw_only=True)
 class SimulatedCluster:
     """Simulated traces and job times, from true parameters that you choose.
 
-    `rate`, `shape` and `contention` change the defaults of the parts that they name.
+    `rate`, `shape`, `contention`, `stall` and `stall_delay` change the defaults of the parts that
+    they name. `TaskPriors` says what these, `core_sharing` and `colocation` mean.
     `rate` is for no load, and for writes it holds at the knot. The slopes are those of the log
     write rate in log machines, on each side of the knot. Compute's log rate also varies
     as one draw from a GP with this `r` and `amplitude`, which `surface_seed` picks.
@@ -72,13 +79,21 @@ class SimulatedCluster:
     surface_seed: int = 0
     run_sd: float = 0.02
     miss: float = 0.002
+    stall: Mapping[str, float] = field(default_factory=dict)
+    stall_delay: Mapping[str, float] = field(default_factory=dict)
+    core_sharing: float = 0.0
+    colocation: float = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("rate", "shape", "contention"):
+        for name in ("rate", "shape", "contention", "stall", "stall_delay"):
             if unknown := getattr(self, name).keys() - set(PARTS):
                 raise InputError(
                     f"{name}: found {min(unknown)!r}, expected one of {', '.join(PARTS)}."
                 )
+        chances = {"core_sharing": self.core_sharing, "colocation": self.colocation}
+        for name, value in (chances | {f"stall, {k}": v for k, v in self.stall.items()}).items():
+            if not 0 <= value <= 1:
+                raise InputError(f"{name}: found {value!r}, expected a number from 0 to 1.")
 
     def design(self, runs: int = 28) -> pd.DataFrame:
         """Settings for this many benchmark runs, spread over 1–8 machines and 1–2 slots."""
@@ -152,12 +167,18 @@ class SimulatedCluster:
         return rng.normal(0, self.run_sd, len(Part))
 
     def _localities(self, share: float, reads: int, rng: np.random.Generator) -> Bools:
-        return rng.random(reads) < share * (1 - self.miss)
+        """Tiles that are stored together are read one after another, and share a locality."""
+        group = np.cumsum(rng.random(reads) >= self.colocation)
+        return np.asarray(rng.random(reads + 1)[group] < share * (1 - self.miss))
 
     def _event_noise(self, parts: np.ndarray, rng: np.random.Generator) -> Floats:
         """Factors with mean 1 for the events of one task."""
-        shape = _by_part(SHAPE, self.shape)[parts]
-        return np.asarray(rng.gamma(shape) / shape)
+        return EventNoise(*self._noise_by_part[:, parts]).draw(parts.shape, rng)
+
+    @cached_property
+    def _noise_by_part(self) -> Floats:
+        given = [(SHAPE, self.shape), (STALL, self.stall), (STALL_DELAY, self.stall_delay)]
+        return np.array([*(_by_part(*pair) for pair in given), DELAY_VARIANCE])
 
     def _task(
         self,
@@ -167,10 +188,11 @@ class SimulatedCluster:
         log_rates: Floats,
         density_factors: Floats,
         rng: np.random.Generator,
-    ) -> Iterator[tuple[int, int, float, float]]:
-        """A task's events in order: part, streamed, bytes, and seconds at no load.
+    ) -> Iterator[Event]:
+        """A task's events in order.
 
-        `density_factors` multiply the density of its rows of tiles.
+        Its compute comes in equal pieces, one after each streamed read, or else after the last
+        read. `density_factors` multiply the density of its rows of tiles.
         """
         sizes = _tile_sizes(job, stage, shape, density_factors)
         (loaded, streamed, written), size = map(len, sizes), np.concatenate(sizes)
@@ -178,19 +200,26 @@ class SimulatedCluster:
         local = self._localities(min(1, job.replication / job.machines), reads, rng)
         write = Part.write if job.machines > 1 else Part.lone_write
         parts = np.concatenate(
-            [np.where(local, 0, 1), [Part.init, Part.compute], [write] * written]
+            [[Part.init], np.where(local, 0, 1), [Part.compute], [write] * written]
         ).astype(int)
-        volume = np.insert(size, reads, [1, stage.multiply_adds[shape] * density_factors.mean()])
-        is_streamed = np.repeat([0, job.stream, 0], [loaded, streamed, 2 + written])
+        work = stage.multiply_adds[shape] * density_factors.mean()
+        volume = np.insert(size, [0, reads], [1, work])
+        is_streamed = np.repeat([0, job.stream, 0], [1 + loaded, streamed, 1 + written])
         seconds = volume * np.exp(log_rates[is_streamed, parts]) * self._event_noise(parts, rng)
-        return zip(
+        events = zip(
             parts.tolist(), is_streamed.tolist(), volume.tolist(), seconds.tolist(), strict=True
         )
+        pieces = job.stream * streamed
+        for event in events:
+            if event[0] != Part.compute or not pieces:
+                yield event
+            if event[1]:
+                yield Part.compute, 0, work / pieces, float(seconds[1 + reads]) / pieces
 
     def _run(
         self, job: Job, stage: Stage, noise: Floats, rng: np.random.Generator
     ) -> list[dict[str, Any]]:
-        """Each free slot takes the next task, and the load as an event begins sets its speed."""
+        """Each free slot takes the next task, and an event's speed follows its load."""
         log_rates = [
             noise + self._log_rates(
                 {name: getattr(job, name) for name in (*CLUSTER, "tile", *sparsity.SPARSITY)}
@@ -199,7 +228,6 @@ class SimulatedCluster:
             )
             for i, block in enumerate(stage.blocks)
         ]  # fmt: skip
-        contention = _by_part(CONTENTION, self.contention).tolist()
         rows_in_band = int(np.ceil(stage.blocks[:, 0].max() / job.tile))
         density_factors = np.ones((job.fm, rows_in_band))
         if stage.skew:
@@ -210,29 +238,77 @@ class SimulatedCluster:
             (task, self._task(job, stage, s, log_rates[s], density_factors[task // in_band], rng))
             for task, s in enumerate(stage.shape_of_task)
         )
-        slots = range(job.machines * job.slots)
-        running = [(0.0, slot, 0.0, *task) for slot, task in zip(slots, waiting, strict=False)]
+        delay = _by_part(CONTENTION, self.contention) / job.machines
+        delay[[Part.write, Part.lone_write]] *= copies_sent(vars(job))
+        delay[Part.compute] *= job.machines**self.core_sharing
+        running = SharedResources(delay.tolist())
         rows: list[dict[str, Any]] = []
-        while running:
-            now, slot, began, task, events = running[0]
-            row: dict[str, Any] = {"task": task, "host": slot % job.machines}
+        computed: dict[int, float] = defaultdict(float)
+
+        def start(slot: int, began: float, task: int, events: Iterator[Event]) -> None:
+            """The task's next event, or else the next task's first."""
             if event := next(events, None):
-                part, streamed, volume, seconds = event
-                seconds *= 1 + contention[part] * (len(running) - 1) / job.machines
-                heapq.heapreplace(running, (now + seconds, slot, began, task, events))
-                row |= {"phase": PHASE_OF[part], "seconds": seconds, "start": now}
-                if part < Part.compute:
-                    row |= {"bytes": volume}
+                running.add(event[0], event[3], (slot, began, task, events, event, running.now))
+                return
+            row = {"task": task, "host": slot % job.machines}
+            rows.append(row | {"phase": "compute", "seconds": computed.pop(task)})
+            rows.append(row | {"phase": "task", "seconds": running.now - began, "start": began})
+            if following := next(waiting, None):
+                start(slot, running.now, *following)
+
+        for slot, first in zip(range(job.machines * job.slots), waiting, strict=False):
+            start(slot, 0.0, *first)
+        while running:
+            slot, began, task, events, (part, streamed, volume, _), since = running.finish_next()
+            if part == Part.compute:
+                computed[task] += running.now - since
+            elif part != Part.init:  # a trace has no row for it
+                row = {"task": task, "host": slot % job.machines, "phase": PHASE_OF[part]}
+                row |= {"seconds": running.now - since, "start": since, "bytes": volume}
                 if part <= Part.remote_read:
                     row |= {"streamed": streamed, "local": 1 - part}
-                if part != Part.init:  # a trace has no row for it
-                    rows.append(row)
-                continue
-            rows.append(row | {"phase": "task", "seconds": now - began, "start": began})
-            heapq.heappop(running)
-            if following := next(waiting, None):
-                heapq.heappush(running, (now, slot, now, *following))
+                rows.append(row)
+            start(slot, began, task, events)
         return rows
+
+
+class SharedResources:
+    """The events under way, which slow one another down as `load.py` describes.
+
+    All the events of a part advance at one speed. So each part has a clock that counts the work
+    done, and a heap of the readings at which its events will end.
+    """
+
+    def __init__(self, delay: list[float]):
+        self.delay = delay  # each part's relative slow-down for one other user
+        self.now = 0.0
+        self.clocks = [0.0] * len(Part)
+        self.heaps: list[list[tuple[float, Any]]] = [[] for _ in Part]
+
+    def __bool__(self) -> bool:
+        return any(self.heaps)
+
+    def add(self, part: int, work: float, event: Any) -> None:
+        heapq.heappush(self.heaps[part], (self.clocks[part] + work, event))
+
+    def finish_next(self) -> Any:
+        """Advance to the end of the next event, and return it."""
+        *moving, computing, starting = map(len, self.heaps)
+        on_links, on_cores = sum(moving), computing + starting
+        users = [on_links] * len(moving) + [on_cores, on_links + on_cores]
+        slowdown = {
+            part: 1 + self.delay[part] * (users[part] - 1)
+            for part, heap in enumerate(self.heaps)
+            if heap
+        }
+        wait, first = min(
+            ((self.heaps[part][0][0] - self.clocks[part]) * factor, part)
+            for part, factor in slowdown.items()
+        )
+        self.now += wait
+        for part, factor in slowdown.items():
+            self.clocks[part] += wait / factor
+        return heapq.heappop(self.heaps[first])[1]
 
 
 def _tile_sizes(job: Job, stage: Stage, shape: int, density_factors: Floats) -> list[Floats]:

@@ -33,7 +33,7 @@ MIN_PRIOR_DISTANCE = 0.15  # within this Kolmogorov distance, a posterior is sti
 
 def pareto_k(idata: xr.DataTree) -> Check:
     """The share of observations that are too influential for PSIS-LOO to leave out."""
-    if why := _why_not_applicable(idata, "log_likelihood"):
+    if why := why_not_applicable(idata, "log_likelihood"):
         return PARETO.not_applicable(why)
     with warnings.catch_warnings(action="ignore"):
         # Without `reff`, ArviZ computes every parameter's effective draws, which is slow.
@@ -72,7 +72,7 @@ def calibration(subject: str, pit: Floats, remedy: str, weight: Floats | None = 
 
 def prior_sensitivity(idata: xr.DataTree, forecasts: xr.DataArray) -> Check:
     """Power-scaling: how far typical forecasts shift as each prior in turn is raised to a power."""
-    if why := _why_not_applicable(idata, "log_prior"):
+    if why := why_not_applicable(idata, "log_prior"):
         return SENSITIVITY.not_applicable(why)
     shifts = {}
     for name, density in idata["log_prior"].to_dataset().sel(draw=forecasts["draw"]).items():
@@ -95,7 +95,7 @@ def prior_sensitivity(idata: xr.DataTree, forecasts: xr.DataArray) -> Check:
 
 def uninformed(idata: xr.DataTree, essential: Collection[str]) -> Check:
     """Counts the `essential` parameters whose posterior is still their prior."""
-    if why := _why_not_applicable(idata, "prior"):
+    if why := why_not_applicable(idata, "prior"):
         return UNINFORMED.not_applicable(why)
     prior = scalars(idata["prior"].to_dataset())
     posterior = scalars(idata["posterior"].to_dataset()).sel(parameter=prior["parameter"])
@@ -120,7 +120,7 @@ def uninformed(idata: xr.DataTree, essential: Collection[str]) -> Check:
     return check
 
 
-def _why_not_applicable(idata: xr.DataTree, group: str) -> str:
+def why_not_applicable(idata: xr.DataTree, group: str) -> str:
     """Why a check that needs this group cannot run, or "" if it can."""
     if group not in idata.children:
         return f"This kind of fit has no '{group}' draws."

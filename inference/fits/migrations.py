@@ -22,13 +22,25 @@ FORMAT_VERSION = 2
 
 
 def _tasks_from_1(idata: xr.DataTree) -> None:
-    """Format 2 stores the cluster GPs' fixed r, the GPs' jitter and the bound on a run's noise."""
+    """Format 2 stores the cluster GPs' fixed r, the GPs' jitter and the bound on a run's noise.
+
+    It also has stalls, tiles that are stored together, and a load for each resource. The earlier
+    model is the case without the first two, in which every busy slot loads every resource.
+    """
     constants = idata["constant_data"]
     constants["cluster_r"] = xr.DataArray(
         [2.0, 0.5, 2.0], {"cluster_input": ["machines", "slots", "replication"]}
     )
     constants["jitter"] = xr.DataArray(1e-4)
     constants["max_run_scale"] = xr.DataArray(12.0)
+    constants["load_by_resource"] = xr.DataArray(False)
+    constants["tail_power"] = xr.DataArray(1.0)
+    constants["delay_variance"] = xr.DataArray(np.ones(6), dims="part")
+    posterior = idata["posterior"].to_dataset()
+    like = {"stall": "shape", "stall_delay": "shape", "core_sharing": "miss", "colocation": "miss"}
+    for name, other in like.items():
+        idata["posterior"][name] = xr.zeros_like(posterior[other]).assign_attrs(nuisance=1)
+    idata["events"]["position"] = xr.zeros_like(idata["events"].to_dataset()["task"])
 
 
 def _credit_from_1(idata: xr.DataTree) -> None:

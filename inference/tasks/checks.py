@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import expit
+from scipy.stats import ks_2samp
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import Job
@@ -14,12 +15,12 @@ from forerun.data.tasks.parts import UNLABELLED, Part
 from forerun.data.tasks.reader import BLOCK
 from forerun.inference.checks import model as shared
 from forerun.inference.checks.check import Check, Rule
-from forerun.inference.fits.draws import select
+from forerun.inference.fits.draws import flatten, select
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.events import FittedTrace
 from forerun.inference.tasks.task_times import task_times
 from forerun.models import kernels
-from forerun.models.tasks import terms
+from forerun.models.tasks import locality, terms
 
 OUTLIER_REMEDY = (
     "Look in the report for outliers or a second mode. Drop disturbed runs, or benchmark again."
@@ -29,6 +30,18 @@ SEPARATION = Rule(
     "read separation",
     "Record the 'local' column when benchmarking, or check that it is right.",
     review=0.6,
+)
+HIDDEN_LABELS = Rule(
+    "hidden labels",
+    "Keep recording the 'local' column: without it, this cluster's reads would be misjudged.",
+    review=3.0,
+)
+CHANCE_MISTAKES = 3  # added to the expected mistakes, so that a handful raises no alarm
+LENGTH_SCALES = Rule(
+    "GP length scales",
+    "Benchmark more block shapes, if forecasts are for shapes far from the measured ones.",
+    review=1,
+    higher_is_better=True,
 )
 SHARE_REMEDY = (
     "Check 'replication'. If tasks are placed near their data, forecasts will be too long."
@@ -44,7 +57,7 @@ HELD_OUT = Rule(
 )
 SPREAD = Rule(
     "task spread",
-    "Look for stragglers, a slow host, or tiles that are stored together.",
+    "Look for stragglers or a slow host.",
     review=2.0,
 )
 ESSENTIAL = {
@@ -66,6 +79,7 @@ def task_checks(idata: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
         _task_calibration(fitted),
         _task_spread(fitted),
         _separation(fitted),
+        _hidden_labels(fitted),
         _local_share(fitted),
         _knot(fitted),
     ]
@@ -74,6 +88,7 @@ def task_checks(idata: xr.DataTree, seed: int, thorough: bool) -> list[Check]:
     return [
         *quick,
         _held_out_compute(fitted),
+        _length_scales(idata),
         shared.pareto_k(idata),
         shared.prior_sensitivity(idata, _typical_tasks(fitted)),
         shared.uninformed(idata, ESSENTIAL),
@@ -125,6 +140,51 @@ def _separation(fitted: FittedTrace) -> Check:
     )
 
 
+def _hidden_labels(fitted: FittedTrace) -> Check:
+    """Mistakes in inferring some tasks' labels from their times, over those that the model expects.
+
+    Only the labels are hidden. The parameters are the fit's, which learned from them too.
+    """
+    reads = fitted.task_events.query("phase == 'read' and machines > replication")
+    is_labelled = (reads["part"] != UNLABELLED).to_numpy()
+    if not is_labelled.any():
+        return HIDDEN_LABELS.not_applicable(
+            "No read on a cluster larger than γ has a label, so there is none to hide."
+        )
+    rng = stream(fitted.seed, "hidden labels")
+    chances, _ = fitted.model.thinned(25).locality(reads.assign(part=UNLABELLED), rng)
+    p_local = chances.mean(axis=0)[is_labelled]
+    wrong = ((p_local > 0.5) != (reads["part"] == Part.local_read)[is_labelled]).sum()
+    expected = np.minimum(p_local, 1 - p_local).sum()
+    found = (
+        f"With the labels of {len(p_local):,} reads hidden, {wrong:,} ({wrong / len(p_local):.1%}) "
+        f"are inferred wrongly, where the model expects {expected:,.0f}"
+    )
+    return HIDDEN_LABELS.judge(
+        wrong / (expected + CHANCE_MISTAKES),
+        f"{found}.",
+        f"{found}: it is surer of a read's locality than it should be.",
+    )
+
+
+def _length_scales(idata: xr.DataTree) -> Check:
+    """The number of the compute GP's inputs whose `r` the data have moved from its prior."""
+    if why := shared.why_not_applicable(idata, "prior"):
+        return LENGTH_SCALES.not_applicable(why)
+    prior, posterior = (flatten(idata[group].to_dataset()["r"]) for group in ("prior", "posterior"))
+    moved = ks_2samp(prior, posterior, method="asymp").statistic >= shared.MIN_PRIOR_DISTANCE
+    inputs = np.array(terms.COMPUTE_INPUTS)
+    good = f"The data inform the compute GP's r along {', '.join(inputs[moved])}."
+    if not moved.all():
+        good += f" Along {', '.join(inputs[~moved])} it is still its prior."
+    return LENGTH_SCALES.judge(
+        moved.sum(),
+        good,
+        "The compute GP's r is still its prior along every input: the runs do not say how quickly "
+        "compute speed changes with a block's shape. Intervals allow for that.",
+    )
+
+
 def _local_share(fitted: FittedTrace) -> Check:
     reads = fitted.events.query("phase == 'read'")
     reads = reads.assign(expected=terms.local_share(reads))
@@ -132,7 +192,9 @@ def _local_share(fitted: FittedTrace) -> Check:
     if (reads["expected"] < 1).any():
         reads, which = reads[reads["expected"] < 1], "reads on clusters larger than γ"
     found, expected = reads["p_local"].mean(), reads["expected"].mean()
-    error = 0.5 / np.sqrt(len(reads))
+    colocation = fitted.model.parameters.colocation.mean()
+    inflation = locality.variance_inflation(len(reads) / reads["task"].nunique(), colocation)
+    error = 0.5 * np.sqrt(inflation / len(reads))
     # `miss` lets the model explain too few local reads, but nothing explains too many.
     fail = 0.25 + 3 * error if found > expected else None
     words = f"{found:.0%} of {which} were local, where random placement gives {expected:.0%}"
@@ -217,7 +279,8 @@ def compute_errors(fitted: FittedTrace) -> tuple[Floats, Floats]:
         terms.design(terms.TREND, settings, model.centre) * terms.part_indicators(terms.TREND)[part]
     )
     trend *= [term.prior_sd for term in terms.TREND]
-    ratios = events["seconds"].to_numpy() * np.exp(-model.log_mean(events, part))
+    ratios = model.ratio(events, part)
+    noise = model.parameters.noise(part).variance()
 
     scale = np.median(fitted.posterior.run_scale[:, run], axis=0)
 
@@ -229,7 +292,7 @@ def compute_errors(fitted: FittedTrace) -> tuple[Floats, Floats]:
             trend @ trend.T
             + p.amplitude[part] ** 2 * kernels.squared_exponential(inputs, inputs, p.r)
             + p.setting_sd[part] ** 2 * same
-            + np.diag((p.run_sd[part] * scale) ** 2 + 1 / (p.shape[part] * count))
+            + np.diag((p.run_sd[part] * scale) ** 2 + noise[i] / count)
         )
         errors.append(precision @ (measured - measured.mean()) / precision.diagonal())
         # The forecast cannot use the left-out run's noise scale, so that is taken as 1.

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import expit, gammainc
 
-from forerun.data.arrays import Floats, Ints
+from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.tasks.parts import UNLABELLED, Part
 from forerun.inference.fits.draws import by_chain, flatten, select
 from forerun.inference.parallel import batches
@@ -25,8 +24,8 @@ from forerun.inference.tasks.posterior import (
     stored_centre,
     stored_runs,
 )
-from forerun.models.tasks import terms
-from forerun.models.tasks.observations import gamma_log_density, slope_design
+from forerun.models.tasks import locality, terms
+from forerun.models.tasks.observations import slope_design
 
 BATCH_EVENTS = 20_000
 PHASE_NAMES = ("read", "write", "compute", "init")
@@ -35,6 +34,7 @@ STORED_COLUMNS = {
     "task": np.int32,
     "part": np.int8,
     "streamed": np.int8,
+    "position": np.int32,
     "volume": np.float32,
     "seconds": np.float32,
     "load": np.float32,
@@ -63,23 +63,25 @@ class EventModel:
         design = (
             slope_design(events, self.runs, self.centre) * terms.part_indicators(terms.SLOPES)[part]
         )
+        pool = terms.core_pool(part, events["machines"]) ** self.parameters.core_sharing
         result: Floats = (
             self.run_rate[:, part, events["run"].to_numpy()]
             + self.parameters.slope @ design.T
-            + np.log1p(self.parameters.contention[:, part] * events["load"].to_numpy())
+            + np.log1p(self.parameters.contention[:, part] * pool * events["load"].to_numpy())
             + np.log(events["volume"].to_numpy())
         )
         return result
 
+    def ratio(self, events: pd.DataFrame, part: Any) -> Floats:
+        """The events' seconds over their expectation."""
+        return np.asarray(events["seconds"].to_numpy() * np.exp(-self.log_mean(events, part)))
+
     def log_density(self, events: pd.DataFrame, part: Any) -> Floats:
         """The log density of the log of the events' seconds."""
-        shape = self.parameters.shape[:, np.atleast_1d(part)]
-        return gamma_log_density(shape, self.log_mean(events, part), events["seconds"].to_numpy())
+        return self.parameters.noise(part).log_density(self.ratio(events, part))
 
     def cdf(self, events: pd.DataFrame, part: Any) -> Floats:
-        shape = self.parameters.shape[:, np.atleast_1d(part)]
-        ratio = events["seconds"].to_numpy() * np.exp(-self.log_mean(events, part))
-        return gammainc(shape, shape * ratio)
+        return self.parameters.noise(part).cdf(self.ratio(events, part))
 
     def local_prior(self, events: pd.DataFrame) -> Floats:
         """The probability that each read is local, before its time is observed."""
@@ -94,50 +96,70 @@ class EventModel:
             np.log1p(-prior) + self.log_density(reads, Part.remote_read),
         )
 
-    def p_local(self, reads: pd.DataFrame) -> Floats:
-        """The chance that each read was local, given its time and any label."""
-        local, remote = self.mixture(reads)
+    def locality(self, reads: pd.DataFrame, rng: np.random.Generator) -> tuple[Floats, Bools]:
+        """Each read's chance of being local, and a draw, given its task's times and labels."""
         part = reads["part"].to_numpy()
-        return np.where(part == UNLABELLED, expit(local - remote), part == Part.local_read)
+        local, remote = (self.log_density(reads, p) for p in (Part.local_read, Part.remote_read))
+        labels = np.where(part == Part.local_read, np.inf, -np.inf)
+        log_ratio = np.where(part == UNLABELLED, local - remote, labels)
+        prior = self.local_prior(reads)
+        return locality.smooth(reads, log_ratio, prior, self.parameters.colocation, rng)
 
     def log_likelihood(self, events: pd.DataFrame) -> Floats:
-        """Each event's factor in the likelihood, a read's label included."""
-        part = events["part"].to_numpy()
-        local, remote = self.mixture(events)
+        """Each event's factor in the likelihood, a read's label included.
+
+        A read's chance of being local is that given `label_before`, where it is not NaN.
+        """
+        part, before = events["part"].to_numpy(), events["label_before"].to_numpy()
+        prior = self.local_prior(events)
+        before = np.where(np.isnan(before), prior, before)
+        chance = locality.chance_after(before, prior, self.parameters.colocation)
+        as_local, as_remote = (self.log_density(events, p) for p in _local_and_remote_parts(events))
+        with np.errstate(divide="ignore"):
+            local, remote = np.log(chance) + as_local, np.log1p(-chance) + as_remote
         return np.select(
             [part == UNLABELLED, part == Part.local_read, part == Part.remote_read],
             [np.logaddexp(local, remote), local, remote],
-            self.log_density(events, np.maximum(part, 0)),
+            as_local,
         )
+
+    def replicate_as(self, events: pd.DataFrame, part: Any, rng: np.random.Generator) -> Floats:
+        """The seconds of new events like these."""
+        mean = np.exp(self.log_mean(events, part))
+        seconds = mean * self.parameters.noise(part).draw(mean.shape, rng)
+        return np.maximum(seconds, np.finfo(float).tiny)
 
     def replicate(self, events: pd.DataFrame, rng: np.random.Generator) -> Floats:
-        """The seconds of new events like these, with the reads' localities drawn anew."""
-        local, remote = _local_and_remote_parts(events)
+        """The same, with each read's locality drawn anew."""
         is_local = rng.random((len(self.run_rate), len(events))) < self.local_prior(events)
-        shape = np.where(
-            is_local, self.parameters.shape[:, local], self.parameters.shape[:, remote]
-        )
-        log_mean = np.where(is_local, self.log_mean(events, local), self.log_mean(events, remote))
-        return np.maximum(np.exp(log_mean) * rng.gamma(shape) / shape, np.finfo(float).tiny)
+        local, remote = (self.replicate_as(events, p, rng) for p in _local_and_remote_parts(events))
+        return np.where(is_local, local, remote)
 
     def task_moments(self, events: pd.DataFrame) -> pd.DataFrame:
-        """Each task's `seconds`, and the `mean` and `variance` that independent events give."""
+        """Each whole task's `seconds`, and the `mean` and `variance` that its events give."""
+        reads = (events["phase"] == "read").groupby(events["task"]).transform("sum").clip(lower=1)
         moments = []
         for batch in batches(len(events), BATCH_EVENTS):
             some = events.iloc[batch]
-            chance = self.local_prior(some)
-            first, second = np.zeros((2, *chance.shape))
-            for weight, part in zip(
-                (chance, 1 - chance), _local_and_remote_parts(some), strict=True
-            ):
-                mean = np.exp(self.log_mean(some, part))
-                first += weight * mean
-                second += weight * mean**2 * (1 + 1 / self.parameters.shape[:, part])
-            variance = (second - first**2).mean(axis=0)
-            moments.append(
-                some[["task", "seconds"]].assign(mean=first.mean(axis=0), variance=variance)
+            chance, parts = self.local_prior(some), _local_and_remote_parts(some)
+            local, remote = (np.exp(self.log_mean(some, part)) for part in parts)
+            noise = self.parameters.noise(list(Part)).variance()
+            shared = locality.variance_inflation(
+                reads.iloc[batch].to_numpy(), self.parameters.colocation
             )
+            variance = (
+                chance * local**2 * noise[:, parts[0]]
+                + (1 - chance) * remote**2 * noise[:, parts[1]]
+                + chance * (1 - chance) * (local - remote) ** 2 * shared
+            ).mean(axis=0)
+            mean = (remote + chance * (local - remote)).mean(axis=0)
+            moments.append(some[["task", "seconds"]].assign(mean=mean, variance=variance))
         return pd.concat(moments).groupby("task").sum()
+
+
+def with_label_before(events: pd.DataFrame) -> pd.DataFrame:
+    """All of a trace's events, with the column that `EventModel.log_likelihood` needs."""
+    return events.assign(label_before=locality.label_before(events[events["phase"] == "read"]))
 
 
 def whole_log_likelihood(idata: xr.DataTree) -> xr.Dataset:
@@ -145,12 +167,13 @@ def whole_log_likelihood(idata: xr.DataTree) -> xr.Dataset:
 
     A fit of format 1 has its run rates only for the draws in `effects`, so only those are used.
     """
-    posterior, events = idata["posterior"].to_dataset(), stored_events(idata)
+    posterior, events = idata["posterior"].to_dataset(), with_label_before(stored_events(idata))
     if "run_rate" not in posterior:
         posterior = posterior.merge(idata["effects"]["run_rate"], join="inner")
     centre = stored_centre(idata)
     run_rate = flatten(posterior["run_rate"])
-    model = EventModel(parameters(posterior), run_rate, stored_runs(idata), centre)
+    shared = parameters(posterior, idata["constant_data"]["delay_variance"])
+    model = EventModel(shared, run_rate, stored_runs(idata), centre)
     values = np.empty((len(run_rate), len(events)), np.float32)
     for batch in batches(len(events), 200):
         values[:, batch] = model.log_likelihood(events.iloc[batch])

@@ -17,6 +17,8 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from forerun.data.arrays import Floats
+from forerun.data.tasks.load import has_timeline
+from forerun.data.tasks.noise import DELAY_VARIANCE
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part, gaps
 from forerun.data.tasks.reader import SETTINGS, Trace
 from forerun.inference.fits.draws import as_nuisance, by_chain, flatten, select, thin
@@ -26,13 +28,19 @@ from forerun.inference.sampling import predictive
 from forerun.inference.sampling.nuts import Sampled, sample_stats
 from forerun.inference.sampling.predictive import evaluate
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.events import PHASE_NAMES, EventModel, phase_of, store_events
+from forerun.inference.tasks.events import (
+    PHASE_NAMES,
+    EventModel,
+    phase_of,
+    store_events,
+    with_label_before,
+)
 from forerun.inference.tasks.posterior import coefficients, parameters
 from forerun.models import kernels
 from forerun.models.priors import recorded
 from forerun.models.tasks import marginal, terms
 from forerun.models.tasks.marginal import READS, NormalFactor
-from forerun.models.tasks.model import CLUSTER_PARTS, explicit_model, marginal_model
+from forerun.models.tasks.model import CLUSTER_PARTS, explicit_model, marginal_model, new_seconds
 from forerun.models.tasks.observations import TaskObservations
 from forerun.models.tasks.priors import term_means, term_sds
 
@@ -40,6 +48,7 @@ FAMILY = "tasks"
 # The top-level variables, whose priors depend on no others, and those derived from them.
 TOP_LEVEL = (
     *("shape", "contention", "scatter", "misfit_share", "disturbance", "r", "miss"),
+    *("stall", "stall_delay", "core_sharing", "colocation"),
     *("cluster_amplitude", "compute_amplitude", "coefficient"),
 )
 DERIVED = ("run_sd", "setting_sd", "amplitude", "length_scale", "knot")
@@ -50,8 +59,10 @@ NUISANCE = (
 # Caps that keep the fit file small however long the trace and the chains are.
 MAX_EFFECT_DRAWS, MAX_EFFECT_VALUES = 2_000, 3_000_000
 MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES = 100, 10_000_000
+LOCALITY_BATCH = 10_000  # reads, in whole tasks
 EVENTS_OF_PHASE = 100
 SPREAD_PRIOR_TASKS = 4  # the prior on `task_spread` is worth this many tasks with a spread of 1
+TAIL_POWER = 0.85  # `IdleSlotSpeedup.power`, as chosen on the measured clusters
 LAYERS = ("run", "setting", "node")
 
 
@@ -154,7 +165,8 @@ def recover_marginals(
     `knot_probability` is the mean over the draws of the knot's conditional distribution.
     """
     layers = marginal.layers_of(model["events"])
-    factors, _ = marginal.upward_pass(model["pool_statistics"], layers)
+    _, gamma = marginal.run_factors(model["pool_statistics"], layers)
+    factors, _ = marginal.upward_pass(gamma, layers)
     tensors = {f"{name}_factor": pt.stack(e) for name, e in zip(LAYERS, factors, strict=True)}
     values = evaluate(
         model, tensors | {"scaled_sd": layers.run_sd}, sampled, inputs=model.deterministics
@@ -237,7 +249,7 @@ def _recover_part(
 
 def _event_model(observed: TaskObservations, posterior: xr.Dataset) -> EventModel:
     run_rate, runs = flatten(posterior["run_rate"]), observed.runs[list(SETTINGS)]
-    return EventModel(parameters(posterior), run_rate, runs, observed.centre)
+    return EventModel(parameters(posterior, DELAY_VARIANCE), run_rate, runs, observed.centre)
 
 
 def _task_spread(observed: TaskObservations, events: EventModel, rng: np.random.Generator) -> Any:
@@ -273,19 +285,20 @@ def _subsample_groups(
     phases = phase_of(observed.events)
     of_phase = [np.flatnonzero(phases == phase) for phase in PHASE_NAMES]
     rows = np.concatenate([r[predictive.subsample(len(r), EVENTS_OF_PHASE)] for r in of_phase])
-    kept = observed.events.iloc[rows]
-    # Without their labels, the reads' localities are drawn anew.
-    unlabelled = kept.assign(part=kept["part"].mask(kept["phase"] == "read", UNLABELLED))
+    kept = with_label_before(observed.events).iloc[rows]
+    # Without their labels and their neighbours, the reads' localities are drawn anew, one by one.
+    unlabelled = kept.assign(
+        part=kept["part"].mask(kept["phase"] == "read", UNLABELLED), position=0
+    )
     model = explicit_model(replace(observed, events=unlabelled))
 
     # The priors that were sampled may not be the builder's, so theirs are drawn first.
     sampled, names = graphs.sampled, [*TOP_LEVEL, *DERIVED]
     prior = predictive.prior_draws(sampled, [n for n in names if n in sampled.named_vars], rng)
-    rest = {name: model[name] for name in [*names, "seconds"] if name not in prior}
+    seconds = {"seconds": new_seconds(model)}
+    rest = {name: model[name] for name in names if name not in prior} | seconds
     prior.update(predictive.evaluate(model, rest, prior, rng, inputs=model.deterministics))
-    replicated = predictive.evaluate(
-        model, {"seconds": model["seconds"]}, posterior, rng, inputs=model.deterministics
-    )
+    replicated = predictive.evaluate(model, seconds, posterior, rng, inputs=model.deterministics)
     log_likelihood = predictive.with_remainder(
         by_chain(posterior, events.log_likelihood(kept), "event"),
         _total_log_likelihood(observed, graphs.marginal, posterior),
@@ -352,11 +365,12 @@ def _locality(
     )
     p_local = reads["local"].to_numpy(np.float32, copy=True)
     local = np.tile(p_local == 1, (len(rows), 1)).astype(np.int8)
-    unlabelled = np.flatnonzero(np.isnan(p_local))
-    for batch in batches(len(unlabelled), 10_000):
-        probability = events.p_local(reads.iloc[unlabelled[batch]])
-        local[:, unlabelled[batch]] = rng.random(probability.shape) < probability
-        p_local[unlabelled[batch]] = probability.mean(axis=0)
+    task = reads["task"].to_numpy()
+    open_tasks = np.unique(task[np.isnan(p_local)])
+    for batch in batches(len(open_tasks), LOCALITY_BATCH * len(np.unique(task)) // len(task) + 1):
+        chosen = np.isin(task, open_tasks[batch])
+        probability, local[:, chosen] = events.locality(reads[chosen], rng)
+        p_local[chosen] = probability.mean(axis=0)
     return xr.Dataset({"local": by_chain(kept, local, "read"), "p_local": ("read", p_local)})
 
 
@@ -379,6 +393,9 @@ def _constants(observed: TaskObservations, knot_probability: xr.DataArray) -> xr
             "max_run_scale": terms.MAX_RUN_SCALE,
             "knot_probability": knot_probability,
             "load_measured": bool(observed.events["busy"].notna().any()),
+            "load_by_resource": has_timeline(observed.events),
+            "tail_power": TAIL_POWER,
+            "delay_variance": ("part", DELAY_VARIANCE),
         },
         coords={
             "name": list(SETTINGS),

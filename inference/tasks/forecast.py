@@ -54,14 +54,18 @@ MAX_SEARCHED_TASKS = 300_000_000
 class IdleSlotSpeedup(NamedTuple):
     """How idle slots speed up a stage's last task.
 
-    An event's speed is set by the load as it begins. So a slot that falls idle shortens only the
-    events still to come: the task's writes first, then its compute, and its reads only if the slot
-    was idle for that long. Each array is draw × phase, with a task's last phase first.
+    A slot that falls idle shortens only what is still to come: the task's writes first, then its
+    compute, and its reads only if the slot was idle for that long. Each array is draw × phase, with
+    a task's last phase first.
+
+    The last task tends to be on one of the more crowded machines, so the first slots to fall idle
+    help it least: with a share b of the other slots busy, it keeps b^`power` of its slow-down.
     """
 
     seconds: Floats  # of the phase, with every slot busy
-    event: Floats  # the seconds of one of the phase's events
-    share: Floats  # of the phase's time that each idle slot saves
+    event: Floats  # the seconds before a change of load is felt, such as those of one event
+    share: Floats  # of the phase's time that each idle slot saves, on average
+    power: float = 1.0
 
     @classmethod
     def none(cls, draws: int) -> "IdleSlotSpeedup":
@@ -70,17 +74,22 @@ class IdleSlotSpeedup(NamedTuple):
     def finish(self, draws: slice, idle_from: Floats, slots: int) -> Floats:
         """When the last task ends. `idle_from` is when each used slot would end at full load."""
         seconds, event, share = self.seconds[draws], self.event[draws], self.share[draws]
-        end: Floats = idle_from.max(axis=1)
+        idle_from = np.sort(idle_from, axis=1)
+        end, never_used = idle_from[:, -1], slots - idle_from.shape[1]
+        kept = np.linspace(1, 0, slots) ** self.power
+        weight = -np.diff(kept, append=0) * (
+            slots - 1
+        )  # of each slot, as they fall idle
         so_far = seconds.cumsum(axis=1)
         # For how long each slot was idle in each phase, as draw × phase × slot.
         idle = (end[:, None] - so_far + seconds - event)[:, :, None] - idle_from[:, None]
         np.maximum(idle, 0, out=idle)
         # The last task may be a long one, and its first phase takes up the difference.
         np.minimum(idle[:, :-1], seconds[:, :-1, None], out=idle[:, :-1])
-        saved: Floats = np.einsum("dps,dp->d", idle, share)
-        if never_used := slots - idle_from.shape[1]:
-            saved += never_used * end * np.vecdot(seconds, share) / so_far[:, -1]
-        return end - saved
+        saved = np.vecdot(idle @ weight[never_used:], share)
+        if never_used:
+            saved += weight[:never_used].sum() * end * np.vecdot(seconds, share) / so_far[:, -1]
+        return np.asarray(end - saved)
 
 
 class StageTimes(Protocol):

@@ -12,6 +12,7 @@ import xarray as xr
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.errors import InputError
+from forerun.data.tasks.noise import EventNoise
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.reader import SETTINGS, SIZES
 from forerun.inference.fits.draws import flatten, select
@@ -30,21 +31,43 @@ class TaskParameters(NamedTuple):
     """The parameters that all runs share."""
 
     shape: Floats
+    stall: Floats
+    stall_delay: Floats
+    delay_variance: Floats
     contention: Floats
+    core_sharing: Floats
     run_sd: Floats
     setting_sd: Floats
     amplitude: Floats
     r: Floats
     miss: Floats
+    colocation: Floats
     slope: Floats
 
+    def noise(self, part: Any) -> EventNoise:
+        """Of the events of these parts, as draw × part."""
+        fields = self.shape, self.stall, self.stall_delay, self.delay_variance
+        return EventNoise(*(values[:, np.atleast_1d(part)] for values in fields))
 
-def parameters(posterior: xr.Dataset) -> TaskParameters:
-    """As draw × part, draw × input for `r`, draw × 1 for `miss` and draw × term for `slope`."""
-    names = ("shape", "contention", "run_sd", "setting_sd", "amplitude", "r")
+
+def parameters(posterior: xr.Dataset, delay_variance: Any) -> TaskParameters:
+    """As draw × part, draw × input for `r`, draw × term for `slope` and draw × 1 for a scalar."""
+    names = [
+        "shape",
+        "stall",
+        "stall_delay",
+        "contention",
+        "run_sd",
+        "setting_sd",
+        "amplitude",
+        "r",
+    ]
+    vectors = {name: flatten(posterior[name]) for name in names}
+    scalars = {n: flatten(posterior[n])[:, None] for n in ("core_sharing", "miss", "colocation")}
     return TaskParameters(
-        **{name: flatten(posterior[name]) for name in names},
-        miss=flatten(posterior["miss"])[:, None],
+        **vectors,
+        **scalars,
+        delay_variance=np.broadcast_to(delay_variance, vectors["shape"].shape),
         slope=coefficients(posterior, terms.SLOPES),
     )
 
@@ -92,7 +115,7 @@ class TaskPosterior:
         def draws(array: xr.DataArray) -> Floats:
             return flatten(array)[order]
 
-        self.parameters = select(parameters(posterior), order)
+        self.parameters = select(parameters(posterior, constants["delay_variance"]), order)
         self.trend = coefficients(posterior, terms.TREND)[order]
         self.knot = draws(posterior["knot"])
         self.task_spread = draws(posterior["task_spread"])
@@ -107,6 +130,8 @@ class TaskPosterior:
         self.cluster_r: Floats = constants["cluster_r"].to_numpy()
         self.jitter, self.max_run_scale = (float(constants[n]) for n in ("jitter", "max_run_scale"))
         self.load_measured = bool(constants["load_measured"])
+        self.tail_power = float(constants["tail_power"])
+        self.load_by_resource = bool(constants["load_by_resource"])
         measured = map(tuple, _keys(self.runs).tolist())
         self._measured = dict(zip(measured, constants["setting_of_run"].to_numpy(), strict=True))
         self._noise = lru_cache(maxsize=512)(self._draw_noise)

@@ -1,24 +1,28 @@
 """The statistics behind the figures in a task fit's report.
 
 They are curves of each part's rate along one setting, histograms of measured times beside simulated
-ones, and a typical task's time and schedule.
+ones, the calibration of left-out events, and a typical task's time and schedule.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import arviz_stats as azs
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from forerun.data.arrays import Floats
 from forerun.data.job_graph import JobGraph
 from forerun.data.tasks.jobs import Job
+from forerun.data.tasks.load import copies_sent
 from forerun.data.tasks.parts import PARTS, Part
 from forerun.data.tasks.reader import BLOCK, CLUSTER, SETTINGS
 from forerun.data.tasks.sparsity import SPARSITY
 from forerun.inference.seeds import stream
 from forerun.inference.simulate import Durations, Machines, simulate
-from forerun.inference.tasks.events import FittedTrace
+from forerun.inference.tasks.events import PHASE_NAMES, FittedTrace
 from forerun.inference.tasks.forecast import IdleSlotSpeedup
 from forerun.inference.tasks.posterior import TaskPosterior
 from forerun.inference.tasks.task_times import task_times
@@ -35,8 +39,9 @@ WAVES = 3.5
 
 @dataclass(frozen=True)
 class Curve:
-    """A part's rate along one setting, in seconds for a unit of volume, with every slot busy.
+    """A part's rate along one setting, in seconds for a unit of volume.
 
+    Reads and writes have every other slot moving a tile too, and compute has the cores to itself.
     `band` has a row for each quantile in `BAND`. Each measured run gives one `run_x` and one
     `run_rate`, which the model has adjusted from the run's settings to those of the curve.
     """
@@ -104,7 +109,11 @@ class PartRate:
         settings = {key: np.full(len(values), value) for key, value in typical(posterior).items()}
         settings = terms.with_volumes(settings | {name: values}) | {"streamed": self._streamed}
 
-        load = terms.load(settings["machines"] * settings["slots"], settings["machines"])
+        load = settings["slots"] - 1 / settings["machines"]
+        if part == Part.compute:
+            load = np.zeros_like(load)
+        elif part == Part.write and posterior.load_by_resource:
+            load = load * copies_sent(settings)
         mean, sd = self._surface(settings)
         mean += posterior.regression(settings, DRAWS)[:, part]
         mean += np.log1p(posterior.parameters.contention[:DRAWS, part, None] * load)
@@ -195,11 +204,23 @@ def read_histograms(fitted: FittedTrace) -> ReadHistograms:
     edges, chance = _edges(rate, margin=2), model.local_prior(reads)
     simulated = []
     for part, weight in [(Part.local_read, chance), (Part.remote_read, 1 - chance)]:
-        shape = model.parameters.shape[:, [part]]
-        seconds = np.exp(model.log_mean(reads, part)) * rng.gamma(shape, 1 / shape, weight.shape)
+        seconds = model.replicate_as(reads, part, rng)
         simulated.append(_shares(seconds / volume, edges, weight))
     measured = [_shares(rate, edges, weight) for weight in (p_local, 1 - p_local)]
     return ReadHistograms(edges, np.array(measured), np.array(simulated))
+
+
+def loo_pit(idata: xr.DataTree) -> dict[str, Floats]:
+    """By phase, the chance of a time below each stored event's, had the fit not seen that event."""
+    with warnings.catch_warnings(action="ignore"):
+        # Without `reff`, ArviZ computes every parameter's effective draws, which is slow.
+        weights = azs.loo(idata, pointwise=True, reff=1.0).log_weights
+    weights = np.exp(weights - weights.max(["chain", "draw"]))
+    new, measured = (
+        idata[group]["log_seconds"] for group in ("posterior_predictive", "observed_data")
+    )
+    pit = (weights * (new < measured)).sum(["chain", "draw"]) / weights.sum(["chain", "draw"])
+    return {phase: pit.to_numpy()[pit["phase"] == phase] for phase in PHASE_NAMES}
 
 
 def local_shares(fitted: FittedTrace) -> tuple[float, float]:
@@ -235,7 +256,7 @@ def time_by_part(posterior: TaskPosterior) -> pd.DataFrame:
     sizes = sizes[np.unique(np.linspace(len(sizes) - 1, 0, MAX_SIZES).round().astype(int))]
     no_noise, rows = np.zeros((min(DRAWS, posterior.size), len(Part))), []
     for machines in sizes:
-        job = _job(typical(posterior) | {"machines": int(machines)}, tasks=1)
+        job = _job(typical(posterior) | {"machines": int(machines)})
         (times,) = task_times(posterior, [(job, job.products())], no_noise)
         rows.append(times.by_part.mean(axis=0)[:, 0])
     return pd.DataFrame(rows, sizes, list(PARTS))
@@ -243,12 +264,10 @@ def time_by_part(posterior: TaskPosterior) -> pd.DataFrame:
 
 def one_schedule(posterior: TaskPosterior) -> pd.DataFrame:
     """A few waves of typical tasks on the largest measured cluster, under one posterior draw."""
-    settings = typical(posterior)
-    slots = settings["machines"] * settings["slots"]
-    job = _job(settings, tasks=int(np.ceil(WAVES * slots)))
+    job = _job(typical(posterior))
     stage, rng = job.products(), stream(posterior.seed, "schedule")
     (times,) = task_times(posterior, [(job, stage)], rng.standard_normal((1, len(Part))))
-    return schedule(times.draw(slice(1), stage, rng)[0], slots, times.speedup)
+    return schedule(times.draw(slice(1), stage, rng)[0], job.machines * job.slots, times.speedup)
 
 
 def schedule(seconds: Floats, slots: int, speedup: IdleSlotSpeedup) -> pd.DataFrame:
@@ -266,7 +285,9 @@ def schedule(seconds: Floats, slots: int, speedup: IdleSlotSpeedup) -> pd.DataFr
     return tasks
 
 
-def _job(settings: dict[str, Any], tasks: int) -> Job:
+def _job(settings: dict[str, Any]) -> Job:
+    """A few waves of tasks with these settings."""
+    tasks = int(np.ceil(WAVES * settings["machines"] * settings["slots"]))
     rows, inner, cols = (settings[name] for name in BLOCK)
     others = {name: value for name, value in settings.items() if name not in BLOCK}
     return Job(rows * tasks, inner, cols, tasks, 1, 1, **others)

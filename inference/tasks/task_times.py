@@ -1,11 +1,13 @@
 """From the posterior of each part's rate to the distribution of a whole task's time.
 
 A task's time is the sum of its events. Its mean and variance follow from the rates and the task's
-volumes, and it is drawn from the log-normal that has them.
+volumes, and it is drawn from the log-normal that has them. The rates depend on the load, which
+`sharing.py` works out.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,9 +17,11 @@ from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job, Stage
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.reader import BLOCK, CLUSTER
+from forerun.inference.fits.draws import select
 from forerun.inference.tasks.forecast import IdleSlotSpeedup
 from forerun.inference.tasks.posterior import TaskPosterior
-from forerun.models.tasks import terms
+from forerun.inference.tasks.sharing import full_loads
+from forerun.models.tasks import locality, terms
 
 type Work = Sequence[tuple[Job, Stage]]
 
@@ -82,26 +86,33 @@ def task_times(posterior: TaskPosterior, work: Work, run_noise: Floats) -> list[
     settings = {name: values for name, values in shapes.items() if name not in OPERANDS}
     log_rate = posterior.log_rate(settings, count, main.repeat(lengths))
 
-    machines, contention = shapes["machines"], p.contention[:count, :, None]
-    slowdown = 1 + contention * terms.load(machines * shapes["slots"], machines)
-    rate = np.exp(log_rate + (p.run_sd[:count] * run_noise)[..., None]) * slowdown
-    mean, variance, density_seconds = _mean_and_variance(posterior, shapes, rate)
-    total = mean.sum(axis=1)
-    log_variance = np.log1p(variance * (posterior.task_spread[:count, None] / total) ** 2)
-    log_median, log_sd = np.log(total) - log_variance / 2, np.sqrt(log_variance)
+    rate = np.exp(log_rate + (p.run_sd[:count] * run_noise)[..., None])
+    unloaded = _unloaded_task(posterior, shapes, rate)
 
     def of_average_task(values: Floats) -> Floats:
         return np.add.reduceat(values * shapes["share"], starts, axis=-1)
 
-    seconds = PHASES @ of_average_task(mean)
-    saved = PHASES @ of_average_task(mean * contention / slowdown / machines)
-    written, read = of_average_task(np.ceil([shapes["writes"], shapes["reads"]]))
-    events = np.stack(np.broadcast_arrays(written, 1, 1, read))
+    stages = {name: shapes[name][starts] for name in CLUSTER}
+    stages["tasks"] = np.array([len(stage.shape_of_task) for _, stage in work])
+    alone = of_average_task(unloaded.mean)
+    slowdown = 1 + p.contention[:count, :, None] * full_loads(posterior, stages, alone)
+    mean, variance, density_seconds = unloaded.slowed(slowdown.repeat(lengths, axis=-1))
+    total = mean.sum(axis=1)
+    log_variance = np.log1p(variance * (posterior.task_spread[:count, None] / total) ** 2)
+    log_median, log_sd = np.log(total) - log_variance / 2, np.sqrt(log_variance)
+
+    # Each of the other slots accounts for an equal share of the slow-down.
+    seconds = PHASES @ (alone * slowdown)
+    saved = (seconds - PHASES @ alone) / np.maximum(stages["machines"] * stages["slots"] - 1, 1)
     share = saved / np.maximum(seconds, np.finfo(float).tiny)
     if not posterior.load_measured:  # without start times, the speed-up could not be learned
         share = np.zeros_like(share)
+    written, read = of_average_task(np.ceil([shapes["writes"], shapes["reads"]]))
+    event = seconds / np.stack(np.broadcast_arrays(written, 1, 1, read))
+    if posterior.load_by_resource:  # which is averaged over an event, and so is felt at once
+        event = np.zeros_like(event)
     density_elasticity = of_average_task(np.clip(density_seconds / total, 0, 1))
-    speedups = np.stack([seconds, seconds / events, share])
+    speedups = np.stack([seconds, event, share])
     times = []
     for i, (job, _) in enumerate(work):
         of_stage = slice(starts[i], starts[i] + lengths[i])
@@ -110,7 +121,7 @@ def task_times(posterior: TaskPosterior, work: Work, run_noise: Floats) -> list[
                 by_part=mean[..., of_stage],
                 log_median=log_median[:, of_stage],
                 log_sd=log_sd[:, of_stage],
-                speedup=IdleSlotSpeedup(*speedups[..., i]),
+                speedup=IdleSlotSpeedup(*speedups[..., i], power=posterior.tail_power),
                 density_elasticity=density_elasticity[:, i],
                 job=job,
             )
@@ -135,15 +146,27 @@ def _shapes(work: Work, lengths: list[int]) -> dict[str, Floats]:
     }
 
 
-def _mean_and_variance(
-    posterior: TaskPosterior, shapes: dict[str, Floats], rate: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Each part's expected seconds, and the variance of their sum for independent events.
+class UnloadedTask(NamedTuple):
+    """A task's time if it ran alone. The first three are draw × part × shape."""
 
-    The third result is d seconds / d log(the left block's density).
-    """
-    count, p = len(rate), posterior.parameters
-    squared_cv, slope = 1 / p.shape[:count, :, None], p.slope[:count, :, None]
+    mean: Floats
+    variance: Floats  # given which reads are local
+    density_seconds: Floats  # d seconds / d log(the left block's density)
+    # Locality adds (local − remote)² to the variance. These are operand × draw × kind × shape.
+    locality_sd: Floats
+
+    def slowed(self, slowdown: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each part's expected seconds, the variance of their sum, and its `density_seconds`."""
+        local, remote = (self.locality_sd[:, :, part] * slowdown[:, part] for part in READS)
+        variance = (self.variance * slowdown**2).sum(axis=1) + ((local - remote) ** 2).sum(axis=0)
+        return self.mean * slowdown, variance, (self.density_seconds * slowdown).sum(axis=1)
+
+
+def _unloaded_task(
+    posterior: TaskPosterior, shapes: dict[str, Floats], rate: Floats
+) -> UnloadedTask:
+    p = select(posterior.parameters, slice(len(rate)))
+    squared_cv, slope = p.noise(list(Part)).variance()[..., None], p.slope[..., None]
     dense_bytes = sparsity.tile_bytes(shapes["tile"], 1)
 
     def transfer(operand: str, parts: list[Part]) -> tuple[Floats, Floats, Floats]:
@@ -160,26 +183,28 @@ def _mean_and_variance(
     mean[:, READS] = 0
     mean[:, WRITES], events[WRITES], power = transfer("written", WRITES)
     mean[:, WRITES] *= [shapes["machines"] > 1, shapes["machines"] == 1]
-    variance = (mean**2 * squared_cv / events).sum(axis=1)
+    variance, density_seconds = mean**2 * squared_cv / events, np.zeros_like(mean)
     (of_density,) = terms.slope_of("density", Part.compute)
-    density_seconds = mean[:, Part.compute] * (1 + slope[:, of_density])
-    density_seconds += (mean[:, WRITES] * power).sum(axis=1) * _output_elasticity(shapes)
+    density_seconds[:, Part.compute] = mean[:, Part.compute] * (1 + slope[:, of_density])
+    density_seconds[:, WRITES] = mean[:, WRITES] * power * _output_elasticity(shapes)
 
-    local = terms.local_share(shapes) * (1 - p.miss[:count])
+    local = terms.local_share(shapes) * (1 - p.miss)
     chance = np.stack([local, 1 - local], axis=1)
+    shared = locality.variance_inflation(np.maximum(shapes["reads"], 1), p.colocation)
+    locality_sd = []
     for operand in ("left", "right"):
         as_one_kind, tiles, power = transfer(operand, READS)  # if all were local, or all remote
         if operand == "left":
             # The mean of a power of the tiles' log-normal sizes.
             as_one_kind *= (1 + shapes["stage_skew"] ** 2) ** (power * (power - 1) / 2)
-            density_seconds += (chance * as_one_kind * power).sum(axis=1)
+            density_seconds[:, READS] = chance * as_one_kind * power
         else:
             as_one_kind *= np.exp(slope[:, terms.slope_of("streamed", *READS)] * shapes["stream"])
         expected = chance * as_one_kind
-        second_moment = (expected * as_one_kind * (1 + squared_cv[:, READS])).sum(axis=1)
         mean[:, READS] += expected
-        variance += (second_moment - expected.sum(axis=1) ** 2) / tiles
-    return mean, variance, density_seconds
+        variance[:, READS] += expected * as_one_kind * squared_cv[:, READS] / tiles
+        locality_sd.append(as_one_kind * np.sqrt(local * (1 - local) * shared / tiles)[:, None])
+    return UnloadedTask(mean, variance, density_seconds, np.stack(locality_sd))
 
 
 def _output_elasticity(shapes: dict[str, Floats]) -> Floats:

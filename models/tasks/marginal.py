@@ -5,16 +5,18 @@ For each part, from the top down:
     nodes    = basis · weights             the trend and the GP together; weights ~ Normal(0, 1)
     settings ~ Normal(nodes, setting_sd)
     θ        ~ Normal(settings, run_sd)    a run's log rate
-    rate     ~ Gamma(shape, mean = exp(θ + log_scale))
+    rate     ~ usual or stalled, with mean exp(θ + log_scale), as in `data/tasks/noise.py`
 
-A run's Gamma likelihood is very nearly Normal in θ. That `NormalFactor` is passed up the layers by
-inverse-variance pooling, which leaves one small Normal regression for each part, and for the writes
-one at each knot. The cost is linear in the runs.
+Given which events are stalls, a run's likelihood is a Gamma's, and is very nearly Normal in θ. The
+events are shared out between the two kinds by one step of EM from a first guess at θ, and the
+resulting `NormalFactor` is passed up the layers by inverse-variance pooling. That leaves one small
+Normal regression for each part, and for the writes one at each knot. The cost is linear in the
+runs.
 
 Unlabelled reads are a mixture, whose likelihood is not Normal in θ. Their θ is drawn, through
 `read_noise`, from its posterior under a first guess at the labels, and is weighted by the exact
-likelihood over the guessed one. So the guess never enters the posterior (this is a pseudo-marginal
-method), and NUTS sees noise that is close to standard normal.
+likelihood over the guessed one. So that guess cancels (this is a pseudo-marginal method), and NUTS
+sees noise that is close to standard normal.
 """
 
 from functools import partial
@@ -24,6 +26,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from forerun.data.tasks.noise import Component, EventNoise
 from forerun.data.tasks.parts import Part
 from forerun.models.priors import Tensor
 
@@ -34,11 +37,15 @@ TINY = 1e-9  # takes the place of a count or precision of 0, which would be divi
 
 
 class Layers(NamedTuple):
-    """The distribution's parameters. `observations.py` says what cells and pools are."""
+    """The distribution's parameters. `observations.py` says what cells, pools and pairs are."""
 
-    shape: Tensor  # part
+    shape: Tensor  # part, as are the next three
+    stall: Tensor
+    stall_delay: Tensor
+    delay_variance: Tensor
     log_scale: Tensor  # cell
     p_local: Tensor  # run
+    colocation: Tensor
     run_sd: Tensor  # part × run
     setting_sd: Tensor  # part
     cluster_basis: Tensor  # regression × node × weight
@@ -46,11 +53,20 @@ class Layers(NamedTuple):
     read_noise: Tensor  # kind of read × its runs, settings, nodes and weights
     pool_cell: Tensor  # kind × pool, where there are two kinds if any read is unlabelled
     pool_count: Tensor  # kind × pool: its events, shared out by the first guess
+    pool_stalls: Tensor  # pool: the first guess at its share of stalls
+    pair_guess: Tensor  # read of the two × pair: the first guess at its being local
+    pair_count: Tensor
+    pair_run: Tensor
     cell_part: Tensor
     cell_run: Tensor
     setting_of_run: Tensor
     node_of_setting: Tensor  # part × setting
     regression_part: Tensor
+
+    def components(self) -> Component:
+        """The two Gammas' parameters, each as usual or stalled × part."""
+        noise = EventNoise(self.shape, self.stall, self.stall_delay, self.delay_variance)
+        return Component(*map(pt.stack, zip(*noise.components(), strict=True)))
 
 
 class NormalFactor(NamedTuple):
@@ -58,6 +74,24 @@ class NormalFactor(NamedTuple):
 
     estimate: Tensor
     precision: Tensor
+
+
+class GammaFactor(NamedTuple):
+    """A likelihood for θ, of the form exp(−weight · θ − total · exp(−θ))."""
+
+    weight: Tensor
+    total: Tensor
+
+    def log(self, theta: Tensor) -> Tensor:
+        return -self.weight * theta - self.total * pt.exp(-theta)
+
+    def normal(self) -> NormalFactor:
+        """With the same moments, by series that stay finite as the weight goes to 0."""
+        weight = self.weight
+        return NormalFactor(
+            estimate=pt.log(self.total / weight) + 0.5 / (weight + 0.1),
+            precision=weight * (weight + 1) / (weight + 1.5),
+        )
 
 
 def pooled_events(name: str, layers: Layers, statistics: Tensor, *, mixture: bool) -> Tensor:
@@ -85,7 +119,8 @@ def log_density(statistics: Tensor, layers: Layers, *, mixture: bool) -> Tensor:
     It is the integral of the Normal factors over all the layers, corrected by the ratio of the
     exact likelihood to the runs' factors at one value of θ.
     """
-    (runs, settings, nodes), log_integral = upward_pass(statistics, layers)
+    guess, gamma = run_factors(statistics, layers)
+    (runs, settings, nodes), log_integral = upward_pass(gamma, layers)
     basis, covariance = layers.cluster_basis, layers.compute_covariance
     cluster = NormalFactor(*(values[layers.regression_part, : basis.shape[1]] for values in nodes))
     compute = NormalFactor(*(values[None, Part.compute, : covariance.shape[0]] for values in nodes))
@@ -97,56 +132,99 @@ def log_density(statistics: Tensor, layers: Layers, *, mixture: bool) -> Tensor:
         + pt.logsumexp(by_knot - pt.log(by_knot.shape[0]))
     )
 
-    run_rate = runs.estimate
-    if mixture:
-        reads = slice(len(READS))
-        runs, settings, cluster = (
-            NormalFactor(e.estimate[reads], e.precision[reads]) for e in (runs, settings, cluster)
-        )
-        noise = split_noise(layers.read_noise, runs, settings, cluster)
-        weights = draw_weights(basis[reads], inverse[reads], cluster, *noise[2:])
-        drawn = (basis[reads] * weights[:, None]).sum(axis=-1)[:, layers.node_of_setting[0]]
-        drawn = draw_children(drawn, layers.setting_sd[reads, None], settings, noise[1])
-        drawn = draw_children(drawn[:, layers.setting_of_run], layers.run_sd[reads], runs, noise[0])
-        run_rate = run_rate[reads].set(drawn)
-        log_integral += (runs.precision * (drawn - runs.estimate) ** 2).sum() / 2
-    return log_integral + log_likelihood(statistics, layers, run_rate, mixture=mixture)
+    if not mixture:
+        # The step of EM has the likelihood at the guess, and `gamma` says how it changes nearby.
+        gain = (gamma.log(runs.estimate) - gamma.log(guess)).sum()
+        return log_integral + gain + log_likelihood(statistics, layers, guess, mixture=False)
+
+    reads, estimate = slice(len(READS)), runs.estimate
+    runs, settings, cluster = (
+        NormalFactor(e.estimate[reads], e.precision[reads]) for e in (runs, settings, cluster)
+    )
+    noise = split_noise(layers.read_noise, runs, settings, cluster)
+    weights = draw_weights(basis[reads], inverse[reads], cluster, *noise[2:])
+    drawn = (basis[reads] * weights[:, None]).sum(axis=-1)[:, layers.node_of_setting[0]]
+    drawn = draw_children(drawn, layers.setting_sd[reads, None], settings, noise[1])
+    drawn = draw_children(drawn[:, layers.setting_of_run], layers.run_sd[reads], runs, noise[0])
+    return (
+        log_integral
+        + (runs.precision * (drawn - runs.estimate) ** 2).sum() / 2
+        + log_likelihood(statistics, layers, estimate[reads].set(drawn), mixture=True)
+        + _log_dependence(layers)
+    )
 
 
 def log_likelihood(
     statistics: Tensor, layers: Layers, run_rate: Tensor, *, mixture: bool
 ) -> Tensor:
-    """The Gamma density of all the events' log rates, given each run's θ."""
-    log_mean = run_rate[layers.cell_part, layers.cell_run] + layers.log_scale
-    normaliser = layers.shape * pt.log(layers.shape) - pt.gammaln(layers.shape)
-    shape, cell = layers.shape[layers.cell_part], layers.pool_cell
-    density = (
-        (normaliser[layers.cell_part] - shape * log_mean)[cell]
-        + shape[cell] * statistics[:, 1]
-        - (shape * pt.exp(-log_mean))[cell] * statistics[:, 0]
-    )
+    """The density of all the events' log rates, given each run's θ."""
+    usual, stalled = _log_densities(statistics, layers, run_rate)
+    density = usual + pt.softplus(stalled - usual)
     if not mixture:
         return (layers.pool_count * density).sum()
     # A pool of one definite part has the same density twice, so mixing leaves it as it is.
-    run = layers.cell_run[cell[0]]
+    run = layers.cell_run[layers.pool_cell[0]]
     local = density[0] + pt.log(layers.p_local)[run]
     remote = density[1] + pt.log(1 - layers.p_local + TINY**2)[run]
     return (layers.pool_count.sum(axis=0) * (remote + pt.softplus(local - remote))).sum()
 
 
-def upward_pass(statistics: Tensor, layers: Layers) -> tuple[list[NormalFactor], Tensor]:
+def _log_densities(statistics: Tensor, layers: Layers, run_rate: Tensor) -> list[Tensor]:
+    """The mean log joint density of a pool's events and their being usual, and being stalls."""
+    weight, shape, mean = layers.components()
+    normaliser = pt.log(weight + TINY**2) + shape * pt.log(shape / mean) - pt.gammaln(shape)
+    log_mean = run_rate[layers.cell_part, layers.cell_run] + layers.log_scale
+    ratio = statistics[:, 0] * pt.exp(-log_mean)[layers.pool_cell]
+    log_ratio = statistics[:, 1] - log_mean[layers.pool_cell]
+    part = layers.cell_part[layers.pool_cell]
+    return [
+        normaliser[i][part] + shape[i][part] * log_ratio - (shape / mean)[i][part] * ratio
+        for i in range(2)
+    ]
+
+
+def _log_dependence(layers: Layers) -> Tensor:
+    """The log of how much likelier `colocation` makes consecutive reads than independent ones.
+
+    Over reads whose locality is certain, these factors multiply to the Markov chain's likelihood.
+    """
+    p = layers.p_local[layers.pair_run]
+    first, second = layers.pair_guess[0] - p, layers.pair_guess[1] - p
+    agreement = first * second / (p * (1 - p) + TINY)
+    return (layers.pair_count * pt.log1p(layers.colocation * agreement)).sum()
+
+
+def run_factors(statistics: Tensor, layers: Layers) -> tuple[Tensor, GammaFactor]:
+    """A first guess at each run's θ, and its likelihood after one step of EM, as part × run."""
+    _, shape, mean = layers.components()
+
+    def by_run(of_pool: Tensor, of_cell: Tensor) -> Tensor:
+        cells = _sum_into(pt.zeros(layers.cell_part.shape), layers.pool_cell, of_pool)
+        zeros = pt.zeros((len(Part), layers.setting_of_run.shape[0]))
+        return _sum_into(zeros, (layers.cell_part, layers.cell_run), cells * of_cell)
+
+    def given(stalls: Tensor) -> GammaFactor:
+        """The likelihood if these shares of the pools' events are stalls."""
+
+        def weighted(of_kind: Tensor, of_pool: Tensor, of_cell: Tensor) -> Tensor:
+            usual, stalled = of_kind[0, :, None], of_kind[1, :, None]
+            extra = (stalled - usual) * by_run(stalls * of_pool, of_cell)
+            return usual * by_run(of_pool, of_cell) + extra + TINY
+
+        rates = layers.pool_count * statistics[:, 0]
+        return GammaFactor(
+            weight=weighted(shape, layers.pool_count, 1),
+            total=weighted(shape / mean, rates, pt.exp(-layers.log_scale)),
+        )
+
+    guess = given(layers.pool_stalls).normal().estimate
+    usual, stalled = _log_densities(statistics, layers, guess)
+    return guess, given(pt.sigmoid(stalled - usual))
+
+
+def upward_pass(gamma: GammaFactor, layers: Layers) -> tuple[list[NormalFactor], Tensor]:
     """The Normal factors of runs, settings and nodes, and the log of their omitted constants."""
-    per_cell = partial(_sum_into, pt.zeros(layers.cell_part.shape), layers.pool_cell)
-    by_run = pt.zeros((len(Part), layers.setting_of_run.shape[0]))
-    per_run = partial(_sum_into, by_run, (layers.cell_part, layers.cell_run))
-    count = per_run(per_cell(layers.pool_count)) + TINY
-    total = per_run(per_cell(layers.pool_count * statistics[:, 0]) * pt.exp(-layers.log_scale))
-    # The moments of a log-Gamma, by series that stay finite as the weight goes to 0.
-    weight = layers.shape[:, None] * count
-    runs = NormalFactor(
-        estimate=pt.log((total + TINY) / count) + 0.5 / (weight + 0.1),
-        precision=weight * (weight + 1) / (weight + 1.5),
-    )
+    runs = gamma.normal()
     size = layers.node_of_setting.shape[1]  # no part has more nodes than there are settings
     settings, run_constant = _pool(runs, layers.run_sd, layers.setting_of_run, size)
     nodes, setting_constant = _pool(
@@ -236,7 +314,9 @@ def _random(layers: Layers) -> Tensor:
     is_local = pm.Bernoulli.dist(layers.p_local[layers.cell_run[layers.pool_cell[0]]])
     cell = pt.where(is_local, layers.pool_cell[0], layers.pool_cell[-1])
     mean = pt.exp(run_rate[layers.cell_part, layers.cell_run] + layers.log_scale)[cell]
-    count, shape = layers.pool_count.sum(axis=0), layers.shape[layers.cell_part[cell]]
+    count, part, gammas = layers.pool_count.sum(axis=0), layers.cell_part[cell], layers.components()
+    stalled = pm.Bernoulli.dist(layers.stall[part])
+    shape, mean = gammas.shape[stalled, part], mean * gammas.mean[stalled, part]
     rate = pm.Gamma.dist(count * shape, count * shape / mean)
     # Bartlett's approximation to how far the mean of the logs lies below the log of the mean.
     gap = pm.Gamma.dist(pt.maximum(count - 1, TINY) / 2, count * shape) * (1 + 1 / (6 * shape))

@@ -2,14 +2,17 @@
 
 For each part, with θ the log rate of a run:
 
-    seconds ~ Gamma(shape, mean = volume · exp(θ + slopes · x) · (1 + contention · load))
+    seconds ~ a mixture of two Gammas, for usual events and for stalls (see `data/tasks/noise.py`)
+    mean    = volume · exp(θ + slopes · x) · (1 + contention · load)
     θ       = trend(setting, knot) + GP(setting) + setting_effect + run_effect
     setting_effect ~ Normal(0, setting_sd)
     run_effect     ~ Normal(0, run_sd · run_scale), with one heavy-tailed scale for each run
-    local   ~ Bernoulli(min(1, γ/N) · (1 − miss)), which says which part a read belongs to
+    local   ~ Bernoulli(min(1, γ/N) · (1 − miss)), which says which part a read belongs to,
+              or else, with probability `colocation`, the same as for the task's read before
     knot    ~ Uniform{γ+1, …, 2γ}, where the trend of writes bends
 
-N is the number of machines and γ the replication. A GP's kernel is amplitude² · exp(−Σ r_d Δ_d²).
+N is the number of machines and γ the replication. `data/tasks/load.py` defines the load, and that
+of compute is multiplied by N^core_sharing. A GP's kernel is amplitude² · exp(−Σ r_d Δ_d²).
 `explicit_model` states these equations as they stand. `marginal_model` is the same model in a form
 that NUTS samples well. `terms.py` lists the regressors of the trends and slopes.
 """
@@ -18,15 +21,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from forerun.data.tasks.noise import DELAY_VARIANCE, EventNoise
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
 from forerun.models import kernels
 from forerun.models.priors import Distribution, Tensor, prior
-from forerun.models.tasks import terms
+from forerun.models.tasks import locality, terms
 from forerun.models.tasks.marginal import KNOTLESS, READS, Layers, pooled_events
-from forerun.models.tasks.observations import TaskObservations, slope_design
+from forerun.models.tasks.observations import (
+    TaskObservations,
+    labelled_counts,
+    slope_design,
+    unlabelled_pairs,
+)
 from forerun.models.tasks.priors import TaskPriors, term_means, term_sds
 
 CLUSTER_PARTS: list[Part] = [part for part in Part if part != Part.compute]
@@ -86,7 +96,9 @@ def explicit_model(observed: TaskObservations) -> pm.Model:
 
         run = _data("event_run", events["run"], "event")
         read = _data("read_event", np.flatnonzero(is_read), "read")
-        local = _locality(_p_local(model, observed)[run[read]], events["part"][is_read].to_numpy())
+        local = _locality(
+            _p_local(model, observed)[run[read]], model["colocation"], events[is_read]
+        )
         part = _data("event_part", events["part"].mask(is_read, Part.local_read), "event")
         part = part[read].set(pt.where(local, Part.local_read, Part.remote_read))
         log_mean = run_rate[part, run] + _log_scale(
@@ -94,22 +106,37 @@ def explicit_model(observed: TaskObservations) -> pm.Model:
             coefficient[terms.positions(terms.SLOPES)],
             part,
             _data("slope_design", slope_design(events, runs, observed.centre), "event slope_term"),
-            _data("load", events["load"], "event"),
+            _load(model, events, "event"),
         )
-        mean, shape = _data("volume", events["volume"], "event") * pt.exp(log_mean), model["shape"]
-        pm.Gamma(
-            "seconds", shape[part], shape[part] / mean, observed=events["seconds"], dims="event"
+        mean = _data("volume", events["volume"], "event") * pt.exp(log_mean)
+        usual, stalled = _noise(model).components()
+        pm.Mixture(
+            "seconds",
+            pt.stack([usual.weight[part], stalled.weight[part]], axis=-1),
+            [
+                pm.Gamma.dist(kind.shape[part], (kind.shape / kind.mean)[part] / mean)
+                for kind in (usual, stalled)
+            ],
+            observed=events["seconds"],
+            dims="event",
         )
     return model
+
+
+def new_seconds(explicit: pm.Model) -> Tensor:
+    """The explicit form's `seconds` as plain random variables, which PyTensor can vectorise."""
+    _, weights, usual, stalled = explicit["seconds"].owner.inputs
+    return pt.where(pm.Bernoulli.dist(weights[:, 1]), stalled, usual)
 
 
 def marginal_model(observed: TaskObservations) -> pm.Model:
     """The trends, GPs and effects are integrated out, and the knot and `local` are summed out.
 
     What is observed is the mean rate and mean log rate of each pool of like events, and the count
-    of local reads among each run's labelled ones.
+    of local reads among each run's labelled ones, by the locality of the read before.
     """
     priors, cells, pools = observed.priors, observed.cells, observed.pools
+    pairs = unlabelled_pairs(observed)
     kinds = ["local_cell", "remote_cell"] if observed.has_unlabelled else ["local_cell"]
     # A regression is a part at a knot. Its basis has the trend's columns, and then the GP's.
     regressions = [(part, observed.knots[0]) for part in KNOTLESS]
@@ -121,6 +148,9 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
         "pool": range(len(pools)),
         "statistic": ["rate", "log_rate"],
         "kind": kinds,
+        "read_before": ["remote", "local", "unknown"],
+        "read_of_pair": ["first", "second"],
+        "pair": range(len(pairs)),
         "regression": range(len(regressions)),
         "weight": range(basis.shape[2]),
         "other_node": range(len(observed.nodes[Part.compute])),
@@ -129,17 +159,14 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
         _hyperparameters(priors)
         slope = prior("slope", _coefficient_prior(priors, terms.SLOPES), "slope_term")
         p_local = _p_local(model, observed)
-        labels = observed.events.query("phase == 'read' and part != @UNLABELLED")
-        count, local = (
-            np.bincount(labels["run"], weights, len(observed.runs)).astype(np.int64)
-            for weights in (None, labels["part"] == Part.local_read)
-        )
+        labelled, local = labelled_counts(observed)
+        before = pt.stack([pt.zeros_like(p_local), pt.ones_like(p_local), p_local])
         pm.Binomial(
             "local_reads",
-            _data("labelled_reads", count, "run"),
-            p_local,
-            observed=_data("local_counts", local, "run"),
-            dims="run",
+            _data("labelled_reads", labelled, "read_before run"),
+            locality.chance_after(before, p_local, model["colocation"]),
+            observed=_data("local_counts", local, "read_before run"),
+            dims=("read_before", "run"),
         )
 
         part = _data("regression_part", [part for part, _ in regressions], "regression")
@@ -158,7 +185,7 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
             slope,
             cell_part,
             _data("slope_design", design, "cell slope_term"),
-            _data("load", cells["load"], "cell"),
+            _load(model, cells, "cell"),
         )
         read_noise = pt.zeros((len(READS), 0))
         if observed.has_unlabelled:
@@ -167,9 +194,10 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
             read_noise = pm.Normal("read_noise", dims=("read_part", "read_effect"))
         shares = np.stack([pools["guess"], 1 - pools["guess"]])[: len(kinds)]
         layers = Layers(
-            shape=model["shape"],
+            *_noise(model),
             log_scale=log_scale,
             p_local=p_local,
+            colocation=model["colocation"],
             run_sd=_run_sd(model),
             setting_sd=model["setting_sd"],
             cluster_basis=cluster_basis,
@@ -177,6 +205,10 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
             read_noise=read_noise,
             pool_cell=_data("pool_cell", pools[kinds].T, "kind pool"),
             pool_count=_data("pool_count", shares * pools["count"].to_numpy(), "kind pool"),
+            pool_stalls=_data("pool_stalls", pools["stall_guess"], "pool"),
+            pair_guess=_data("pair_guess", pairs[coords["read_of_pair"]].T, "read_of_pair pair"),
+            pair_count=_data("pair_count", pairs["count"], "pair"),
+            pair_run=_data("pair_run", pairs["run"], "pair"),
             cell_part=cell_part,
             cell_run=_data("cell_run", cells["run"], "cell"),
             setting_of_run=_data("setting_of_run", observed.runs["setting"], "run"),
@@ -191,8 +223,12 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
 def _hyperparameters(priors: TaskPriors) -> None:
     """The variables that both forms have, apart from the coefficients."""
     prior("shape", priors.shape, "part")
+    prior("stall", priors.stall, "part")
+    prior("stall_delay", priors.stall_delay, "part")
     prior("contention", priors.contention, "part")
+    prior("core_sharing", priors.core_sharing)
     prior("miss", priors.miss)
+    prior("colocation", priors.colocation)
 
     # Without repeated settings only the sum of the two variances is identified, so the model is
     # parameterised by that sum and by one variance's share of it.
@@ -229,20 +265,63 @@ def _p_local(model: pm.Model, observed: TaskObservations) -> Tensor:
     return _data("local_share", terms.local_share(observed.runs), "run") * (1 - model["miss"])
 
 
-def _locality(p_local: Tensor, part: Any) -> Tensor:
+def _noise(model: pm.Model) -> EventNoise:
+    """With one value for each part."""
+    variance = _data("delay_variance", DELAY_VARIANCE, "part")
+    return EventNoise(model["shape"], model["stall"], model["stall_delay"], variance)
+
+
+def _load(model: pm.Model, rows: pd.DataFrame, dim: str) -> Tensor:
+    pool = _data("core_pool", terms.core_pool(rows["part"], rows["machines"]), dim)
+    return _data("load", rows["load"], dim) * pool ** model["core_sharing"]
+
+
+def _locality(p_local: Tensor, colocation: Tensor, reads: pd.DataFrame) -> Tensor:
     """`local` for each read: observed if all have a label, and otherwise free.
 
-    A free `local` is certain where there is a label, and the labels are observed as `label`.
+    A free `local` must agree with any labels, which are observed as `label`.
     """
-    is_labelled, label = part != UNLABELLED, (part == Part.local_read).astype(np.int64)
-    if is_labelled.all():
-        return pm.Bernoulli("local", p_local, observed=label, dims="read")
-    if is_labelled.any():
+    is_labelled = (reads["part"] != UNLABELLED).to_numpy()
+    label = (reads["part"] == Part.local_read).to_numpy(np.int64)
+    previous = locality.previous_reads(reads)
+    observed = label if is_labelled.all() else None
+    if (previous < 0).all():
+        local = pm.Bernoulli("local", p_local, observed=observed, dims="read")
+    else:
+        local = pm.CustomDist(
+            "local",
+            p_local,
+            colocation,
+            _data("previous_read", previous, "read"),
+            _data("read_order", np.lexsort([reads["position"], reads["task"]]), "read"),
+            dist=_draw_chain,
+            logp=_chain_logp,
+            support_point=lambda *_: pt.as_tensor((reads["log_odds"] > 0).to_numpy(np.int64)),
+            observed=observed,
+            dims="read",
+        )
+    if observed is None and is_labelled.any():
         labelled = np.flatnonzero(is_labelled)
         pm.modelcontext(None).add_coord("labelled_read", labelled)
-        pm.Bernoulli("label", p_local[labelled], observed=label[labelled], dims="labelled_read")
-        p_local = pt.where(is_labelled, label, p_local)
-    return pm.Bernoulli("local", p_local, dims="read")
+        pm.Bernoulli("label", local[labelled], observed=label[labelled], dims="labelled_read")
+    return local
+
+
+def _draw_chain(
+    p: Tensor, colocation: Tensor, previous: Tensor, order: Tensor, _: Tensor
+) -> Tensor:
+    """Each read joins the group of the one before or starts one, and a group has one locality."""
+    joins = pm.Bernoulli.dist(pt.where(previous < 0, 0, colocation))[order]
+    group = pt.zeros_like(order)[order].set(pt.cumsum(1 - joins) - 1)
+    return pt.cast(pm.Uniform.dist(size=p.shape)[group] < p, "int64")
+
+
+def _chain_logp(
+    local: Tensor, p: Tensor, colocation: Tensor, previous: Tensor, _: Tensor
+) -> Tensor:
+    """Of each read, given the one before."""
+    before = pt.where(previous < 0, p, local[previous])
+    return pm.logp(pm.Bernoulli.dist(locality.chance_after(before, p, colocation)), local)
 
 
 def _log_scale(

@@ -6,30 +6,29 @@ statistics:
 
     cell   the events of one part and run that are alike in streaming, load and size,
            and so share a mean
-    pool   the events of a cell whose part is certain, or else unlabelled reads that are about
-           equally likely to be local. A pool of such reads belongs to two cells, local and remote
+    pool   the events of a cell that are about equally likely to be stalls and, if they are
+           unlabelled reads, to be local. Those reads' pool belongs to two cells, local and remote
 
-Those reads are pooled by a first guess at their locality. The guess only groups them and guides
-the sampler, and never enters the posterior.
+Events are pooled by a first guess at those chances, which `guess.py` makes.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, gammaln, logit
+from scipy.special import expit
 
 from forerun.data.arrays import Floats, Ints
+from forerun.data.tasks.load import loads
 from forerun.data.tasks.parts import UNLABELLED, Part, nominal_work, split_into_parts
 from forerun.data.tasks.reader import SETTINGS, Trace
-from forerun.models.tasks import terms
+from forerun.models.tasks import locality, terms
+from forerun.models.tasks.guess import first_guess
 from forerun.models.tasks.priors import TaskPriors, term_sds, with_default_rates
 
-LOAD_LEVELS = 8  # events share a cell when their load is in the same eighth of the full load
+LOAD_LEVELS = 3  # events share a cell when log(1 + load) is alike, with this many levels to a unit,
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
 MAX_NODES = 32
-EM_ROUNDS = 25
-PRIOR_READS = 3.0  # the weight, in reads, that shrinks a run's mean towards the overall mean
 
 
 @dataclass(frozen=True)
@@ -62,18 +61,18 @@ class TaskObservations:
 def observe(trace: Trace, priors: TaskPriors) -> TaskObservations:
     """Reduce the trace of one machine type."""
     events = split_into_parts(trace)
-    # A single machine has no other to fetch from. Unless its reads were labelled local, the slow
-    # ones would be taken for fast remote reads, and would bias the trend of those in N.
-    on_one_machine = (events["part"] == UNLABELLED) & (events["machines"] == 1)
-    events.loc[on_one_machine, ["part", "local"]] = Part.local_read, 1
-    events["rate"] = events["seconds"] / events["volume"]
-    capacity = events["machines"] * events["slots"]
-    busy = events["busy"].fillna(capacity)
-    events["load"] = terms.load(busy, events["machines"])
-    events["load_level"] = LOAD_LEVELS * (busy - 1) // np.maximum(capacity - 1, 1)
-    events["size_level"] = np.round(SIZE_LEVELS * np.log2(events["volume"]))
+    return observe_events(events.assign(load=loads(events)), priors)
+
+
+def observe_events(events: pd.DataFrame, priors: TaskPriors) -> TaskObservations:
+    """Reduce the events that `split_into_parts` gives, with their `load`."""
+    events = events.copy()
+    events.loc[_surely_local(events), ["part", "local"]] = Part.local_read, 1
     is_read = events["phase"] == "read"
-    events.loc[is_read, "log_odds"] = _guess_log_odds(events[is_read])
+    events["position"] = locality.positions(events[is_read]).reindex(events.index, fill_value=0)
+    events["rate"] = events["seconds"] / events["volume"]
+    events["size_level"] = np.round(SIZE_LEVELS * np.log2(events["volume"]))
+    events = _with_cell_loads(events.join(first_guess(events)))
 
     runs = events.groupby("run")[list(SETTINGS)].first()
     runs["setting"] = runs.groupby(list(SETTINGS), sort=False).ngroup()
@@ -108,6 +107,62 @@ def observe(trace: Trace, priors: TaskPriors) -> TaskObservations:
     )
 
 
+def _surely_local(events: pd.DataFrame) -> "pd.Series[bool]":
+    """The unlabelled reads on clusters where every machine holds every tile.
+
+    A slow one among them is a stall, and must not be taken for a remote read. Only if a label shows
+    that this system passes over local copies are they left open, on more than one machine.
+    """
+    has_all = events["machines"] <= events["replication"]
+    passes_over = (has_all & (events["part"] == Part.remote_read)).any()
+    return (events["part"] == UNLABELLED) & (events["machines"] == 1 if passes_over else has_all)
+
+
+def _with_cell_loads(events: pd.DataFrame) -> pd.DataFrame:
+    """The events with the `group` that forms their cells, its mean load, and their rates at that.
+
+    Without this adjustment, which uses the guessed contention, the spread of the loads within a
+    cell would pass for noise.
+    """
+    users = events["load"] * terms.core_pool(events["part"], events["machines"])
+    level = np.round(LOAD_LEVELS * np.log1p(users))
+    alike = events.groupby(["phase", "run", "streamed", "size_level", level], observed=True)
+    cell_load = alike["load"].transform("mean")
+    change = (1 + events["contention"] * cell_load) / (1 + events["contention"] * events["load"])
+    return events.assign(
+        group=alike.ngroup(), cell_load=cell_load, cell_rate=events["rate"] * change
+    )
+
+
+def labelled_counts(observed: TaskObservations) -> tuple[Ints, Ints]:
+    """The labelled reads, and the local ones among them, as locality of the read before × run.
+
+    The read before was remote (row 0), local (row 1), or absent or unlabelled (row 2).
+    """
+    reads = observed.events.query("phase == 'read'")
+    before = locality.label_before(reads).fillna(2).astype(int)
+    labelled, local = np.zeros((2, 3, len(observed.runs)), np.int64)
+    np.add.at(labelled, (before, reads["run"]), reads["part"] != UNLABELLED)
+    np.add.at(local, (before, reads["run"]), reads["part"] == Part.local_read)
+    return labelled, local
+
+
+def unlabelled_pairs(observed: TaskObservations) -> pd.DataFrame:
+    """Consecutive reads that are not both labelled, pooled by their guessed chances of being local.
+
+    The columns are the `run`, those chances `first` and `second`, and the `count` of such pairs.
+    """
+    reads = observed.events.query("phase == 'read'")
+    previous, chance = locality.previous_reads(reads), expit(reads["log_odds"].to_numpy())
+    is_open = (reads["part"] == UNLABELLED).to_numpy()
+    pairs = pd.DataFrame({"run": reads["run"], "first": chance[previous], "second": chance})
+    pairs = pairs[(previous >= 0) & (is_open | is_open[previous])]
+    alike = pairs.groupby(
+        ["run", *(np.round(4 * pairs[c].to_numpy()) for c in ("first", "second"))]
+    )
+    return alike.mean().assign(count=alike.size()).reset_index("run")
+
+
 def slope_design(rows: pd.DataFrame, runs: pd.DataFrame, centre: terms.Settings) -> Floats:
     """The regressors of `terms.SLOPES`, for rows with `run`, `streamed` and `volume`."""
     settings = {name: runs[name].to_numpy()[rows["run"]] for name in SETTINGS}
@@ -121,24 +176,28 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The cells, and the pools with their `count`, mean `rate` and mean `log_rate`.
 
     A pool's cells are `local_cell` and `remote_cell`, which are the same one unless its reads are
-    unlabelled. `guess` is the first guess at the share of it that belongs to the first of them.
+    unlabelled. `guess` is the first guess at the share of it that belongs to the first of them, and
+    `stall_guess` at the share that are stalls.
     """
-    alike = events.groupby(["phase", "run", "streamed", "load_level", "size_level"], observed=True)
     is_unlabelled = events["part"] == UNLABELLED
+    # Pools are narrow where the kind of event is uncertain.
+    stall_level = np.ceil(events["stall_log_odds"].clip(-5, 4) / 1.5 + 5 / 1.5)
     events = events.assign(
-        group=alike.ngroup(),
-        log_rate=np.log(events["rate"]),
+        rate=events["cell_rate"],
+        log_rate=np.log(events["cell_rate"]),
         log_volume=np.log(events["volume"]),
         guess=np.where(is_unlabelled, expit(events["log_odds"]), 1.0),
-        # Pools are narrow where the kind of read is uncertain.
-        odds_level=is_unlabelled
-        * np.round(5 * np.arcsinh(events["log_odds"].fillna(0).clip(-12, 12))),
+        stall_guess=expit(events["stall_log_odds"]),
+        odds_level=is_unlabelled * np.round(5 * np.arcsinh(events["log_odds"].clip(-12, 12))),
+        stall_level=stall_level.where(events["slow"], -stall_level),
     )
     groups = events.groupby("group").agg(
-        {"run": "first", "streamed": "first", "load": "mean", "log_volume": "mean"}
+        {"run": "first", "machines": "first", "streamed": "first", "load": "mean"}
+        | {"log_volume": "mean"}
     )
-    grouped = events.groupby(["group", "part", "odds_level"])
-    pools = grouped[["rate", "log_rate", "guess"]].mean().assign(count=grouped.size()).reset_index()
+    grouped = events.groupby(["group", "part", "odds_level", "stall_level"])
+    pools = grouped[["rate", "log_rate", "guess", "stall_guess"]].mean()
+    pools = pools.assign(count=grouped.size()).reset_index()
 
     candidates = [
         np.column_stack([pools["group"], pools["part"].replace(UNLABELLED, int(part))])
@@ -162,42 +221,3 @@ def _merge_neighbours(inputs: Floats) -> Ints:
 
 def _mean_by(values: Floats, group: Ints) -> Floats:
     return pd.DataFrame(values).groupby(group).mean().to_numpy()
-
-
-def _guess_log_odds(reads: pd.DataFrame) -> Floats:
-    """The log odds that each read was local, by EM on two Gamma components. Labels give ±∞."""
-    rate, label = reads["rate"].to_numpy(), reads["local"].to_numpy()
-    run = pd.factorize(reads["run"])[0]
-    streamed = reads["streamed"].to_numpy(np.int64)
-    share = 0.99 * terms.local_share({k: reads[k].to_numpy() for k in ("machines", "replication")})
-    is_labelled = ~np.isnan(label)
-    if is_labelled.all():
-        return np.where(label == 1, np.inf, -np.inf)
-
-    # Starting with the fastest reads as the local ones settles which component is which.
-    fastest = reads.groupby(["run", "streamed"])["rate"].rank(pct=True).to_numpy() <= share / 0.99
-    odds = np.where(fastest, 30.0, -30.0)
-    for _ in range(EM_ROUNDS):
-        local = np.where(is_labelled, label, expit(odds))
-        fits = [_fit_component(rate, weight, run, streamed) for weight in (local, 1 - local)]
-        odds = logit(share) + fits[0] - fits[1]
-    return np.where(is_labelled, np.where(label == 1, np.inf, -np.inf), odds)
-
-
-def _fit_component(rate: Floats, weight: Floats, run: Ints, streamed: Ints) -> Floats:
-    """Each read's log density under a Gamma fitted with these weights."""
-    # A component with no members yet starts broad and slow, as the remote one would be.
-    mean = np.full_like(rate, (weight @ rate + 0.01 * rate.max()) / (weight.sum() + 0.01))
-    for group in (streamed, run):
-        total = np.bincount(group, weight * rate / mean) + PRIOR_READS
-        mean *= (total / (np.bincount(group, weight) + PRIOR_READS))[group]
-    ratio = rate / mean
-    gap = (weight @ (ratio - 1 - np.log(ratio)) + 0.1 * PRIOR_READS) / (weight.sum() + PRIOR_READS)
-    shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)  # Minka's estimate
-    return gamma_log_density(shape, np.log(mean), rate)
-
-
-def gamma_log_density(shape: Floats | float, log_mean: Floats, value: Floats) -> Floats:
-    """The density of log(value) for a Gamma `value`, on the log scale. It is free of units."""
-    ratio = np.log(value) - log_mean
-    return shape * (np.log(shape) + ratio - np.exp(ratio)) - gammaln(shape)

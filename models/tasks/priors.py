@@ -22,20 +22,27 @@ class TaskPriors:
     rate: each part's typical seconds for a byte, a multiply-add (compute) or a task (init).
         Parts left out take it from the trace.
     coefficient_sd: standard deviations by term, such as {"write: above_knot": 0.05}.
-    shape: the Gamma shape of single events, which is 1 / (coefficient of variation)².
-    contention: the relative slow-down for each further busy slot per machine.
+    shape: the Gamma shape of usual events, which is 1 / (coefficient of variation)².
+    stall: the chance that an event is a stall.
+    stall_delay: the mean delay of a stall, in units of a usual event's time.
+    contention: the relative slow-down for each other task per machine that uses the same resource.
+    core_sharing: 0 if each machine has cores of its own, and 1 if all share the same ones.
     amplitude, compute_amplitude: the size of the GPs, on the log scale.
     r: the compute GP's kernel is exp(−Σ r_d Δ_d²), over log inputs.
     scatter: how far runs lie from the trend and GP, on the log scale.
     misfit_share: the share of that variance which belongs to the setting and not to the run.
     disturbance: the standard deviation of the log of the factor on a run's noise.
     miss: the chance that a local copy is passed over.
+    colocation: the chance that a tile is stored with the one that was read before it.
     """
 
     rate: Mapping[str, float] = field(default_factory=dict)
     coefficient_sd: Mapping[str, float] = field(default_factory=dict)
     shape: Prior = LogNormal(8.0, 1.5)
+    stall: Prior = Beta(2.0, 200.0)
+    stall_delay: Prior = LogNormal(3.0, 0.6)
     contention: Prior = LogNormal(0.3, 1.5)
+    core_sharing: Prior = Beta(1.0, 1.0)
     amplitude: Prior = LogNormal(0.04, 0.8)
     compute_amplitude: Prior = LogNormal(0.1, 0.8)
     r: Prior = LogNormal(0.3, 1.0)
@@ -43,6 +50,7 @@ class TaskPriors:
     misfit_share: Prior = Beta(3.0, 2.0)
     disturbance: Prior = LogNormal(0.4, 0.6)
     miss: Prior = Beta(1.5, 100.0)
+    colocation: Prior = Beta(1.0, 3.0)
 
     def __post_init__(self) -> None:
         check_fields(self)

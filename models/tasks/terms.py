@@ -120,9 +120,9 @@ def knots(replication: int) -> Floats:
     return np.arange(replication + 1.0, 2 * replication + 1)
 
 
-def load(busy: Any, machines: Any) -> Any:
-    """The number of other busy slots per machine."""
-    return (busy - 1) / machines
+def core_pool(part: Any, machines: Any) -> Any:
+    """The number whose power `core_sharing` multiplies a load: N for compute, and otherwise 1."""
+    return np.where(part == Part.compute, machines, 1.0)
 
 
 def log_run_scale(disturbed: Any, limit: float = MAX_RUN_SCALE) -> Any:

@@ -16,7 +16,7 @@ from truth import PRIORS, DrawnCluster, short_fit
 import forerun
 from forerun.data.prices import HOUR, Prices
 from forerun.data.settings import as_table
-from forerun.data.tasks.noise import DELAY_VARIANCE
+from forerun.data.tasks.noise import STALL_SHAPE
 from forerun.data.tasks.sparsity import DENSE
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
@@ -54,7 +54,7 @@ class TrueTasks:
             name: truth[name] for name in TaskParameters._fields if name in truth
         }
         values |= {"slope": slope, "run_sd": np.ones(len(truth["shape"]))}
-        values["delay_variance"] = DELAY_VARIANCE
+        values["stall_shape"] = STALL_SHAPE
         self.parameters = TaskParameters(
             **{k: np.tile(v, (self.size, 1)) for k, v in values.items()}
         )

@@ -83,7 +83,7 @@ def _mean_overlap(intervals: pd.DataFrame, periods: pd.DataFrame) -> Floats:
     if intervals.empty:
         return np.zeros(len(periods))
     (opened, closed), (start, end) = (
-        (rows["start"].to_numpy(), np.maximum(rows["end"], rows["start"] + INSTANT).to_numpy())
+        (rows["start"].to_numpy(), np.asarray(np.maximum(rows["end"], rows["start"] + INSTANT)))
         for rows in (intervals, periods)
     )
     times = np.concatenate([opened, closed])

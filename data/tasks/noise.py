@@ -3,10 +3,8 @@
     usual event ~ Gamma(shape,       mean = m)                      with probability 1 − stall
     stall       ~ Gamma(stall_shape, mean = m · (1 + stall_delay))  with probability stall
 
-A stall is a usual event with a random delay added, and `stall_shape` gives it the variance of that
-sum. m is such that the two kinds together have the mean that the regression gives. A fit of a
-mixture of Gammas matches the data's mean whatever their true skew, and the mean is what adds up
-over a task.
+m is such that the two kinds together have the mean that the regression gives. A fit of a mixture of
+Gammas matches the data's mean whatever their true skew, and the mean is what adds up over a task.
 """
 
 from typing import Any, NamedTuple
@@ -17,9 +15,9 @@ from scipy.special import gammainc, gammaln
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
 
-# The variance of a delay over its squared mean, for each part. Delays are exponential, but those of
-# local reads, which are brief enough for any pause to dwarf them, span two orders of magnitude.
-DELAY_VARIANCE = np.array([4.0 if part == Part.local_read else 1.0 for part in Part])
+# A local read is so brief that any pause dwarfs it, so its stalls span orders of magnitude. A remote
+# read is never quicker than its link, and a broad kind of it would be confused with those stalls.
+STALL_SHAPE = np.array([{Part.local_read: 1 / 3, Part.remote_read: 4.0}.get(p, 2.0) for p in Part])
 
 
 class Component(NamedTuple):
@@ -36,15 +34,14 @@ class EventNoise(NamedTuple):
     shape: Any
     stall: Any
     stall_delay: Any
-    delay_variance: Any
+    stall_shape: Any
 
     def components(self) -> tuple[Component, Component]:
         """Usual events and stalls. This serves the graphs too, whose fields are tensors."""
         usual_mean, factor = 1 / (1 + self.stall * self.stall_delay), 1 + self.stall_delay
-        stall_shape = factor**2 / (1 / self.shape + self.delay_variance * self.stall_delay**2)
         return (
             Component(1 - self.stall, self.shape, usual_mean),
-            Component(self.stall, stall_shape, usual_mean * factor),
+            Component(self.stall, self.stall_shape, usual_mean * factor),
         )
 
     def log_densities(self, ratio: Floats) -> list[Floats]:

@@ -17,7 +17,7 @@ from forerun.data.tables import Source, read_table
 from forerun.data.tasks import sparsity
 from forerun.data.tasks.jobs import Job, Stage, read_jobs
 from forerun.data.tasks.load import copies_sent
-from forerun.data.tasks.noise import DELAY_VARIANCE, EventNoise
+from forerun.data.tasks.noise import STALL_SHAPE, EventNoise
 from forerun.data.tasks.parts import PARTS, Part
 from forerun.data.tasks.reader import BLOCK, CLUSTER, SETTINGS, SIZES
 
@@ -177,8 +177,8 @@ class SimulatedCluster:
 
     @cached_property
     def _noise_by_part(self) -> Floats:
-        given = [(SHAPE, self.shape), (STALL, self.stall), (STALL_DELAY, self.stall_delay)]
-        return np.array([*(_by_part(*pair) for pair in given), DELAY_VARIANCE])
+        stalls = _by_part(STALL, self.stall), _by_part(STALL_DELAY, self.stall_delay)
+        return np.array([_by_part(SHAPE, self.shape), *stalls, STALL_SHAPE])
 
     def _task(
         self,

@@ -35,7 +35,7 @@ def _tasks_from_1(idata: xr.DataTree) -> None:
     constants["max_run_scale"] = xr.DataArray(12.0)
     constants["load_by_resource"] = xr.DataArray(False)
     constants["tail_power"] = xr.DataArray(1.0)
-    constants["delay_variance"] = xr.DataArray(np.ones(6), dims="part")
+    constants["stall_shape"] = xr.DataArray(np.ones(6), dims="part")
     posterior = idata["posterior"].to_dataset()
     like = {"stall": "shape", "stall_delay": "shape", "core_sharing": "miss", "colocation": "miss"}
     for name, other in like.items():

@@ -93,13 +93,22 @@ def _vectorised(
     # Neither checks of parameters, which the draws have passed already, nor a random variable's
     # explicit size can be vectorised.
     unchecked = node_rewriter([CheckAndRaise])(lambda _, node: node.inputs[:1])
-    prepare = dfs_rewriter(unchecked, node_rewriter([RandomVariable])(_size_into_parameter))
+    unsized = node_rewriter([RandomVariable])(_size_into_parameter)
+    prepare = dfs_rewriter(unchecked, unsized, node_rewriter([pt.softplus])(_softplus_in_numpy))
     roots = {variable: variable.type() for variable in batched}
     graph = clone_replace(graph_replace(outputs, roots, strict=False))
     graph = rewrite_graph(graph, include=(), custom_rewrite=prepare)
     graph = vectorize_graph(graph, {roots[variable]: batched[variable] for variable in batched})
     options = {"mode": Mode("py", None), "on_unused_input": "ignore", "random_seed": seed}
     return pm.compile([count, *arguments], graph, **options), given
+
+
+def _softplus_in_numpy(_: Any, node: Any) -> Any:
+    """The same function from operations that NumPy has. PyTensor's own loops in Python."""
+    import pytensor.tensor as pt
+
+    (x,) = node.inputs
+    return [pt.maximum(x, 0) + pt.log1p(pt.exp(-abs(x)))]
 
 
 def _size_into_parameter(_: Any, node: Any) -> Any:

@@ -178,7 +178,7 @@ def _length_scales(idata: xr.DataTree) -> Check:
     if not moved.all():
         good += f" Along {', '.join(inputs[~moved])} it is still its prior."
     return LENGTH_SCALES.judge(
-        moved.sum(),
+        int(moved.sum()),
         good,
         "The compute GP's r is still its prior along every input: the runs do not say how quickly "
         "compute speed changes with a block's shape. Intervals allow for that.",

@@ -127,7 +127,7 @@ class EventModel:
         """The seconds of new events like these."""
         mean = np.exp(self.log_mean(events, part))
         seconds = mean * self.parameters.noise(part).draw(mean.shape, rng)
-        return np.maximum(seconds, np.finfo(float).tiny)
+        return np.asarray(seconds.clip(np.finfo(float).tiny))
 
     def replicate(self, events: pd.DataFrame, rng: np.random.Generator) -> Floats:
         """The same, with each read's locality drawn anew."""
@@ -172,7 +172,7 @@ def whole_log_likelihood(idata: xr.DataTree) -> xr.Dataset:
         posterior = posterior.merge(idata["effects"]["run_rate"], join="inner")
     centre = stored_centre(idata)
     run_rate = flatten(posterior["run_rate"])
-    shared = parameters(posterior, idata["constant_data"]["delay_variance"])
+    shared = parameters(posterior, idata["constant_data"]["stall_shape"])
     model = EventModel(shared, run_rate, stored_runs(idata), centre)
     values = np.empty((len(run_rate), len(events)), np.float32)
     for batch in batches(len(events), 200):

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.load import has_timeline
-from forerun.data.tasks.noise import DELAY_VARIANCE
+from forerun.data.tasks.noise import STALL_SHAPE
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part, gaps
 from forerun.data.tasks.reader import SETTINGS, Trace
 from forerun.inference.fits.draws import as_nuisance, by_chain, flatten, select, thin
@@ -249,7 +249,7 @@ def _recover_part(
 
 def _event_model(observed: TaskObservations, posterior: xr.Dataset) -> EventModel:
     run_rate, runs = flatten(posterior["run_rate"]), observed.runs[list(SETTINGS)]
-    return EventModel(parameters(posterior, DELAY_VARIANCE), run_rate, runs, observed.centre)
+    return EventModel(parameters(posterior, STALL_SHAPE), run_rate, runs, observed.centre)
 
 
 def _task_spread(observed: TaskObservations, events: EventModel, rng: np.random.Generator) -> Any:
@@ -395,7 +395,7 @@ def _constants(observed: TaskObservations, knot_probability: xr.DataArray) -> xr
             "load_measured": bool(observed.events["busy"].notna().any()),
             "load_by_resource": has_timeline(observed.events),
             "tail_power": TAIL_POWER,
-            "delay_variance": ("part", DELAY_VARIANCE),
+            "stall_shape": ("part", STALL_SHAPE),
         },
         coords={
             "name": list(SETTINGS),

@@ -77,9 +77,7 @@ class IdleSlotSpeedup(NamedTuple):
         idle_from = np.sort(idle_from, axis=1)
         end, never_used = idle_from[:, -1], slots - idle_from.shape[1]
         kept = np.linspace(1, 0, slots) ** self.power
-        weight = -np.diff(kept, append=0) * (
-            slots - 1
-        )  # of each slot, as they fall idle
+        weight = -np.diff(kept, append=0) * (slots - 1)  # of each slot, as they fall idle
         so_far = seconds.cumsum(axis=1)
         # For how long each slot was idle in each phase, as draw × phase × slot.
         idle = (end[:, None] - so_far + seconds - event)[:, :, None] - idle_from[:, None]

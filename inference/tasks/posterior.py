@@ -33,7 +33,7 @@ class TaskParameters(NamedTuple):
     shape: Floats
     stall: Floats
     stall_delay: Floats
-    delay_variance: Floats
+    stall_shape: Floats
     contention: Floats
     core_sharing: Floats
     run_sd: Floats
@@ -46,11 +46,11 @@ class TaskParameters(NamedTuple):
 
     def noise(self, part: Any) -> EventNoise:
         """Of the events of these parts, as draw × part."""
-        fields = self.shape, self.stall, self.stall_delay, self.delay_variance
+        fields = self.shape, self.stall, self.stall_delay, self.stall_shape
         return EventNoise(*(values[:, np.atleast_1d(part)] for values in fields))
 
 
-def parameters(posterior: xr.Dataset, delay_variance: Any) -> TaskParameters:
+def parameters(posterior: xr.Dataset, stall_shape: Any) -> TaskParameters:
     """As draw × part, draw × input for `r`, draw × term for `slope` and draw × 1 for a scalar."""
     names = [
         "shape",
@@ -67,7 +67,7 @@ def parameters(posterior: xr.Dataset, delay_variance: Any) -> TaskParameters:
     return TaskParameters(
         **vectors,
         **scalars,
-        delay_variance=np.broadcast_to(delay_variance, vectors["shape"].shape),
+        stall_shape=np.broadcast_to(stall_shape, vectors["shape"].shape),
         slope=coefficients(posterior, terms.SLOPES),
     )
 
@@ -115,7 +115,7 @@ class TaskPosterior:
         def draws(array: xr.DataArray) -> Floats:
             return flatten(array)[order]
 
-        self.parameters = select(parameters(posterior, constants["delay_variance"]), order)
+        self.parameters = select(parameters(posterior, constants["stall_shape"]), order)
         self.trend = coefficients(posterior, terms.TREND)[order]
         self.knot = draws(posterior["knot"])
         self.task_spread = draws(posterior["task_spread"])

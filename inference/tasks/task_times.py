@@ -112,7 +112,6 @@ def task_times(posterior: TaskPosterior, work: Work, run_noise: Floats) -> list[
     if posterior.load_by_resource:  # which is averaged over an event, and so is felt at once
         event = np.zeros_like(event)
     density_elasticity = of_average_task(np.clip(density_seconds / total, 0, 1))
-    speedups = np.stack([seconds, event, share])
     times = []
     for i, (job, _) in enumerate(work):
         of_stage = slice(starts[i], starts[i] + lengths[i])
@@ -121,7 +120,9 @@ def task_times(posterior: TaskPosterior, work: Work, run_noise: Floats) -> list[
                 by_part=mean[..., of_stage],
                 log_median=log_median[:, of_stage],
                 log_sd=log_sd[:, of_stage],
-                speedup=IdleSlotSpeedup(*speedups[..., i], power=posterior.tail_power),
+                speedup=IdleSlotSpeedup(
+                    seconds[..., i], event[..., i], share[..., i], posterior.tail_power
+                ),
                 density_elasticity=density_elasticity[:, i],
                 job=job,
             )

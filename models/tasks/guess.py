@@ -11,13 +11,13 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from forerun.data.arrays import Floats
-from forerun.data.tasks.noise import DELAY_VARIANCE, EventNoise
+from forerun.data.tasks.noise import STALL_SHAPE, EventNoise
 from forerun.data.tasks.parts import UNLABELLED, Part
 from forerun.models.tasks import terms
 
-ROUNDS = 25
+ROUNDS = 40
 PRIOR_STALLS = 3.0  # the weight, in stalls, that shrinks their mean delay towards its start
-START = EventNoise(shape=5.0, stall=0.02, stall_delay=4.0, delay_variance=1.0)
+START = EventNoise(shape=5.0, stall=0.02, stall_delay=4.0, stall_shape=1.0)
 
 
 class PartFit(NamedTuple):
@@ -83,7 +83,7 @@ def _start(events: pd.DataFrame, weight: Floats, part: int) -> PartFit:
     # A component with no members yet starts slow, as the remote one would be.
     overall = rate.median() if rate.notna().any() else events["rate"].max()
     by_run = rate.groupby([events["run"], events["streamed"]]).transform("median")
-    noise = START._replace(delay_variance=DELAY_VARIANCE[part])
+    noise = START._replace(stall_shape=STALL_SHAPE[part])
     return PartFit(by_run.fillna(overall).to_numpy(), 0.0, noise)
 
 
@@ -120,7 +120,7 @@ def _improve(fit: PartFit, events: pd.DataFrame, weight: Floats) -> PartFit:
     delay = (stalled @ (ratio - 1) + PRIOR_STALLS * START.stall_delay) / (
         stalled.sum() + PRIOR_STALLS
     )
-    noise = EventNoise(shape, stall, max(delay, 0.1), fit.noise.delay_variance)
+    noise = EventNoise(shape, stall, max(delay, 0.1), fit.noise.stall_shape)
     return PartFit(mean, contention, noise)
 
 

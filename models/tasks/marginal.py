@@ -42,7 +42,7 @@ class Layers(NamedTuple):
     shape: Tensor  # part, as are the next three
     stall: Tensor
     stall_delay: Tensor
-    delay_variance: Tensor
+    stall_shape: Tensor
     log_scale: Tensor  # cell
     p_local: Tensor  # run
     colocation: Tensor
@@ -65,7 +65,7 @@ class Layers(NamedTuple):
 
     def components(self) -> Component:
         """The two Gammas' parameters, each as usual or stalled × part."""
-        noise = EventNoise(self.shape, self.stall, self.stall_delay, self.delay_variance)
+        noise = EventNoise(self.shape, self.stall, self.stall_delay, self.stall_shape)
         return Component(*map(pt.stack, zip(*noise.components(), strict=True)))
 
 

@@ -25,7 +25,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from forerun.data.tasks.noise import DELAY_VARIANCE, EventNoise
+from forerun.data.tasks.noise import STALL_SHAPE, EventNoise
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
 from forerun.models import kernels
 from forerun.models.priors import Distribution, Tensor, prior
@@ -267,8 +267,8 @@ def _p_local(model: pm.Model, observed: TaskObservations) -> Tensor:
 
 def _noise(model: pm.Model) -> EventNoise:
     """With one value for each part."""
-    variance = _data("delay_variance", DELAY_VARIANCE, "part")
-    return EventNoise(model["shape"], model["stall"], model["stall_delay"], variance)
+    stall_shape = _data("stall_shape", STALL_SHAPE, "part")
+    return EventNoise(model["shape"], model["stall"], model["stall_delay"], stall_shape)
 
 
 def _load(model: pm.Model, rows: pd.DataFrame, dim: str) -> Tensor:

@@ -26,7 +26,7 @@ from forerun.models.tasks import locality, terms
 from forerun.models.tasks.guess import first_guess
 from forerun.models.tasks.priors import TaskPriors, term_sds, with_default_rates
 
-LOAD_LEVELS = 3  # events share a cell when log(1 + load) is alike, with this many levels to a unit,
+LOAD_LEVELS = 2  # events share a cell when log(1 + load) is alike, with this many levels to a unit,
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
 MAX_NODES = 32
 
@@ -181,7 +181,7 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """
     is_unlabelled = events["part"] == UNLABELLED
     # Pools are narrow where the kind of event is uncertain.
-    stall_level = np.ceil(events["stall_log_odds"].clip(-5, 4) / 1.5 + 5 / 1.5)
+    stall_level = np.ceil(events["stall_log_odds"].clip(-4, 4) / 2 + 2)
     events = events.assign(
         rate=events["cell_rate"],
         log_rate=np.log(events["cell_rate"]),

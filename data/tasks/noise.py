@@ -15,8 +15,8 @@ from scipy.special import gammainc, gammaln
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
 
-# A local read is so brief that any pause dwarfs it, so its stalls span orders of magnitude. A remote
-# read is never quicker than its link, and a broad kind of it would be confused with those stalls.
+# A local read is so brief that any pause dwarfs it, so its stalls span orders of magnitude. Remote
+# reads are never quicker than their link, and a broad Gamma for them would claim those stalls.
 STALL_SHAPE = np.array([{Part.local_read: 1 / 3, Part.remote_read: 4.0}.get(p, 2.0) for p in Part])
 
 

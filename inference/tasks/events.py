@@ -117,11 +117,12 @@ class EventModel:
         as_local, as_remote = (self.log_density(events, p) for p in _local_and_remote_parts(events))
         with np.errstate(divide="ignore"):
             local, remote = np.log(chance) + as_local, np.log1p(-chance) + as_remote
-        return np.select(
+        factor: Floats = np.select(
             [part == UNLABELLED, part == Part.local_read, part == Part.remote_read],
             [np.logaddexp(local, remote), local, remote],
             as_local,
         )
+        return factor
 
     def replicate_as(self, events: pd.DataFrame, part: Any, rng: np.random.Generator) -> Floats:
         """The seconds of new events like these."""

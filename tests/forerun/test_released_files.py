@@ -39,6 +39,15 @@ def test_a_released_fit_opens_whole_and_forecasts_as_it_did(name, tmp_path):
             xr.testing.assert_equal(after[node.path][variable], node[variable])
 
 
+def test_a_released_task_fit_keeps_its_own_model():
+    """It had no stalls, and every busy slot slowed every part."""
+    fit = forerun.load(FOLDER / "tasks.nc")
+    now = fit.predict(pd.DataFrame(FORECASTS["tasks.nc"]["rows"]))
+    np.testing.assert_allclose(now["median"], FORECASTS["tasks.nc"]["values"], rtol=0.02)
+    assert np.isfinite(fit.log_likelihood()["log_seconds"]).all()
+    assert "hidden labels" in [check.name for check in fit.diagnose().checks]
+
+
 def test_a_released_trace_is_read_whole():
     facts = forerun.inspect(FOLDER / "trace.csv")
     assert (facts["kind"], facts["rows"]) == ("tasks", len(pd.read_csv(FOLDER / "trace.csv")))

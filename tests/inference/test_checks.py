@@ -9,11 +9,12 @@ import pytest
 import xarray as xr
 
 import forerun
+from forerun.data.tasks.parts import PARTS
 from forerun.inference.checks.check import Diagnosis, Rule
 from forerun.inference.checks.model import calibration, pareto_k, prior_sensitivity
 from forerun.inference.checks.sampler import sampler_checks
 from forerun.inference.sampling.convergence import BATCH_PARAMETERS, convergence
-from forerun.inference.tasks.checks import compute_errors, task_checks
+from forerun.inference.tasks.checks import _length_scales, compute_errors, task_checks
 from forerun.inference.tasks.events import FittedTrace
 
 FIRED = {"REVIEW", "FAIL"}
@@ -36,7 +37,7 @@ def edited(trace, group, name, change):
 
 def test_a_sound_fit_passes_every_check(task_fit):
     found = task_fit.diagnose()
-    assert len(found.checks) == 21
+    assert len(found.checks) == 23
     assert {check.title for check in found.checks if check.status != "PASS"} == set()
     assert all(c.value is not None and c.threshold and c.message and c.remedy for c in found.checks)
     assert found.verdict == task_fit.verdict == "PASS"
@@ -111,16 +112,41 @@ def test_a_fit_without_chains_shows_the_sampler_checks_as_not_applying(task_fit)
     assert "N/A" in str(Diagnosis(checks))
 
 
-def test_contaminated_times_fire_every_calibration_check(simulated_trace, quick_fit):
-    trace, rng = simulated_trace.copy(), np.random.default_rng(0)
-    events = trace["phase"] != "task"
-    extra = trace["seconds"] * 30 * (rng.random(len(trace)) < 0.03) * events
-    stalls = 0.6 * (rng.random(len(trace)) < 0.03)
-    by_task = extra.groupby([trace["run"], trace["task"]]).transform("sum")
-    trace["seconds"] += extra.where(events, by_task + stalls)
-    found = of_model(quick_fit(trace))
+def test_stalls_fire_every_calibration_check_unless_the_model_has_room_for_them(quick_fit):
+    cluster = forerun.SimulatedCluster(
+        stall=dict.fromkeys(PARTS, 0.03), stall_delay=dict.fromkeys(PARTS, 30)
+    )
+    trace = cluster.trace(cluster.design(14), seed=1)
+    without = {"stall": (100, 1e7), "stall_delay": (0.01, 0.1)}
+    rigid, roomy = (of_model(quick_fit(trace, priors=priors)) for priors in (without, None))
     for subject in ("reads", "writes", "compute", "initialisation"):
-        assert found[f"calibration: {subject}"] in FIRED, subject
+        assert rigid[f"calibration: {subject}"] in FIRED, subject
+        assert roomy[f"calibration: {subject}"] == "PASS", subject
+
+
+def test_hidden_labels_show_a_model_that_is_too_sure(task_fit):
+    def stall_some_local_reads(seconds):
+        events = task_fit.trace["events"]
+        rows = np.flatnonzero(events["part"] == 0)[::40]
+        seconds[rows] *= 50
+
+    checks = task_checks(
+        edited(task_fit.trace, "events", "seconds", stall_some_local_reads), 1, False
+    )
+    assert statuses(checks)["hidden labels"] == "REVIEW"
+
+
+def test_length_scales_that_are_still_their_priors_are_named(task_fit):
+    def check(shift):
+        def redraw(r):
+            r[:] = np.random.default_rng(0).lognormal(np.log(0.3) + np.array(shift), 1, r.shape)
+
+        return _length_scales(edited(task_fit.trace, "posterior", "r", redraw))
+
+    assert check([0, 0, 0, 0]).status == "REVIEW"
+    found = check([0, 1, 0, 0])
+    assert found.status == "PASS"
+    assert "Along rows, cols, slots it is still its prior" in found.message
 
 
 def test_stragglers_fire_the_checks_on_whole_tasks(simulated_trace, quick_fit):
@@ -184,7 +210,9 @@ def test_a_gross_outlier_has_a_high_pareto_k(small_trace, quick_fit):
     trace = small_trace.query("machines <= 3").copy()
     firsts = trace[trace["phase"] == "compute"].groupby("run").head(1).index
     trace.loc[firsts, "seconds"] *= 100
-    fit = quick_fit(trace, priors={"shape": (40, 0.01)})
+    fit = quick_fit(
+        trace, priors={"shape": (40, 0.01), "stall": (100, 1e7), "stall_delay": (0.01, 0.1)}
+    )
     assert pareto_k(fit.trace).status in FIRED
 
 

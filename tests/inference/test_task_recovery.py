@@ -7,9 +7,13 @@ from scipy import stats
 
 import forerun
 from forerun.data import example
+from forerun.data.tasks.jobs import Job
+from forerun.data.tasks.load import loads
 from forerun.data.tasks.parts import PARTS, split_into_parts
 from forerun.data.tasks.reader import BLOCK, read_trace
 from forerun.data.tasks.simulator import CONTENTION, RATE, SHAPE
+from forerun.inference.tasks.events import stored_events
+from forerun.inference.tasks.task_times import FittedTasks
 
 SAMPLES = ("chain", "draw")
 
@@ -36,38 +40,62 @@ def test_shapes_are_recovered(task_fit, part):
     assert_recovered(np.log(shape), np.log(SHAPE[part]), sd_below=0.25)
 
 
-@pytest.mark.parametrize("part", [part for part in PARTS if part != "remote_read"])
+@pytest.mark.parametrize("part", PARTS)
 def test_contention_is_recovered(task_fit, part):
-    """This trace cannot inform the contention of remote reads. The next two tests say why."""
     contention = task_fit.trace["posterior"]["contention"].sel(part=part)
     assert_recovered(contention, CONTENTION[part], sd_below=0.3)
 
 
-def share_of_remote_reads_with_idle_slots(trace):
-    reads = split_into_parts(read_trace(trace)).query("local == 0")
-    return (reads["busy"] < 0.75 * reads["machines"] * reads["slots"]).mean()
+@pytest.fixture(scope="module")
+def awkward():
+    """A cluster with stalls, cores that its machines share, and tiles that are stored together."""
+    cluster = forerun.SimulatedCluster(
+        stall={"local_read": 0.06, "write": 0.03},
+        stall_delay={"local_read": 8, "write": 6},
+        contention={"compute": 0.3},
+        core_sharing=1,
+        colocation=0.8,
+        miss=0,
+    )
+    return cluster, cluster.trace(cluster.design(21), seed=1)
 
 
-def test_contention_stays_uncertain_where_reads_see_only_the_full_load(task_fit, simulated_trace):
-    """Contention is learned within runs, since between them the trends in N and S absorb it.
-
-    These tasks finish reading long before they end, so few remote reads begin with slots idle.
-    """
-    assert share_of_remote_reads_with_idle_slots(simulated_trace) < 0.02
-    contention = task_fit.trace["posterior"]["contention"].sel(part="remote_read")
-    low, high = contention.quantile([0.005, 0.995])
-    assert low < CONTENTION["remote_read"] < high
-    assert high / low > 4
+@pytest.fixture(scope="module", params=["labelled", "unlabelled"])
+def awkward_fit(request, awkward, quick_fit):
+    _, trace = awkward
+    return quick_fit(trace if request.param == "labelled" else trace.drop(columns="local"))
 
 
-def test_the_contention_of_remote_reads_is_recovered_from_tasks_that_read_throughout(
-    cluster, quick_fit
-):
-    design = cluster.design(14).assign(rows=256, inner=2048, cols=256, slots=[2, 4] * 7)
-    trace = cluster.trace(design.assign(machines=np.resize([6, 8, 12], 14)), seed=1)
-    assert share_of_remote_reads_with_idle_slots(trace) > 0.025
-    contention = quick_fit(trace).trace["posterior"]["contention"].sel(part="remote_read")
-    assert_recovered(contention, CONTENTION["remote_read"], sd_below=0.3)
+def test_stalls_shared_cores_and_colocation_are_recovered(awkward, awkward_fit):
+    cluster, posterior = awkward[0], awkward_fit.trace["posterior"]
+    for part in cluster.stall:
+        assert_recovered(posterior["stall"].sel(part=part), cluster.stall[part], sd_below=0.01)
+        delay = np.log(posterior["stall_delay"].sel(part=part))
+        assert_recovered(delay, np.log(cluster.stall_delay[part]), sd_below=0.25)
+    assert_recovered(posterior["colocation"], cluster.colocation, sd_below=0.02)
+    assert posterior["core_sharing"].mean() > 0.7
+    assert posterior["task_spread"].mean() == pytest.approx(1, abs=0.2)
+
+
+def test_stalled_reads_are_mislabelled_about_as_often_as_the_fit_expects(awkward, awkward_fit):
+    reads = awkward[1].query("phase == 'read'")
+    p_local = awkward_fit.trace["locality"]["p_local"].to_numpy()
+    wrong = ((p_local > 0.5) != reads["local"]).sum()
+    assert wrong <= min(0.005 * len(reads), 3 * np.minimum(p_local, 1 - p_local).sum() + 3)
+    assert (p_local[reads["machines"] <= reads["replication"]] == 1).all()
+
+
+def test_colocation_reaches_the_times_of_tasks(awkward, awkward_fit):
+    """With tiles placed one by one, these tasks would vary less than half as much."""
+    cluster, _ = awkward
+    design = pd.DataFrame(
+        [{"machines": 6, "slots": 1, "rows": 256, "inner": 4096, "cols": 256}] * 8
+    )
+    measured = cluster.trace(design, seed=2).query("phase == 'task'")["seconds"]
+    job = Job(256 * 18, 4096, 256, 18, 1, 1, 6, 1, cluster.replication, cluster.tile)
+    source = FittedTasks(awkward_fit.trace, 1)
+    (times,) = source.task_times([(job, job.products())], source.size)
+    assert np.median(times.log_sd) == pytest.approx(measured.std() / measured.mean(), rel=0.25)
 
 
 @pytest.mark.parametrize("part", ["local_read", "remote_read"])
@@ -77,11 +105,10 @@ def test_the_cost_of_streaming_is_recovered(task_fit, cluster, part):
 
 
 @pytest.mark.parametrize("part", ["local_read", "remote_read", "init"])
-def test_rates_at_full_load_are_recovered(task_fit, part):
-    """Tasks read as they begin, when nearly every slot is busy, so only this rate is well known."""
-    settings = task_fit.trace["constant_data"]["run_settings"]
-    machines, slots = (settings.sel(name=name, drop=True) for name in ("machines", "slots"))
-    load = (slots - 1 / machines).where(machines > 3)
+def test_rates_at_the_usual_load_are_recovered(task_fit, part):
+    """Few events are far from their run's usual load, so the rate is best known there."""
+    events = stored_events(task_fit.trace).query(f"part == {PARTS.index(part)} and machines > 3")
+    load = events.groupby("run")["load"].mean().to_xarray()
     contention = task_fit.trace["posterior"]["contention"].sel(part=part)
     rate = task_fit.trace["effects"]["run_rate"].sel(part=part) + np.log1p(contention * load)
     truth = np.log(RATE[part] * (1 + CONTENTION[part] * load))
@@ -151,12 +178,11 @@ def test_overlapping_reads_are_labelled_nearly_as_well_as_the_truth_allows(quick
     rates = {"local_read": 1e-9, "remote_read": 1.5e-9}
     cluster = forerun.SimulatedCluster(rate=rates, run_sd=0)
     trace = cluster.trace(cluster.design(14), seed=1)
-    reads = split_into_parts(read_trace(trace)).query("phase == 'read'")
+    reads = split_into_parts(read_trace(trace)).assign(load=loads).query("phase == 'read'")
 
     def density(part):
-        load = (reads["busy"] - 1) / reads["machines"]
         mean = reads["bytes"] * rates[part] * np.exp(cluster.streamed * reads["streamed"])
-        mean *= 1 + CONTENTION[part] * load
+        mean *= 1 + CONTENTION[part] * reads["load"]
         return stats.gamma.pdf(reads["seconds"], SHAPE[part], scale=mean / SHAPE[part])
 
     prior = np.minimum(1, cluster.replication / reads["machines"]) * (1 - cluster.miss)
@@ -171,7 +197,7 @@ def test_overlapping_reads_are_labelled_nearly_as_well_as_the_truth_allows(quick
     assert np.abs(locality["local"].mean(SAMPLES) - p_local).mean() < 0.05  # the sd of 100 tosses
 
 
-def test_stalled_reads_on_one_machine_do_not_bend_the_trend_of_remote_ones(quick_fit):
+def test_real_stalled_reads_are_not_taken_for_remote_ones(quick_fit):
     trace = pd.read_csv(example.TRACE)
     labelled, unlabelled = quick_fit(trace).trace, quick_fit(trace.drop(columns="local")).trace
     slopes = [
@@ -179,8 +205,10 @@ def test_stalled_reads_on_one_machine_do_not_bend_the_trend_of_remote_ones(quick
         for fit in (labelled, unlabelled)
     ]
     assert slopes[1] == pytest.approx(slopes[0], abs=0.25)
-    alone = trace.query("phase == 'read'")["machines"].to_numpy() == 1
-    assert (unlabelled["locality"]["p_local"][alone] == 1).all()
+    reads, p_local = trace.query("phase == 'read'"), unlabelled["locality"]["p_local"].to_numpy()
+    assert (p_local[reads["machines"] <= reads["replication"]] == 1).all()
+    wrong = ((p_local > 0.5) != reads["local"]).sum()
+    assert wrong <= min(0.005 * len(reads), 3 * np.minimum(p_local, 1 - p_local).sum())
 
 
 def test_labelled_reads_keep_their_labels(task_fit, simulated_trace):

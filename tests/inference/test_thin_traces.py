@@ -34,6 +34,10 @@ THIN = {
     ),
     "times of zero": (lambda: with_zeros(simulate()), "A time of exactly 0"),
     "no start": (lambda: simulate().drop(columns="start"), "all slots are taken as busy"),
+    "start for tasks alone": (
+        lambda: simulate().assign(start=lambda t: t["start"].where(t["phase"] == "task")),
+        "Some reads or writes have no 'start'",
+    ),
 }
 
 

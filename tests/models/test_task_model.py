@@ -12,12 +12,13 @@ from scipy import stats
 from scipy.special import digamma, logsumexp, softmax
 
 import forerun
+from forerun.data.tasks.noise import STALL_SHAPE
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
 from forerun.data.tasks.reader import SETTINGS, read_trace
 from forerun.data.tasks.simulator import CONTENTION, SHAPE
 from forerun.inference.fits.draws import flatten
 from forerun.inference.sampling.predictive import evaluate, log_densities
-from forerun.inference.tasks.events import EventModel
+from forerun.inference.tasks.events import EventModel, with_label_before
 from forerun.inference.tasks.fitting import recover_marginals
 from forerun.inference.tasks.posterior import parameters
 from forerun.models.kernels import JITTER
@@ -38,8 +39,7 @@ class Twin:
             point["cluster_amplitude"], Part.compute, point["compute_amplitude"]
         )
         events = observed.events
-        alike = events.groupby(["phase", "run", "streamed", "load_level", "size_level"])
-        self.events = events.assign(load=alike["load"].transform("mean"))
+        self.events = events.assign(load=events["cell_load"], rate=events["cell_rate"])
 
     def regressors(self, listed, part, rows, knot=1.0):
         columns = {name: rows[name].to_numpy(float) for name in rows if name in SETTINGS}
@@ -64,13 +64,25 @@ class Twin:
         )
 
     def log_density(self, part, events, theta):
+        load = events["load"].to_numpy()
+        if part == Part.compute:
+            load = load * events["machines"].to_numpy() ** self.p["core_sharing"]
         mean = (
             self.observed.priors.rate[part.name]
             * np.exp(theta + self.regressors(terms.SLOPES, part, events) @ self.p["slope"])
-            * (1 + self.p["contention"][part] * events["load"].to_numpy())
+            * (1 + self.p["contention"][part] * load)
         )
-        shape = self.p["shape"][part]
-        return stats.gamma.logpdf(events["rate"].to_numpy(), shape, scale=mean / shape)
+        stall, delay = self.p["stall"][part], self.p["stall_delay"][part]
+        usual = mean / (1 + stall * delay)
+        return np.logaddexp(
+            *(
+                np.log(weight) + stats.gamma.logpdf(events["rate"].to_numpy(), k, scale=m / k)
+                for weight, k, m in [
+                    (1 - stall, self.p["shape"][part], usual),
+                    (stall, STALL_SHAPE[part], usual * (1 + delay)),
+                ]
+            )
+        )
 
     def evidence(self, part):
         """The log area, mean and variance of each run's likelihood in θ, by quadrature."""
@@ -107,7 +119,11 @@ class Twin:
 
     def labels(self):
         reads = self.events[self.events["phase"] == "read"]
-        return stats.bernoulli.logpmf(reads["local"], self.chance_local(reads)).sum()
+        reads = reads.sort_values(["task", "start"])
+        p, together = self.chance_local(reads), self.p["colocation"]
+        before = reads.groupby("task")["local"].shift()
+        chance = np.where(before.isna(), p, together * before + (1 - together) * p)
+        return stats.bernoulli.logpmf(reads["local"], chance).sum()
 
     def mixture(self, theta):
         """The log likelihood of the reads and their labels, given the θ of both kinds of read."""
@@ -128,9 +144,11 @@ def log_normal(value, mean, covariance):
     return stats.multivariate_normal.logpdf(value - mean, cov=covariance)
 
 
-def observations(unlabelled_share):
+def observations(unlabelled_share, stall=0.0):
     """Runs that repeat a setting and that share a cluster, with reads whose times overlap."""
-    cluster = forerun.SimulatedCluster(rate={"remote_read": 3e-9})
+    cluster = forerun.SimulatedCluster(
+        rate={"remote_read": 3e-9}, stall=dict.fromkeys(PARTS, stall)
+    )
     design = cluster.design(10).iloc[[*range(10), 1, 2]]
     trace = cluster.trace(design, seed=1)
     hidden = np.random.default_rng(1).random(len(trace)) < unlabelled_share
@@ -149,7 +167,7 @@ def partly_labelled():
     return observations(0.6)
 
 
-def points(model, count):
+def points(model, count, stall=1e-8):
     """Values of the marginal form's variables, scattered far more widely than a posterior's."""
     rng = np.random.default_rng(2)
     centres = {
@@ -161,6 +179,10 @@ def points(model, count):
         "compute_amplitude": (0.1, 0.5),
         "r": (0.3, 1),
         "miss": (0.005, 0.5),
+        "stall": (stall, 0.2),
+        "stall_delay": (3, 0.2),
+        "core_sharing": (0.2, 0.3),
+        "colocation": (0.1, 0.3),
         "disturbance": (0.5, 0.2),
     }
     streamed = [0.2 * (term.feature == "streamed") for term in terms.SLOPES]
@@ -199,22 +221,28 @@ def recover(observed, listed):
     return draws, flatten(draws["run_rate"]) - level[:, None]
 
 
-def assert_same_but_for_a_constant(observed, twin_value, tolerance):
+def assert_same_but_for_a_constant(observed, twin_value, tolerance, stall=1e-8, **fixed):
     model = pm.model.transform.conditioning.remove_value_transforms(marginal_model(observed))
     function = model.compile_fn(model.datalogp, mode=pytensor.compile.Mode("py", None))
-    at = points(model, 6)
+    at = [point | fixed for point in points(model, 6, stall)]
     found = np.array([function(point) for point in at])
     expected = np.array([twin_value(Twin(observed, point)) for point in at])
     assert np.ptp(expected) > 100 * tolerance
     np.testing.assert_allclose(np.diff(found), np.diff(expected), rtol=0, atol=tolerance)
 
 
-def test_the_marginal_likelihood_matches_the_dense_twin(labelled):
-    def value(twin):
-        return twin.labels() + sum(logsumexp(twin.marginals(part)) for part in Part)
+def dense_marginal(twin):
+    return twin.labels() + sum(logsumexp(twin.marginals(part)) for part in Part)
 
+
+def test_with_stalls_the_marginal_likelihood_is_near_the_dense_twins():
+    """Stalls are pooled, and take one step of EM. Both are exact only near the posterior."""
+    assert_same_but_for_a_constant(observations(0, 0.03), dense_marginal, tolerance=0.5, stall=0.03)
+
+
+def test_the_marginal_likelihood_matches_the_dense_twin(labelled):
     # The graph takes each run's moments from series, good to about 1 / (shape · events).
-    assert_same_but_for_a_constant(labelled, value, tolerance=0.01)
+    assert_same_but_for_a_constant(labelled, dense_marginal, tolerance=0.01)
 
 
 def test_with_unlabelled_reads_it_is_an_importance_weight(partly_labelled):
@@ -236,7 +264,7 @@ def test_with_unlabelled_reads_it_is_an_importance_weight(partly_labelled):
         return twin.mixture(theta) + sum(weights) + sum(others)
 
     # Unlabelled reads that are nearly alike are pooled.
-    assert_same_but_for_a_constant(partly_labelled, value, tolerance=0.2)
+    assert_same_but_for_a_constant(partly_labelled, value, tolerance=0.2, colocation=np.array(0.0))
 
 
 @pytest.fixture(scope="module")
@@ -268,7 +296,7 @@ def test_run_rates_are_drawn_from_their_dense_conditional(recovered, part):
 def test_the_explicit_form_has_the_recovered_layers_as_its_conditional(recovered, labelled):
     """Under its own conditional, the explicit form's score for a layer has mean 0 (Stein)."""
     twin, draws, _ = recovered
-    model = explicit_model(replace(labelled, events=twin.events))
+    model = explicit_model(replace(labelled, events=twin.events.eval("seconds = rate * volume")))
     model = pm.model.transform.conditioning.remove_value_transforms(model)
     layers = ["coefficient", "cluster_gp", "compute_gp", "setting_effect", "run_effect"]
     gradient = model.dlogp([model[name] for name in layers])
@@ -282,15 +310,27 @@ def test_the_explicit_form_has_the_recovered_layers_as_its_conditional(recovered
 
 
 def test_the_forward_pass_in_numpy_matches_the_explicit_form(labelled):
-    draws, _ = recover(labelled, points(marginal_model(labelled), 3))
+    draws, _ = recover(labelled, points(marginal_model(labelled), 3, stall=0.02))
     graph = log_densities(explicit_model(labelled), ["seconds", "local"], draws)
-    events = labelled.events
+    events = with_label_before(labelled.events)
     expected = flatten(graph["seconds"]) + np.log(events["seconds"].to_numpy())
     expected[:, events["phase"] == "read"] += flatten(graph["local"])
     forward = EventModel(
-        parameters(draws), flatten(draws["run_rate"]), labelled.runs, labelled.centre
+        parameters(draws, STALL_SHAPE), flatten(draws["run_rate"]), labelled.runs, labelled.centre
     )
     np.testing.assert_allclose(forward.log_likelihood(events), expected, atol=1e-4)
+
+
+def test_the_explicit_form_draws_localities_from_the_chain(labelled):
+    model = pm.do(explicit_model(labelled), {"colocation": 0.6, "miss": 0.0})
+    drawn = pm.draw(model["local"], 20, random_seed=1, mode="FAST_COMPILE")
+    reads = labelled.events.query("phase == 'read'").reset_index().query("machines == 6")
+    reads = reads.sort_values(["task", "start"])
+    local, same_task = drawn[:, reads.index], np.diff(reads["task"]) == 0
+    agree = local[:, 1:] == local[:, :-1]
+    assert local.mean() == pytest.approx(0.5, abs=0.03)
+    assert agree[:, same_task].mean() == pytest.approx(0.6 + 0.4 / 2, abs=0.02)
+    assert agree[:, ~same_task].mean() == pytest.approx(0.5, abs=0.08)
 
 
 def test_the_marginal_form_draws_pools_from_the_prior(labelled):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from forerun.data.job_graph import JobGraph
 from forerun.data.tasks.parts import Part
@@ -24,7 +25,7 @@ def test_the_write_curve_and_its_runs_follow_the_truth(fitted, cluster):
     def truth(machines):
         past_knot = np.log(machines / (cluster.replication + 1))
         slope = np.where(past_knot > 0, *cluster.write_slopes[::-1])
-        slowdown = 1 + CONTENTION["write"] * terms.load(2 * machines, machines)
+        slowdown = 1 + CONTENTION["write"] * np.minimum(machines - 1, 2) * (2 - 1 / machines)
         return RATE["write"] * np.exp(slope * past_knot) * slowdown
 
     curve = summaries.by_cluster_size(fitted, Part.write, smallest=2)
@@ -38,10 +39,7 @@ def test_the_compute_curve_is_the_one_that_forecasts_use(fitted):
     settings = {name: np.full(len(curve.x), x) for name, x in summaries.typical(posterior).items()}
     settings = terms.with_volumes(settings | {"inner": curve.x})
     log_rate = posterior.log_rate(settings, summaries.DRAWS, np.arange(len(curve.x)))
-    slowdown = 1 + posterior.parameters.contention[: summaries.DRAWS, [Part.compute]] * terms.load(
-        16, 8
-    )
-    expected = np.median(np.exp(log_rate[:, Part.compute]) * slowdown, axis=0)
+    expected = np.median(np.exp(log_rate[:, Part.compute]), axis=0)
     assert curve.band[1] / expected == pytest.approx(1, abs=0.02)
 
 
@@ -52,6 +50,14 @@ def test_a_true_model_matches_its_histograms_and_its_prior_is_wider(fitted):
         assert times.prior.max() < times.posterior[1].max()
     mixture = summaries.read_histograms(fitted)
     assert np.abs(mixture.model - mixture.measured).sum() < 0.15
+
+
+def test_left_out_events_are_calibrated_unless_the_forecasts_are_off(task_fit):
+    pits = summaries.loo_pit(task_fit.trace)
+    assert min(stats.kstest(pit, "uniform").pvalue for pit in pits.values()) > 0.001
+    slower = task_fit.trace.copy(deep=True)
+    slower["posterior_predictive"]["log_seconds"].values[:] += 0.4
+    assert stats.kstest(summaries.loo_pit(slower)["write"], "uniform").pvalue < 1e-6
 
 
 def test_small_clusters_spend_no_time_on_remote_reads(fitted):

@@ -6,6 +6,7 @@ from common import clusters, figure, show
 from scipy import stats
 
 import forerun
+from forerun.data.tasks.load import loads
 from forerun.data.tasks.parts import split_into_parts
 from forerun.data.tasks.reader import read_trace
 from forerun.data.tasks.simulator import CONTENTION, SHAPE
@@ -17,9 +18,8 @@ def labels_from_the_truth(cluster, reads):
     """The likelier locality of each read, under the simulator's own parameters."""
 
     def density(part):
-        load = (reads["busy"] - 1) / reads["machines"]
         mean = reads["bytes"] * cluster.rate[part] * np.exp(cluster.streamed * reads["streamed"])
-        mean *= 1 + CONTENTION[part] * load
+        mean *= 1 + CONTENTION[part] * reads["load"]
         return stats.gamma.pdf(reads["seconds"], SHAPE[part], scale=mean / SHAPE[part])
 
     prior = np.minimum(1, cluster.replication / reads["machines"]) * (1 - cluster.miss)
@@ -30,7 +30,7 @@ def labelling(remote_rate):
     rates = {"local_read": 1e-9, "remote_read": remote_rate}
     cluster = forerun.SimulatedCluster(rate=rates, run_sd=0)
     trace = cluster.trace(seed=1)
-    reads = split_into_parts(read_trace(trace)).query("phase == 'read'")
+    reads = split_into_parts(read_trace(trace)).assign(load=loads).query("phase == 'read'")
     fit = forerun.fit_tasks(trace.drop(columns="local"), seed=1)
     inferred = ((fit.trace["locality"]["p_local"].to_numpy() > 0.5) == reads["local"]).mean()
     best = (labels_from_the_truth(cluster, reads) == reads["local"]).mean()
@@ -42,12 +42,22 @@ def labelling(remote_rate):
 
 
 def movement(trace, jobs):
-    labelled, unlabelled = (
-        forerun.fit_tasks(table, seed=1).predict(jobs, sum_stage=False)["median"]
-        for table in (trace, trace.drop(columns="local"))
-    )
+    fits = [forerun.fit_tasks(table, seed=1) for table in (trace, trace.drop(columns="local"))]
+    labelled, unlabelled = (fit.predict(jobs, sum_stage=False)["median"] for fit in fits)
     moved = (unlabelled / labelled - 1).abs()
+    p_local = fits[1].trace["locality"]["p_local"].to_numpy()
+    wrong = ((p_local > 0.5) != trace.query("phase == 'read'")["local"]).sum()
+    expected = np.minimum(p_local, 1 - p_local).sum()
     return [
+        figure(
+            f"mislabelled: {wrong} of {len(p_local):,}",
+            wrong / len(p_local),
+            "{:.2%}",
+            at_most=0.005,
+        ),
+        figure(
+            f"over the {expected:.0f} that are expected", wrong / expected, "{:.1f}×", at_most=3
+        ),
         figure("mean movement of a forecast", moved.mean(), "{:.1%}"),
         figure("largest movement", moved.max(), "{:.1%}", at_most=0.03),
     ]

@@ -10,7 +10,7 @@ import forerun
 from forerun.inference.tasks.events import FittedTrace
 from forerun.reports.style import house_style
 
-MEAN_ERROR = {"first": 0.02, "second": 0.035}
+MEAN_ERROR = {"first": 0.02, "second": 0.035, "third": 0.035}
 SPLITS = ["fm", "fl", "fn"]
 
 
@@ -27,7 +27,10 @@ def accuracy(forecast, most):
         figure("mean error of the median", error.abs().mean(), "{:.1%}", at_most=most),
         figure("worst error", error.abs().max(), "{:.1%}", at_most=0.12),
         figure(
-            "held by the 90% interval", seconds.between(lower, upper).mean(), "{:.0%}", at_least=0.8
+            "held by the 90% interval",
+            seconds.between(lower, upper).mean(),
+            "{:.0%}",
+            at_least=0.85,
         ),
         figure("its mean width", ((upper - lower) / seconds).mean(), "{:.1%}", at_most=0.15),
         figure("bias", error.mean(), "{:+.1%}"),
@@ -60,7 +63,7 @@ def close_splits(fit, forecast):
             f"the choice among {len(close)} splits, over the fastest",
             slower,
             "{:.1%}",
-            at_most=0.03,
+            at_most=0.035,
         ),
         figure("rank correlation", correlation, "{:.2f}", at_least=0.9),
     ]

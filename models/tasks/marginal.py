@@ -53,7 +53,7 @@ class Layers(NamedTuple):
     read_noise: Tensor  # kind of read × its runs, settings, nodes and weights
     pool_cell: Tensor  # kind × pool, where there are two kinds if any read is unlabelled
     pool_count: Tensor  # kind × pool: its events, shared out by the first guess
-    pool_stalls: Tensor  # column × kind × pool: the first guess at its stalls, `STALL_COLUMNS`
+    pool_stalls: Tensor  # pool: the first guess at its share of stalls
     pair_guess: Tensor  # read of the two × pair: the first guess at its being local
     pair_count: Tensor
     pair_run: Tensor
@@ -158,8 +158,8 @@ def log_likelihood(
     statistics: Tensor, layers: Layers, run_rate: Tensor, *, mixture: bool
 ) -> Tensor:
     """The density of all the events' log rates, given each run's θ."""
-    usual, stall_log_odds = _log_densities(statistics, layers, run_rate)
-    density = usual + pt.softplus(stall_log_odds)
+    usual, stalled = _log_densities(statistics, layers, run_rate)
+    density = usual + pt.softplus(stalled - usual)
     if not mixture:
         return (layers.pool_count * density).sum()
     # A pool of one definite part has the same density twice, so mixing leaves it as it is.
@@ -169,22 +169,18 @@ def log_likelihood(
     return (layers.pool_count.sum(axis=0) * (remote + pt.softplus(local - remote))).sum()
 
 
-def _log_densities(statistics: Tensor, layers: Layers, run_rate: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean log density of a pool's events as usual ones, and the log odds of their stalling.
-
-    The odds are taken at the rate of the pool's likely stalls, and not at its mean rate.
-    """
-    _, log_rate_shift, rate_factor, offset = (layers.pool_stalls[i] for i in range(4))
+def _log_densities(statistics: Tensor, layers: Layers, run_rate: Tensor) -> list[Tensor]:
+    """The mean log joint density of a pool's events and their being usual, and being stalls."""
     weight, shape, mean = layers.components()
     normaliser = pt.log(weight + TINY**2) + shape * pt.log(shape / mean) - pt.gammaln(shape)
     log_mean = run_rate[layers.cell_part, layers.cell_run] + layers.log_scale
     ratio = statistics[:, 0] * pt.exp(-log_mean)[layers.pool_cell]
     log_ratio = statistics[:, 1] - log_mean[layers.pool_cell]
     part = layers.cell_part[layers.pool_cell]
-    a, b, c = normaliser, shape, shape / mean
-    usual = a[0][part] + b[0][part] * log_ratio - c[0][part] * ratio
-    a, b, c = ((values[1] - values[0])[part] for values in (a, b, c))
-    return usual, a + b * (log_ratio + log_rate_shift) - c * ratio * rate_factor + offset
+    return [
+        normaliser[i][part] + shape[i][part] * log_ratio - (shape / mean)[i][part] * ratio
+        for i in range(2)
+    ]
 
 
 def _log_dependence(layers: Layers) -> Tensor:
@@ -209,23 +205,21 @@ def run_factors(statistics: Tensor, layers: Layers) -> tuple[Tensor, GammaFactor
 
     def given(stalls: Tensor) -> GammaFactor:
         """The likelihood if these shares of the pools' events are stalls."""
-        count, rates = layers.pool_count, layers.pool_count * statistics[:, 0]
-        unscale = pt.exp(-layers.log_scale)
 
-        def weighted(of_kind: Tensor, everything: Tensor, stalled: Tensor) -> Tensor:
-            return (
-                of_kind[0, :, None] * (everything - stalled) + of_kind[1, :, None] * stalled + TINY
-            )
+        def weighted(of_kind: Tensor, of_pool: Tensor, of_cell: Tensor) -> Tensor:
+            usual, stalled = of_kind[0, :, None], of_kind[1, :, None]
+            extra = (stalled - usual) * by_run(stalls * of_pool, of_cell)
+            return usual * by_run(of_pool, of_cell) + extra + TINY
 
-        stalled_rates = rates * pt.minimum(stalls * layers.pool_stalls[2], 1)
+        rates = layers.pool_count * statistics[:, 0]
         return GammaFactor(
-            weight=weighted(shape, by_run(count, 1), by_run(stalls * count, 1)),
-            total=weighted(shape / mean, by_run(rates, unscale), by_run(stalled_rates, unscale)),
+            weight=weighted(shape, layers.pool_count, 1),
+            total=weighted(shape / mean, rates, pt.exp(-layers.log_scale)),
         )
 
-    guess = given(layers.pool_stalls[0]).normal().estimate
-    _, stall_log_odds = _log_densities(statistics, layers, guess)
-    return guess, given(pt.sigmoid(stall_log_odds))
+    guess = given(layers.pool_stalls).normal().estimate
+    usual, stalled = _log_densities(statistics, layers, guess)
+    return guess, given(pt.sigmoid(stalled - usual))
 
 
 def upward_pass(gamma: GammaFactor, layers: Layers) -> tuple[list[NormalFactor], Tensor]:

@@ -32,7 +32,6 @@ from forerun.models.priors import Distribution, Tensor, prior
 from forerun.models.tasks import locality, terms
 from forerun.models.tasks.marginal import KNOTLESS, READS, Layers, pooled_events
 from forerun.models.tasks.observations import (
-    STALL_COLUMNS,
     TaskObservations,
     labelled_counts,
     slope_design,
@@ -149,7 +148,6 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
         "pool": range(len(pools)),
         "statistic": ["rate", "log_rate"],
         "kind": kinds,
-        "stall_column": list(STALL_COLUMNS),
         "read_before": ["remote", "local", "unknown"],
         "read_of_pair": ["first", "second"],
         "pair": range(len(pairs)),
@@ -195,9 +193,6 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
             model.add_coords({"read_part": PARTS[: len(READS)], "read_effect": range(effects)})
             read_noise = pm.Normal("read_noise", dims=("read_part", "read_effect"))
         shares = np.stack([pools["guess"], 1 - pools["guess"]])[: len(kinds)]
-        # The guess at a pool's stalls is for its likelier kind, and says nothing of the other.
-        is_likelier = np.stack([pools["guess"] >= 0.5, pools["guess"] < 0.5])[: len(kinds), :, None]
-        stalls = np.where(is_likelier, pools[list(STALL_COLUMNS)], list(STALL_COLUMNS.values()))
         layers = Layers(
             *_noise(model),
             log_scale=log_scale,
@@ -210,7 +205,7 @@ def marginal_model(observed: TaskObservations) -> pm.Model:
             read_noise=read_noise,
             pool_cell=_data("pool_cell", pools[kinds].T, "kind pool"),
             pool_count=_data("pool_count", shares * pools["count"].to_numpy(), "kind pool"),
-            pool_stalls=_data("pool_stalls", stalls.transpose(2, 0, 1), "stall_column kind pool"),
+            pool_stalls=_data("pool_stalls", pools["stall_guess"], "pool"),
             pair_guess=_data("pair_guess", pairs[coords["read_of_pair"]].T, "read_of_pair pair"),
             pair_count=_data("pair_count", pairs["count"], "pair"),
             pair_run=_data("pair_run", pairs["run"], "pair"),

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from forerun.data.arrays import Floats, Ints
 from forerun.data.tasks.load import loads
@@ -29,8 +29,6 @@ from forerun.models.tasks.priors import TaskPriors, term_sds, with_default_rates
 LOAD_LEVELS = 2  # events share a cell when log(1 + load) is alike, with this many levels to a unit,
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
 MAX_NODES = 36  # which the default design of a benchmark fills
-# What `_likely_stalls` gives, and the values that stand for no guess.
-STALL_COLUMNS = {"stall_share": 0, "log_rate_shift": 0, "rate_factor": 1, "log_odds_offset": 0}
 
 
 @dataclass(frozen=True)
@@ -178,16 +176,18 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The cells, and the pools with their `count`, mean `rate` and mean `log_rate`.
 
     A pool's cells are `local_cell` and `remote_cell`, which are the same one unless its reads are
-    unlabelled. `guess` is the first guess at the share of it that belongs to the first of them.
+    unlabelled. `guess` is the first guess at the share of it that belongs to the first of them, and
+    `stall_guess` at the share that are stalls.
     """
     is_unlabelled = events["part"] == UNLABELLED
     # Pools are narrow where the kind of event is uncertain.
-    stall_level = np.ceil(events["stall_log_odds"].clip(-3, 5) / 2 + 1.5)
+    stall_level = np.ceil(events["stall_log_odds"].clip(-4.5, 3) / 1.5 + 3)
     events = events.assign(
         rate=events["cell_rate"],
         log_rate=np.log(events["cell_rate"]),
         log_volume=np.log(events["volume"]),
         guess=np.where(is_unlabelled, expit(events["log_odds"]), 1.0),
+        stall_guess=expit(events["stall_log_odds"]),
         odds_level=is_unlabelled * np.round(12 * np.arcsinh(events["log_odds"].clip(-12, 12))),
         stall_level=stall_level.where(events["slow"], -stall_level),
     )
@@ -196,8 +196,8 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         | {"log_volume": "mean"}
     )
     grouped = events.groupby(["group", "part", "odds_level", "stall_level"])
-    pools = grouped[["rate", "log_rate", "guess"]].mean().assign(count=grouped.size()).reset_index()
-    pools = pools.join(_likely_stalls(events, grouped.ngroup(), pools))
+    pools = grouped[["rate", "log_rate", "guess", "stall_guess"]].mean()
+    pools = pools.assign(count=grouped.size()).reset_index()
 
     candidates = [
         np.column_stack([pools["group"], pools["part"].replace(UNLABELLED, int(part))])
@@ -207,30 +207,6 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     cells = groups.iloc[keys[:, 0]].reset_index(drop=True)
     cells = cells.assign(part=keys[:, 1], volume=np.exp(cells["log_volume"]))
     return cells, pools.assign(local_cell=cell[: len(pools)], remote_cell=cell[len(pools) :])
-
-
-def _likely_stalls(
-    events: pd.DataFrame, pool: "pd.Series[int]", pools: pd.DataFrame
-) -> pd.DataFrame:
-    """Each pool's `STALL_COLUMNS`, which make its likelihood's gradient exact at the first guess.
-
-    They are the guessed share of stalls, how the mean log rate and the mean rate of those stalls
-    differ from the pool's, and what must be added to the log odds at that rate to give that share.
-    """
-    log_odds = events["stall_log_odds"].clip(-30, 30)
-    chance = expit(log_odds)
-    values = events[["rate", "log_rate"]].assign(log_odds=log_odds)
-    means = values.mul(chance, axis=0).groupby(pool).sum().div(chance.groupby(pool).sum(), axis=0)
-    share = chance.groupby(pool).mean()
-    columns = [
-        share,
-        means["log_rate"] - pools["log_rate"],
-        means["rate"] / pools["rate"],
-        logit(share) - means["log_odds"],
-    ]
-    found = pd.concat(columns, axis="columns", keys=list(STALL_COLUMNS))
-    # Where nearly all are stalls the likelihood is linear in the pool's means, and needs no help.
-    return found.where(share < 0.98, axis=0).assign(stall_share=share).fillna(STALL_COLUMNS)
 
 
 def _merge_neighbours(inputs: Floats) -> Ints:

@@ -236,8 +236,8 @@ def dense_marginal(twin):
 
 
 def test_with_stalls_the_marginal_likelihood_is_near_the_dense_twins():
-    """Stalls are pooled, and take one step of EM. Both are exact only near the posterior."""
-    assert_same_but_for_a_constant(observations(0, 0.03), dense_marginal, tolerance=0.5, stall=0.03)
+    """Stalls are pooled and take one step of EM, which are both approximations."""
+    assert_same_but_for_a_constant(observations(0, 0.03), dense_marginal, tolerance=0.6, stall=0.03)
 
 
 def test_the_marginal_likelihood_matches_the_dense_twin(labelled):

@@ -56,12 +56,12 @@ print(count / (time.perf_counter() - start))
 """
 
 
-def check_out(folder):
-    """The release as an importable package, laid out as its wheel is."""
+def check_out(folder, commit=RELEASE):
+    """A commit as an importable package, laid out as its wheel is."""
     archive = folder / "release.tar"
-    found = subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=ROOT, check=False)
+    found = subprocess.run(["git", "archive", "-o", archive, commit], cwd=ROOT, check=False)
     if found.returncode:
-        print(f"Skipped: this needs a clone whose history has commit {RELEASE}.")
+        print(f"Skipped: this needs a clone whose history has commit {commit}.")
         sys.exit()
     shutil.unpack_archive(archive, folder / "release", filter="data")
     for layer in ("data", "models", "inference", "reports"):

@@ -20,7 +20,7 @@ import pandas as pd
 
 from forerun.data.arrays import Floats
 
-INSTANT = 1e-6  # seconds, over which the load of an event of no length is averaged
+INSTANT = 1e-8  # the share of its run over which the load of an event of no length is averaged
 
 
 def copies_sent(settings: Any) -> Any:
@@ -45,7 +45,9 @@ def loads(events: pd.DataFrame) -> Floats:
 
 def _other_users(run: pd.DataFrame) -> "pd.Series[float]":
     """For each event of one run, the mean number of other tasks that used what it needs."""
-    run = run.assign(start=run["start"] - run["start"].min())
+    start = run["start"] - run["start"].min()
+    length = max(start.max(), run["seconds"].max())
+    run = run.assign(start=start / length, measured=run["measured"] / length)
     tasks = run[run["phase"] == "task"]
     tasks = tasks.assign(
         end=tasks["start"] + tasks["task"].map(run.groupby("task")["measured"].sum())

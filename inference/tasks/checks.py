@@ -130,7 +130,9 @@ def _separation(fitted: FittedTrace) -> Check:
             "Every machine held every tile, so there is nothing to separate."
         )
     local, remote = fitted.model.thinned(25).mixture(reads)
-    wrong = expit(-np.abs(local - remote)).mean()
+    p_local, part = expit(local - remote).mean(axis=0), reads["part"].to_numpy()
+    mistaken = (p_local > 0.5) != (part == Part.local_read)
+    wrong = np.where(part == UNLABELLED, np.minimum(p_local, 1 - p_local), mistaken).mean()
     share = terms.local_share(reads)
     found = f"From its time, a read's locality would be guessed wrong {wrong:.1%} of the time"
     return SEPARATION.judge(

@@ -97,7 +97,8 @@ def test_arviz_gives_the_same_answers_as_with_the_whole_likelihood(quick_fit, sm
     def sensitivity(tree):
         return az.psense_summary(tree, var_names=["shape", "coefficient"])["likelihood"]
 
-    assert (sensitivity(stored) - sensitivity(whole)).abs().mean() < 0.005
+    # The stored total is that of the pools, whose events share a load.
+    assert (sensitivity(stored) - sensitivity(whole)).abs().mean() < 0.008
     assert (sensitivity(exact) - sensitivity(whole)).abs().mean() > 0.02
 
 

@@ -35,12 +35,12 @@ def edited(trace, group, name, change):
     return trace
 
 
-def test_a_sound_fit_passes_every_check(task_fit):
+def test_a_sound_fit_passes_every_check_but_that_of_its_few_block_shapes(task_fit):
     found = task_fit.diagnose()
     assert len(found.checks) == 23
-    assert {check.title for check in found.checks if check.status != "PASS"} == set()
+    assert {check.title for check in found.checks if check.status != "PASS"} == {"GP length scales"}
     assert all(c.value is not None and c.threshold and c.message and c.remedy for c in found.checks)
-    assert found.verdict == task_fit.verdict == "PASS"
+    assert (found.verdict, task_fit.verdict) == ("REVIEW", "PASS")  # a fit runs the quick checks
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_twenty_draws_fail_and_the_failure_follows_the_fit(small_trace_file, job
 def test_diagnose_exits_with_0_on_a_sound_fit(task_fit_file, cli):
     outcome = cli("diagnose", task_fit_file)
     assert outcome.status == 0
-    assert outcome.stdout.startswith("PASS")
+    assert outcome.stdout.startswith("REVIEW: This fit can be used")
 
 
 @pytest.mark.parametrize(

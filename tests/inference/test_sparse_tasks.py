@@ -59,11 +59,14 @@ def test_forecasts_at_new_densities_match_the_simulator(sparse_fit, cluster):
 
 
 def test_uneven_rows_lengthen_a_single_wave_as_in_the_simulator(sparse_fit, cluster):
+    """The wave is small, since on crowded links the light tasks' early end makes up for it."""
     wave = JOB | {
-        "m": 2560,
+        "machines": 8,
+        "slots": 1,
+        "m": 1024,
         "l": 512,
         "n": 1536,
-        "fm": 10,
+        "fm": 4,
         "fl": 1,
         "fn": 1,
         "density": 0.02,

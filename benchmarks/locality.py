@@ -1,5 +1,7 @@
 """What is lost when a trace does not say which reads were local."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from common import clusters, figure, show
@@ -11,6 +13,7 @@ from forerun.data.tasks.parts import split_into_parts
 from forerun.data.tasks.reader import read_trace
 from forerun.data.tasks.simulator import CONTENTION, SHAPE
 
+SHORT = {"chains": 2, "tune": 250, "draws": 250}
 REMOTE_RATES = (1.5e-9, 3e-9)  # seconds a byte, against 1e-9 for a local read
 
 
@@ -31,7 +34,7 @@ def labelling(remote_rate):
     cluster = forerun.SimulatedCluster(rate=rates, run_sd=0)
     trace = cluster.trace(seed=1)
     reads = split_into_parts(read_trace(trace)).assign(load=loads).query("phase == 'read'")
-    fit = forerun.fit_tasks(trace.drop(columns="local"), seed=1)
+    fit = forerun.fit_tasks(trace.drop(columns="local"), seed=1, **SHORT)
     inferred = ((fit.trace["locality"]["p_local"].to_numpy() > 0.5) == reads["local"]).mean()
     best = (labels_from_the_truth(cluster, reads) == reads["local"]).mean()
     return [
@@ -42,7 +45,9 @@ def labelling(remote_rate):
 
 
 def movement(trace, jobs):
-    fits = [forerun.fit_tasks(table, seed=1) for table in (trace, trace.drop(columns="local"))]
+    fits = [
+        forerun.fit_tasks(table, seed=1, **SHORT) for table in (trace, trace.drop(columns="local"))
+    ]
     labelled, unlabelled = (fit.predict(jobs, sum_stage=False)["median"] for fit in fits)
     moved = (unlabelled / labelled - 1).abs()
     p_local = fits[1].trace["locality"]["p_local"].to_numpy()
@@ -64,6 +69,7 @@ def movement(trace, jobs):
 
 
 def main():
+    warnings.simplefilter("ignore", forerun.ForerunWarning)  # of the short chains
     for rate in REMOTE_RATES:
         show(f"Simulated reads, remote at {rate * 1e9:g} ns a byte", labelling(rate))
     for name, (trace, jobs) in clusters().items():

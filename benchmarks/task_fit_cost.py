@@ -13,7 +13,6 @@ from common import figure, show, timed
 from forerun.data import example
 
 WITHOUT_STALLS = "38b60c1"
-REPEATS = 2
 
 
 def fit(folder, package, *options):
@@ -32,12 +31,12 @@ def fit(folder, package, *options):
     return clock, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
-def main(commit=WITHOUT_STALLS):
+def main(commit=WITHOUT_STALLS, repeats=2):
     with tempfile.TemporaryDirectory() as folder:
         packages = [check_out(Path(folder), commit), None]
         for package in packages:  # so that nothing is left to compile
             fit(folder, package, "--draws=10", "--tune=10")
-        rounds = [[fit(folder, package) for package in packages] for _ in range(REPEATS)]
+        rounds = [[fit(folder, package) for package in packages] for _ in range(int(repeats))]
     rows = []
     for i, name in enumerate(["on the clock", "of CPU time"]):
         then, now = (min(times[version][i] for times in rounds) for version in (0, 1))

@@ -26,7 +26,7 @@ from forerun.models.tasks import locality, terms
 from forerun.models.tasks.guess import first_guess
 from forerun.models.tasks.priors import TaskPriors, term_sds, with_default_rates
 
-LOAD_LEVELS = 2  # events share a cell when log(1 + load) is alike, with this many levels to a unit,
+LOAD_LEVELS = 3  # events share a cell when log(1 + load) is alike, with this many levels to a unit,
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
 MAX_NODES = 36  # which the default design of a benchmark fills
 

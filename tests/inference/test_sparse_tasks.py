@@ -59,20 +59,20 @@ def test_forecasts_at_new_densities_match_the_simulator(sparse_fit, cluster):
 
 
 def test_uneven_rows_lengthen_a_single_wave_as_in_the_simulator(sparse_fit, cluster):
-    """The wave is small, since on crowded links the light tasks' early end makes up for it."""
+    """Each task has a machine, since on crowded links the light tasks' early end makes up for it."""
     wave = JOB | {
         "machines": 8,
         "slots": 1,
-        "m": 1024,
+        "m": 2048,
         "l": 512,
         "n": 1536,
-        "fm": 4,
+        "fm": 8,
         "fl": 1,
         "fn": 1,
         "density": 0.02,
         "right_density": 0.03,
     }
-    jobs = pd.DataFrame([wave | {"skew": skew} for skew in (0, 2)])
+    jobs = pd.DataFrame([wave | {"skew": skew} for skew in (0, 4)])
     even, uneven = np.mean([cluster.time_jobs(jobs, seed=seed) for seed in range(60)], axis=0)
     found = sparse_fit.predict(jobs)["mean"]
     assert uneven > 1.1 * even

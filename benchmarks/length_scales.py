@@ -48,17 +48,13 @@ def prior_distances(runs):
 
 def main():
     for name, settings in {
-        "two machines": {"machines": [1, 2]},
+        "two machines": {"machines": [1, 2], "replication": 2},
         "eight machines, two slots": {"machines": range(1, 9), "slots": [1, 2]},
     }.items():
-        runs = run_plan.design(run_plan.read_space(settings))
-        shapes = run_plan.shape_runs(run_plan.read_space(settings), runs, run_plan.SHAPE_RUNS)
-        is_shape_run = runs.apply(tuple, axis=1).isin(shapes.apply(tuple, axis=1))
+        runs, _ = run_plan.runs_to_make(settings, list, False, 1)
+        plain = run_plan.design(run_plan.read_space(settings))
         rows = []
-        for label, chosen in [
-            ("the design", runs),
-            ("without its shape runs", runs[~is_shape_run]),
-        ]:
+        for label, chosen in [("the design", runs), ("without its shape runs", plain)]:
             informed = prior_distances(chosen)[:, :3] >= MIN_PRIOR_DISTANCE
             rows.append(figure(f"{label}: sides informed", informed.mean(), "{:.0%}"))
             rows.append(figure("  clusters with any", informed.any(axis=1).mean(), "{:.0%}"))

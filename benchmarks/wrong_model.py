@@ -15,8 +15,9 @@ from forerun.inference.checks.sampler import RULES
 from forerun.inference.seeds import stream
 
 TRACES, RUNS, JOBS = 12, 14, 20
-# The chains are short to save time, so the checks of the sampler are left out.
-OF_SAMPLER = {rule.name for rule in RULES}
+# The chains are short to save time, so the checks of the sampler are left out. So is the one
+# that says how few block shapes the simulated design has, whatever the fault.
+IGNORED = {rule.name for rule in RULES} | {"GP length scales"}
 
 
 class HeavyTails(forerun.SimulatedCluster):
@@ -55,7 +56,7 @@ def study(case):
     with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
         fit = forerun.fit_tasks(trace, seed=seed, chains=1, tune=200, draws=500, progress=False)
         draws = fit.predict_draws(jobs).to_numpy()
-    raised = [check.name for check in fit.diagnose().problems if check.name not in OF_SAMPLER]
+    raised = [check.name for check in fit.diagnose().problems if check.name not in IGNORED]
     seconds = cluster.time_jobs(jobs, seed=stream(seed, "timing"))
     return scores(draws, seconds).assign(fault=fault), {"fault": fault} | dict.fromkeys(raised, 1)
 

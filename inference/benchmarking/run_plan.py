@@ -21,9 +21,8 @@ type Space = dict[str, list[Any]]
 
 SIDE_TILES = (1, 2, 3, 4, 6)
 MIN_DESIGN_RUNS, MAX_DESIGN_RUNS = 16, 24
-SHAPE_RUNS = 12
 CENTRE_TILES = 3
-SHAPE_TILES = (16, 1, 8, 5)  # the most useful first, since a budget may cut the list short
+SHAPE_TILES = (1, 5, 8, 16)
 REPEATED_SHARE = 1 / 6
 MAX_VALUES = 200
 RANDOM_DESIGNS = 200
@@ -71,10 +70,7 @@ def replications(machines: int) -> list[int]:
 
 
 def design(space: Space, share: float = 1.0) -> pd.DataFrame:
-    """Distinct runs, more block shapes and a few repeats.
-
-    It depends only on the settings, so that it can resume.
-    """
+    """Distinct runs and a few repeats. It depends only on the settings, so that it can resume."""
     combinations = np.prod([float(len(space[name])) for name in space if name not in BLOCK])
     count = int(
         share
@@ -85,11 +81,10 @@ def design(space: Space, share: float = 1.0) -> pd.DataFrame:
     runs = latin_hypercube(space, count).sort_values(["machines", "slots"], kind="stable")
     repeats = max(2, round(count * REPEATED_SHARE))
     again = ((np.arange(repeats) + 0.5) * len(runs) / repeats).astype(int)
-    shapes = shape_runs(space, runs, int(share * SHAPE_RUNS))
-    return pd.concat([runs, shapes, runs.iloc[again]], ignore_index=True)
+    return pd.concat([runs, runs.iloc[again]], ignore_index=True)
 
 
-def shape_runs(space: Space, runs: pd.DataFrame, count: int) -> pd.DataFrame:
+def shape_runs(space: Space, runs: pd.DataFrame) -> pd.DataFrame:
     """More block shapes, on the smallest cluster of the `runs`, where they cost the least.
 
     The compute GP's r is learned from shapes that differ along one side alone. So these are lines
@@ -99,7 +94,7 @@ def shape_runs(space: Space, runs: pd.DataFrame, count: int) -> pd.DataFrame:
     tile, sides = first["tile"].item(), [name for name in BLOCK if name not in space]
     centre = first.assign(**dict.fromkeys(sides, CENTRE_TILES * tile))
     lines = [centre.assign(**{side: tiles * tile}) for tiles in SHAPE_TILES for side in sides]
-    return pd.concat([runs.iloc[:0], *lines[:count]])
+    return pd.concat([runs.iloc[:0], *lines])
 
 
 def latin_hypercube(space: Space, count: int) -> pd.DataFrame:
@@ -151,6 +146,8 @@ def runs_to_make(
     if "replication" not in given:
         space["replication"] = replications(max(space["machines"]))
     runs = design(space, FIRST_SHARE if choosing else 1)
+    if not choosing:
+        runs = pd.concat([runs, shape_runs(space, runs)], ignore_index=True)
     runs = runs.iloc[stream(seed, "order").permutation(len(runs))]
     return runs, latin_hypercube(space, CANDIDATES) if choosing else runs.iloc[:0]
 

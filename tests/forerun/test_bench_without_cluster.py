@@ -27,24 +27,22 @@ task,host,phase,bytes,seconds,streamed,local,start,tasks,elapsed
 def test_the_design_covers_every_value_and_repeats_a_few_runs():
     space = run_plan.read_space({"machines": range(1, 9), "slots": [1, 2], "tile": 64})
     runs = run_plan.design(space)
-    distinct = run_plan.latin_hypercube(space, 24)
-    assert len(distinct.merge(runs.drop_duplicates())) == 24
-    assert len(runs) == 24 + run_plan.SHAPE_RUNS + 4
-    assert runs.duplicated().sum() >= 4
+    distinct = runs.drop_duplicates()
+    assert (len(distinct), len(runs)) == (24, 28)
     assert distinct["machines"].value_counts().tolist() == [3] * 8
     assert len(distinct.drop_duplicates(["machines", "slots"])) >= 14
-    assert all(set(distinct[side]) == {64, 128, 192, 256, 384} for side in BLOCK)
+    assert all(set(runs[side]) == {64, 128, 192, 256, 384} for side in BLOCK)
     assert runs.equals(run_plan.design(space))
 
 
-def test_the_design_varies_each_open_side_alone_on_the_smallest_cluster():
-    runs = run_plan.design(run_plan.read_space({"machines": [2, 4], "tile": 10, "cols": 70}))
+def test_each_open_side_is_varied_alone_on_the_smallest_cluster():
+    runs, _ = run_plan.runs_to_make({"machines": [2, 4], "tile": 10, "cols": 70}, list, False, 1)
     assert set(runs["cols"]) == {70}
     smallest = runs.query("machines == 2")
     assert set(smallest.query("inner == 30")["rows"]) >= {10, 50, 80, 160}
     assert set(smallest.query("rows == 30")["inner"]) >= {10, 50, 80, 160}
     assert runs.query("machines == 4")[["rows", "inner"]].max(axis=None) == 60
-    fixed = run_plan.design(run_plan.read_space(dict.fromkeys(BLOCK, 70)))
+    fixed, _ = run_plan.runs_to_make(dict.fromkeys(BLOCK, 70), lambda: [1, 2], False, 1)
     assert set(fixed[list(BLOCK)].stack()) == {70}
 
 

@@ -109,8 +109,12 @@ def task_times(posterior: TaskPosterior, work: Work, run_noise: Floats) -> list[
         share = np.zeros_like(share)
     written, read = of_average_task(np.ceil([shapes["writes"], shapes["reads"]]))
     event = seconds / np.stack(np.broadcast_arrays(written, 1, 1, read))
-    if posterior.load_by_resource:  # which is averaged over an event, and so is felt at once
-        event = np.zeros_like(event)
+    if posterior.load_by_resource:
+        # A last task that is longer than usual has the excess in a further, empty phase, which is
+        # sped up as the whole task is. A load that is averaged over an event is felt at once.
+        overall = (seconds * share).sum(axis=1, keepdims=True) / seconds.sum(axis=1, keepdims=True)
+        seconds, share = np.hstack([seconds, 0 * overall]), np.hstack([share, overall])
+        event = np.zeros_like(seconds)
     density_elasticity = of_average_task(np.clip(density_seconds / total, 0, 1))
     times = []
     for i, (job, _) in enumerate(work):

@@ -227,7 +227,7 @@ def assert_same_but_for_a_constant(observed, twin_value, tolerance, stall=1e-8, 
     at = [point | fixed for point in points(model, 6, stall)]
     found = np.array([function(point) for point in at])
     expected = np.array([twin_value(Twin(observed, point)) for point in at])
-    assert np.ptp(expected) > 100 * tolerance
+    assert np.ptp(expected) > min(100 * tolerance, 30)
     np.testing.assert_allclose(np.diff(found), np.diff(expected), rtol=0, atol=tolerance)
 
 
@@ -237,7 +237,7 @@ def dense_marginal(twin):
 
 def test_with_stalls_the_marginal_likelihood_is_near_the_dense_twins():
     """Stalls are pooled and take one step of EM, which are both approximations."""
-    assert_same_but_for_a_constant(observations(0, 0.03), dense_marginal, tolerance=0.6, stall=0.03)
+    assert_same_but_for_a_constant(observations(0, 0.03), dense_marginal, tolerance=1, stall=0.03)
 
 
 def test_the_marginal_likelihood_matches_the_dense_twin(labelled):

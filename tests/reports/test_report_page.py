@@ -51,7 +51,7 @@ def test_it_says_where_it_came_from_and_stays_small(report_file):
         assert words in text_of(markup)
     assert "<i>" not in markup
     assert "<i>$jobs$ & " in text_of(markup)
-    assert len(re.findall('<img alt="[^"]{40,}"', markup)) == markup.count("<figcaption>") == 17
+    assert len(re.findall('<img alt="[^"]{40,}"', markup)) == markup.count("<figcaption>") == 18
     assert report_file.stat().st_size < 5e6
 
 

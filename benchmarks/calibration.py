@@ -101,7 +101,7 @@ def draw(table, panels):
         for _, values in table[[name]].items():
             ecdf = (values.to_numpy()[:, None] < np.arange(DRAWS + 2)).mean(axis=0)
             ax.plot(edges, ecdf - edges, color="C0", linewidth=0.8)
-        ax.set(title=name, xlabel="rank of the truth", ylim=(-0.16, 0.16))
+        ax.set(title=name, xlabel="rank of the truth")
     axes[0].set_ylabel("ECDF less uniform")
     save_figure(picture, "calibration")
 

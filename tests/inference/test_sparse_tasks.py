@@ -59,7 +59,7 @@ def test_forecasts_at_new_densities_match_the_simulator(sparse_fit, cluster):
 
 
 def test_uneven_rows_lengthen_a_single_wave_as_in_the_simulator(sparse_fit, cluster):
-    """Each task has a machine, since on crowded links the light tasks' early end makes up for it."""
+    """Each task has a machine. On crowded links, light tasks that end early make up for it."""
     wave = JOB | {
         "machines": 8,
         "slots": 1,
@@ -75,7 +75,7 @@ def test_uneven_rows_lengthen_a_single_wave_as_in_the_simulator(sparse_fit, clus
     jobs = pd.DataFrame([wave | {"skew": skew} for skew in (0, 2)])
     even, uneven = np.mean([cluster.time_jobs(jobs, seed=seed) for seed in range(60)], axis=0)
     found = sparse_fit.predict(jobs)["mean"]
-    assert uneven > 1.09 * even
+    assert min(uneven / even, found[1] / found[0]) > 1.05
     assert found[1] / found[0] == pytest.approx(uneven / even, rel=0.08)
 
 

@@ -21,6 +21,8 @@ type Space = dict[str, list[Any]]
 
 SIDE_TILES = (1, 2, 3, 4, 6)
 MIN_DESIGN_RUNS, MAX_DESIGN_RUNS = 16, 24
+CENTRE_TILES = 3
+SHAPE_TILES = (1, 5, 8, 16)
 REPEATED_SHARE = 1 / 6
 MAX_VALUES = 200
 RANDOM_DESIGNS = 200
@@ -82,6 +84,19 @@ def design(space: Space, share: float = 1.0) -> pd.DataFrame:
     return pd.concat([runs, runs.iloc[again]], ignore_index=True)
 
 
+def shape_runs(space: Space, runs: pd.DataFrame) -> pd.DataFrame:
+    """More block shapes, on the smallest cluster of the `runs`, where they cost the least.
+
+    The compute GP's r is learned from shapes that differ along one side alone. So these are lines
+    through one block, along each side that the user has left open, and reach further than the runs.
+    """
+    first = runs[runs["replication"] == runs["replication"].mode()[0]].iloc[[0]]
+    tile, sides = first["tile"].item(), [name for name in BLOCK if name not in space]
+    centre = first.assign(**dict.fromkeys(sides, CENTRE_TILES * tile))
+    lines = [centre.assign(**{side: tiles * tile}) for tiles in SHAPE_TILES for side in sides]
+    return pd.concat([runs.iloc[:0], *lines])
+
+
 def latin_hypercube(space: Space, count: int) -> pd.DataFrame:
     """A Latin hypercube of up to `count` runs: each setting's values come equally often.
 
@@ -131,6 +146,8 @@ def runs_to_make(
     if "replication" not in given:
         space["replication"] = replications(max(space["machines"]))
     runs = design(space, FIRST_SHARE if choosing else 1)
+    if not choosing:
+        runs = pd.concat([runs, shape_runs(space, runs)], ignore_index=True)
     runs = runs.iloc[stream(seed, "order").permutation(len(runs))]
     return runs, latin_hypercube(space, CANDIDATES) if choosing else runs.iloc[:0]
 

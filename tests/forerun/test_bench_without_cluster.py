@@ -35,6 +35,17 @@ def test_the_design_covers_every_value_and_repeats_a_few_runs():
     assert runs.equals(run_plan.design(space))
 
 
+def test_each_open_side_is_varied_alone_on_the_smallest_cluster():
+    runs, _ = run_plan.runs_to_make({"machines": [2, 4], "tile": 10, "cols": 70}, list, False, 1)
+    assert set(runs["cols"]) == {70}
+    smallest = runs.query("machines == 2")
+    assert set(smallest.query("inner == 30")["rows"]) >= {10, 50, 80, 160}
+    assert set(smallest.query("rows == 30")["inner"]) >= {10, 50, 80, 160}
+    assert runs.query("machines == 4")[["rows", "inner"]].max(axis=None) == 60
+    fixed, _ = run_plan.runs_to_make(dict.fromkeys(BLOCK, 70), lambda: [1, 2], False, 1)
+    assert set(fixed[list(BLOCK)].stack()) == {70}
+
+
 def test_two_machines_still_read_from_each_other():
     runs, _ = run_plan.runs_to_make({}, lambda: [1, 2], False, 1)
     assert (runs["machines"] > runs["replication"]).sum() >= 2

@@ -59,11 +59,14 @@ def test_forecasts_at_new_densities_match_the_simulator(sparse_fit, cluster):
 
 
 def test_uneven_rows_lengthen_a_single_wave_as_in_the_simulator(sparse_fit, cluster):
+    """Each task has a machine. On crowded links, light tasks that end early make up for it."""
     wave = JOB | {
-        "m": 2560,
+        "machines": 8,
+        "slots": 1,
+        "m": 2048,
         "l": 512,
         "n": 1536,
-        "fm": 10,
+        "fm": 8,
         "fl": 1,
         "fn": 1,
         "density": 0.02,
@@ -72,7 +75,7 @@ def test_uneven_rows_lengthen_a_single_wave_as_in_the_simulator(sparse_fit, clus
     jobs = pd.DataFrame([wave | {"skew": skew} for skew in (0, 2)])
     even, uneven = np.mean([cluster.time_jobs(jobs, seed=seed) for seed in range(60)], axis=0)
     found = sparse_fit.predict(jobs)["mean"]
-    assert uneven > 1.1 * even
+    assert min(uneven / even, found[1] / found[0]) > 1.05
     assert found[1] / found[0] == pytest.approx(uneven / even, rel=0.08)
 
 

@@ -21,6 +21,7 @@ import pandas as pd
 from forerun.data.arrays import Floats
 
 INSTANT = 1e-8  # the share of its run over which the load of an event of no length is averaged
+MAX_BLANK = 0.05  # of the starts of reads and writes, which then follow the one before
 
 
 def copies_sent(settings: Any) -> Any:
@@ -29,8 +30,10 @@ def copies_sent(settings: Any) -> Any:
 
 
 def has_timeline(events: pd.DataFrame) -> bool:
-    """Whether every task, read and write has a `start`."""
-    return bool(events.loc[events["phase"] != "compute", "start"].notna().all())
+    """Whether every task has a `start`, and so do nearly all reads and writes."""
+    has_start, phase = events["start"].notna(), events["phase"]
+    lacking = ~has_start[phase.isin(["read", "write"])]
+    return bool(has_start[phase == "task"].all() and lacking.sum() <= MAX_BLANK * len(lacking))
 
 
 def loads(events: pd.DataFrame) -> Floats:
@@ -52,12 +55,11 @@ def _other_users(run: pd.DataFrame) -> "pd.Series[float]":
     tasks = tasks.assign(
         end=tasks["start"] + tasks["task"].map(run.groupby("task")["measured"].sum())
     )
-    moves = run[run["phase"].isin(["read", "write"])].sort_values(["task", "start"])
-    moves = moves.assign(end=moves["start"] + moves["measured"])
+    whole = tasks.set_index("task")
+    moves = _one_after_another(run[run["phase"].isin(["read", "write"])], whole["start"])
 
     # Compute has no times of its own. It fills the gaps that follow a task's reads, and
     # initialisation is what lies before the task's first tile and after its last.
-    whole = tasks.set_index("task")
     following = moves.groupby("task")["start"].shift(-1).fillna(moves["task"].map(whole["end"]))
     gaps = moves.assign(start=moves["end"], end=following)[moves["phase"] == "read"]
     span = moves.groupby("task").agg({"start": "min", "end": "max"}).reindex(whole.index)
@@ -78,6 +80,18 @@ def _other_users(run: pd.DataFrame) -> "pd.Series[float]":
     others = by_task.fillna(run["task"].map(running)).fillna(1) - 1
     others[moves.index] = _mean_overlap(moves, moves) - 1
     return others
+
+
+def _one_after_another(moves: pd.DataFrame, task_start: "pd.Series[float]") -> pd.DataFrame:
+    """Reads and writes in order, each with an `end`, and none before its task's last has ended.
+
+    With starts that were rounded, a task's own events would overlap and count as other tasks'.
+    """
+    start = moves.groupby("task")["start"].ffill().fillna(moves["task"].map(task_start))
+    moves = moves.assign(start=start).sort_values(["task", "start"], kind="stable")
+    before = moves.groupby("task")["measured"].cumsum() - moves["measured"]
+    start = (moves["start"] - before).groupby(moves["task"]).cummax() + before
+    return moves.assign(start=start, end=start + moves["measured"])
 
 
 def _mean_overlap(intervals: pd.DataFrame, periods: pd.DataFrame) -> Floats:

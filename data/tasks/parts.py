@@ -162,7 +162,7 @@ def gaps(events: pd.DataFrame) -> list[str]:
         )
     elif not has_timeline(events):
         notes.append(
-            "Some reads or writes have no 'start', so every busy slot is taken to load the links "
+            "Many reads or writes have no 'start', so every busy slot is taken to load the links "
             "and the cores alike. Forecasts for blocks unlike the benchmark's may be further off."
         )
 

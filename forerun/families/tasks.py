@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forerun.data.arguments import checks_arguments
 from forerun.data.errors import InputError
 from forerun.data.tables import Source, read_table
 from forerun.data.tasks.parts import gaps, split_into_parts
@@ -30,6 +31,7 @@ METHODS = ("joint", "conditional")
 LIKELIHOODS = ("full", "thesis")
 
 
+@checks_arguments
 def fit_tasks(
     trace: Sources,
     *,
@@ -65,6 +67,7 @@ def fit_tasks(
     return fit_family(FAMILY, *how, trace=trace, priors=priors)
 
 
+@checks_arguments
 def task_model(
     trace: Sources, *, likelihood: str = "full", priors: Priors = None, marginalize: bool = True
 ) -> "pm.Model":

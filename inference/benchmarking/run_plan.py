@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist
 
 from forerun.data.collect.matmul.runs import DEFAULTS, JOB_SETTINGS, job_settings, read_runs
 from forerun.data.errors import InputError
-from forerun.data.settings import check_names, grid_table, settings_grid
+from forerun.data.settings import as_values, check_names, grid_table, settings_grid
 from forerun.data.tables import Source, column_key, read_table
 from forerun.data.tasks.jobs import SIDES, SPLITS
 from forerun.data.tasks.reader import BLOCK, SETTINGS
@@ -29,12 +29,7 @@ RANDOM_DESIGNS = 200
 
 
 def as_lists(settings: Mapping[str, Any]) -> Space:
-    return {
-        column_key(name): list(values)
-        if np.iterable(values) and not np.isscalar(values)
-        else [values]
-        for name, values in settings.items()
-    }
+    return {column_key(name): as_values(values) for name, values in settings.items()}
 
 
 def read_space(settings: Mapping[str, Any]) -> Space:

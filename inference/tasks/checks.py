@@ -3,11 +3,12 @@
 `docs/diagnostics.md` gives their thresholds and remedies.
 """
 
+import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import expit
-from scipy.stats import ks_2samp
+from scipy.stats import ks_2samp, kstwobign
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.jobs import Job
@@ -174,7 +175,11 @@ def _length_scales(idata: xr.DataTree) -> Check:
     if why := shared.why_not_applicable(idata, "prior"):
         return LENGTH_SCALES.not_applicable(why)
     prior, posterior = (flatten(idata[group].to_dataset()["r"]) for group in ("prior", "posterior"))
-    moved = ks_2samp(prior, posterior, method="asymp").statistic >= shared.MIN_PRIOR_DISTANCE
+    # Short chains differ from the prior by chance, in one case in a thousand by this much.
+    effective = azs.ess(idata["posterior"].to_dataset()["r"]).to_numpy()
+    chance = kstwobign.isf(0.001) * np.sqrt(1 / len(prior) + 1 / effective)
+    distance = ks_2samp(prior, posterior, method="asymp").statistic
+    moved = distance >= np.fmax(shared.MIN_PRIOR_DISTANCE, chance)
     inputs = np.array(terms.COMPUTE_INPUTS)
     good = f"The data inform the compute GP's r along {', '.join(inputs[moved])}."
     if not moved.all():

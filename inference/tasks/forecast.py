@@ -56,10 +56,11 @@ class IdleSlotSpeedup(NamedTuple):
 
     A slot that falls idle shortens only what is still to come: the task's writes first, then its
     compute, and its reads only if the slot was idle for that long. Each array is draw × phase, with
-    a task's last phase first.
+    a task's last phase first. The final phase also takes whatever the task has over the usual.
 
     The last task tends to be on one of the more crowded machines, so the first slots to fall idle
-    help it least: with a share b of the other slots busy, it keeps b^`power` of its slow-down.
+    help it least: with a share b of the others that had work still busy, it keeps b^`power` of its
+    slow-down.
     """
 
     seconds: Floats  # of the phase, with every slot busy
@@ -76,7 +77,9 @@ class IdleSlotSpeedup(NamedTuple):
         seconds, event, share = self.seconds[draws], self.event[draws], self.share[draws]
         idle_from = np.sort(idle_from, axis=1)
         end, never_used = idle_from[:, -1], slots - idle_from.shape[1]
-        kept = np.linspace(1, 0, slots) ** self.power
+        kept = np.linspace(1, 0, slots)  # of the slow-down, as more and more slots are idle
+        if at_first := kept[never_used]:
+            kept[never_used:] = at_first * (kept[never_used:] / at_first) ** self.power
         weight = -np.diff(kept, append=0) * (slots - 1)  # of each slot, as they fall idle
         so_far = seconds.cumsum(axis=1)
         # For how long each slot was idle in each phase, as draw × phase × slot.

@@ -107,26 +107,27 @@ def task_times(posterior: TaskPosterior, work: Work, run_noise: Floats) -> list[
     share = saved / np.maximum(seconds, np.finfo(float).tiny)
     if not posterior.load_measured:  # without start times, the speed-up could not be learned
         share = np.zeros_like(share)
-    written, read = of_average_task(np.ceil([shapes["writes"], shapes["reads"]]))
-    event = seconds / np.stack(np.broadcast_arrays(written, 1, 1, read))
     if posterior.load_by_resource:
         # A last task that is longer than usual has the excess in a further, empty phase, which is
         # sped up as the whole task is. A load that is averaged over an event is felt at once.
         overall = (seconds * share).sum(axis=1, keepdims=True) / seconds.sum(axis=1, keepdims=True)
         seconds, share = np.hstack([seconds, 0 * overall]), np.hstack([share, overall])
         event = np.zeros_like(seconds)
+    else:
+        written, read = of_average_task(np.ceil([shapes["writes"], shapes["reads"]]))
+        event = seconds / np.stack(np.broadcast_arrays(written, 1, 1, read))
     density_elasticity = of_average_task(np.clip(density_seconds / total, 0, 1))
     times = []
     for i, (job, _) in enumerate(work):
         of_stage = slice(starts[i], starts[i] + lengths[i])
+        # Only then can one machine be more crowded than another.
+        power = posterior.tail_power if job.machines > 1 and job.slots > 1 else 1.0
         times.append(
             TaskTimes(
                 by_part=mean[..., of_stage],
                 log_median=log_median[:, of_stage],
                 log_sd=log_sd[:, of_stage],
-                speedup=IdleSlotSpeedup(
-                    seconds[..., i], event[..., i], share[..., i], posterior.tail_power
-                ),
+                speedup=IdleSlotSpeedup(seconds[..., i], event[..., i], share[..., i], power),
                 density_elasticity=density_elasticity[:, i],
                 job=job,
             )

@@ -29,6 +29,9 @@ from forerun.models.tasks.priors import TaskPriors, term_sds, with_default_rates
 LOAD_LEVELS = 3  # events share a cell when log(1 + load) is alike, with this many levels to a unit,
 SIZE_LEVELS = 1  # and their volumes are alike, with this many levels to a doubling
 MAX_NODES = 36  # which the default design of a benchmark fills
+# Events are pooled by a first guess at their log odds of being stalls, and of being local.
+STALL_ODDS_RANGE, STALL_ODDS_STEP = (-4.5, 3.0), 1.5
+MAX_LOG_ODDS, LEVELS_PER_LOG_ODDS = 12, 12  # the second holds near even odds
 
 
 @dataclass(frozen=True)
@@ -181,14 +184,16 @@ def _summarise(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """
     is_unlabelled = events["part"] == UNLABELLED
     # Pools are narrow where the kind of event is uncertain.
-    stall_level = np.ceil(events["stall_log_odds"].clip(-4.5, 3) / 1.5 + 3)
+    stall_odds = events["stall_log_odds"].clip(*STALL_ODDS_RANGE) - STALL_ODDS_RANGE[0]
+    stall_level = np.ceil(stall_odds / STALL_ODDS_STEP)
+    local_odds = np.arcsinh(events["log_odds"].clip(-MAX_LOG_ODDS, MAX_LOG_ODDS))
     events = events.assign(
         rate=events["cell_rate"],
         log_rate=np.log(events["cell_rate"]),
         log_volume=np.log(events["volume"]),
         guess=np.where(is_unlabelled, expit(events["log_odds"]), 1.0),
         stall_guess=expit(events["stall_log_odds"]),
-        odds_level=is_unlabelled * np.round(12 * np.arcsinh(events["log_odds"].clip(-12, 12))),
+        odds_level=is_unlabelled * np.round(LEVELS_PER_LOG_ODDS * local_odds),
         stall_level=stall_level.where(events["slow"], -stall_level),
     )
     groups = events.groupby("group").agg(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import forerun
-from forerun.data.tasks.load import loads
+from forerun.data.tasks.load import has_timeline, loads
 from forerun.data.tasks.noise import EventNoise
 from forerun.data.tasks.parts import PARTS, UNLABELLED, Part, split_into_parts
 from forerun.data.tasks.reader import read_trace
@@ -111,3 +111,13 @@ def test_reads_stay_local_where_every_tile_is_unless_a_label_says_otherwise(
         trace.loc[trace.query("phase == 'read' and machines == 2").index[0], "local"] = 0
     reads = observe(read_trace(trace), forerun.TaskPriors()).events.query("phase == 'read'")
     assert reads.query(f"part == {UNLABELLED}")["machines"].min() == (2 if passes_over else 4)
+
+
+def test_rounded_or_blank_starts_never_count_a_task_against_itself(small_trace):
+    rounded = small_trace.assign(start=small_trace["start"].round(1))
+    rounded.loc[rounded.index[rounded["phase"] == "read"][5], "start"] = np.nan
+    events = split_into_parts(read_trace(rounded))
+    assert has_timeline(events)
+    reads = events.assign(load=loads(events)).query("phase == 'read'")
+    tasks = reads.groupby("run")["task"].transform("nunique")
+    assert (reads["load"] * reads["machines"] <= tasks - 1 + 1e-6).all()

@@ -9,6 +9,8 @@ import pytest
 import xarray as xr
 
 import forerun
+from forerun.family import NAMES
+from forerun.inference.fits.migrations import FORMAT_VERSION
 from forerun.inference.runs.stored import stored_runs
 from forerun.models.priors import recorded
 
@@ -16,6 +18,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 FOLDER = Path(__file__).parents[1] / "released" / "format-1"
 # For each fit, some rows and what they were forecast to be.
 FORECASTS = json.loads((FOLDER / "forecasts.json").read_text())
+FITS = {
+    path.parent / name: then
+    for path in sorted(FOLDER.parent.glob("format-*/forecasts.json"))
+    for name, then in json.loads(path.read_text()).items()
+}
+
+
+def test_every_family_has_a_fit_in_the_current_format():
+    current = (path for path in FITS if path.parent.name == f"format-{FORMAT_VERSION}")
+    assert {forerun.load(path).family for path in current} == set(NAMES)
 
 
 def test_every_family_of_the_first_release_has_a_fit():
@@ -23,17 +35,15 @@ def test_every_family_of_the_first_release_has_a_fit():
     assert families == {"tasks", "thesis", "spark", "runs", "credit"}
 
 
-@pytest.mark.parametrize("name", FORECASTS)
-def test_a_released_fit_opens_whole_and_forecasts_as_it_did(name, tmp_path):
-    fit, then = forerun.load(FOLDER / name), FORECASTS[name]
+@pytest.mark.parametrize("path", FITS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_released_fit_opens_whole_and_forecasts_as_it_did(path, tmp_path):
+    fit, then = forerun.load(path), FITS[path]
     now = fit.predict(pd.DataFrame(then["rows"]))
     # The draws are few, and a later release may draw its noise in another order.
     np.testing.assert_allclose(now[then["column"]], then["values"], rtol=0.1)
 
     fit.save(tmp_path / "again.nc")
-    before, after = (
-        xr.load_datatree(p, engine="h5netcdf") for p in (FOLDER / name, tmp_path / "again.nc")
-    )
+    before, after = (xr.load_datatree(p, engine="h5netcdf") for p in (path, tmp_path / "again.nc"))
     for node in before.subtree:
         for variable in node.data_vars:
             xr.testing.assert_equal(after[node.path][variable], node[variable])

@@ -17,6 +17,7 @@ from forerun.data.quantities import parse_duration
 from forerun.inference.forecasts import accuracy
 from forerun.inference.runs.stored import stored_runs
 from forerun.records import open_record, predictor_of
+from forerun.reports.numbers import long_duration
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
 SHORT = ("--seed=1", "--chains=2", "--draws=50", "--tune=100")
@@ -76,7 +77,7 @@ def test_fit_says_what_it_found_and_a_next_command_that_runs(cli, run_table, tmp
     assert "machines matters most" in found
     assert verdict.startswith("Quick checks: ")
     forecast = cli(*shlex.split(following)[2:], "--format=json")
-    assert f"takes {json.loads(forecast.stdout)[0]['median']:.3g} s" in found
+    assert f"takes {long_duration(json.loads(forecast.stdout)[0]['median'])} (" in found
 
 
 def test_only_a_terminal_gets_durations_with_units(capsys, monkeypatch):

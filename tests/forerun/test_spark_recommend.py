@@ -194,7 +194,7 @@ def test_a_run_whose_executors_left_pays_for_those_that_it_held(quick_spark_fit)
 
 def test_recommend_bills_the_minimum(cli, file):
     found = cli("recommend", file, "executors=8", "--price=1", "--minimum=10h", "--format=csv")
-    assert list(pd.read_csv(io.StringIO(found.stdout))["cost"]) == [90, 90]
+    assert list(pd.read_csv(io.StringIO(found.stdout))["cost"]) == [10 * 17, 10 * 9]
 
 
 def test_a_plan_that_is_slower_run_by_run_does_not_qualify(cli, fit, file):

@@ -77,7 +77,7 @@ def _is_of(kind: Any, value: object) -> bool:
     if not isinstance(base, type) or base in (Any, inspect.Parameter.empty):
         return True
     if base in (int, float, bool):
-        return isinstance(value, Real)
+        return isinstance(value, Real) and not isinstance(value, np.timedelta64)
     if _IN_WORDS.get(base.__name__) == "a list":
         items = _kinds(*get_args(kind))
         return (

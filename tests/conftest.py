@@ -19,7 +19,7 @@ from forerun.cli.main import main
 # Files with these words in their names run in one process, and the rest in another. Each process
 # then compiles and fits only its own model families.
 SECOND_PROCESS = re.compile(
-    "credit|evaluat|run_|runs]|learn|nimo|profile|local_commands|tables|spark|exact|writing"
+    "credit|evaluat|run_|runs]|learn|nimo|profile|local_commands|tables|spark|exact|writing|pipeline"
 )
 
 

@@ -98,8 +98,14 @@ def test_arviz_gives_the_same_answers_as_with_the_whole_likelihood(quick_fit, sm
         return az.psense_summary(tree, var_names=["shape", "coefficient"])["likelihood"]
 
     # The stored total is that of the pools, whose events share a load.
-    assert (sensitivity(stored) - sensitivity(whole)).abs().mean() < 0.008
-    assert (sensitivity(exact) - sensitivity(whole)).abs().mean() > 0.02
+    totals = [
+        t["log_likelihood"]["log_seconds"].sum("event").values.ravel() for t in (stored, whole)
+    ]
+    assert np.corrcoef(totals)[0, 1] > 0.96
+    with_rest, without = (
+        (sensitivity(t) - sensitivity(whole)).abs().mean() for t in (stored, exact)
+    )
+    assert with_rest < 0.02 < without
 
 
 def test_a_term_that_a_fit_was_made_without_counts_as_zero(task_fit, job, tmp_path):

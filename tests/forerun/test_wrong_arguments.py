@@ -3,6 +3,7 @@
 import inspect
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,7 @@ def calls(monkeypatch, tmp_path):
     )
     return {
         forerun.aggregate: (xr.DataArray([1.0, 2.0], dims="task"), 2),
-        forerun.fit_credit: (survey,),
+        partial(forerun.fit_credit, band="band"): (survey,),
         forerun.fit_pipeline: (simulated_trace(2)[:30], 2),
         forerun.fit_tasks: (RELEASED / "trace.csv",),
         forerun.fit_runs: (runs, "seconds"),
@@ -83,7 +84,7 @@ def test_no_wrong_type_gives_a_raw_error(calls):
                     with suppress(forerun.InputError, Accepted):
                         function(**arguments)
                 except Exception as error:
-                    raw.append(f"{function.__name__}({name}={value!r}): {error!r}")
+                    raw.append(f"{function}({name}={value!r}): {error!r}")
     assert not raw, "\n".join(raw)
 
 

@@ -51,12 +51,11 @@ def test_only_events_that_begin_after_a_slot_falls_idle_are_sped_up():
 
 
 def test_the_first_slots_to_fall_idle_help_least():
-    """Of two other slots, one is idle throughout. Either would save 0.2 of the time on average."""
+    """Either of two other slots would save 0.2 of the time on average, and does if never used."""
     speedup = IdleSlotSpeedup(np.ones((1, 1)), np.zeros((1, 1)), np.full((1, 1), 0.2), power=0.5)
-    half, alone = (
-        speedup.finish(slice(1), np.array([ends]), 3)[0] for ends in ([10.0, 10], [10.0])
-    )
-    assert (half, alone) == pytest.approx([10 * (0.6 + 0.4 * 0.5**0.5), 6])
+    cases = [0.0, 10, 10], [10.0, 10], [10.0]
+    found = [speedup.finish(slice(1), np.array([ends]), 3)[0] for ends in cases]
+    assert found == pytest.approx([10 * (0.6 + 0.4 * 0.5**0.5), 8, 6])
 
 
 def test_forecasts_do_not_depend_on_the_number_of_cores(task_fit, job, monkeypatch):

@@ -132,7 +132,7 @@ def contrast(request, quick_fit):
     design = pd.DataFrame(sides, columns=BLOCK[:2]).assign(
         cols=512, machines=np.resize([2, 3, 4, 5, 6, 7, 9, 12], 32), slots=1
     )
-    posterior = quick_fit(cluster.trace(design, seed=1)).trace["posterior"]
+    posterior = quick_fit(cluster.trace(design, seed=1), draws=500).trace["posterior"]
     return cluster, posterior, r, rough, smooth
 
 

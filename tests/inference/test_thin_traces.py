@@ -36,7 +36,7 @@ THIN = {
     "no start": (lambda: simulate().drop(columns="start"), "all slots are taken as busy"),
     "start for tasks alone": (
         lambda: simulate().assign(start=lambda t: t["start"].where(t["phase"] == "task")),
-        "Some reads or writes have no 'start'",
+        "Many reads or writes have no 'start'",
     ),
 }
 

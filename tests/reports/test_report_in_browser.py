@@ -29,7 +29,7 @@ def test_the_page_stands_alone_and_fits_a_phone(report_file):
         page.goto(report_file.as_uri())
 
         ink = page.eval_on_selector_all("figure img", INK)
-        assert len(ink) == page.locator("figure").count() == 17
+        assert len(ink) == page.locator("figure").count() == 18
         assert min(ink) > 0.02
         assert page.locator(".verdict").bounding_box()["y"] < 200
 

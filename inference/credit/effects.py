@@ -112,7 +112,7 @@ def _values(column: "pd.Series[Any]") -> tuple[list[Any], Floats]:
     shares = column.value_counts(normalize=True, dropna=False)
     if is_number and column.nunique() > MAX_VALUES:
         # An amount that is 0 for most people would otherwise have no other value.
-        shares = shares[(shares > 1 / MAX_VALUES) | shares.index.isna()]
+        shares = shares.loc[(shares > 1 / MAX_VALUES).to_numpy() | pd.isna(shares.index.to_numpy())]
         rest = column[~column.isin(shares.index)]
         share = len(rest) / len(column)
         count = max(1, min(MAX_VALUES - len(shares), int(share / MIN_SHARE)))

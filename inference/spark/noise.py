@@ -38,7 +38,8 @@ class Template:
     def of(cls, app: Application, run: int) -> "Template":
         cells = app.cells[app.cells["run"].isin([0, run])]
         cells = cells.drop_duplicates("stage", keep="last").sort_values("stage")
-        return cls(run, cells, app.tasks.set_index("cell").loc[cells.index].reset_index())
+        tasks = app.tasks.set_index("cell").loc[cells.index.to_numpy()]
+        return cls(run, cells, tasks.reset_index())
 
     def stage_means(self, by_task: Floats) -> Floats:
         counts = self.cells["tasks"].to_numpy()

@@ -67,10 +67,8 @@ def credit(
         float | None, Option(help="Cap the share of the others that the mixture labels adverse.")
     ] = None,
     restart: Annotated[bool, Option("--restart", help="Discard the progress in DIR.")] = False,
-    workers: Annotated[int | None, Option(help="Processes. By default one a core.")] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:

@@ -29,10 +29,8 @@ def history(
     cache: Annotated[
         Path | None, Option(metavar="DIR", help="For progress. By default, your cache folder.")
     ] = None,
-    workers: Annotated[int | None, Option(help="Processes. By default one a core.")] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     seed: options.Seed = None,
     form: options.Form = Format.table,
 ) -> None:

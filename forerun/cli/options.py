@@ -76,6 +76,8 @@ Bid = Annotated[
 PlanReport = Annotated[
     Path | None, Option(metavar="FILE", help="Also write the plans as an HTML page.")
 ]
+Workers = Annotated[int | None, Option(help="Processes. By default one a core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 Top = Annotated[int, Option(help="How many to print, or 0 for all.")]
 NoSum = Annotated[
     bool, Option("--no-sum", help="Task fits: leave out the stage that adds up partial products.")

@@ -26,10 +26,11 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from forerun.data.tasks.noise import STALL_SHAPE, EventNoise
-from forerun.data.tasks.parts import PARTS, UNLABELLED, Part
+from forerun.data.tasks.parts import PARTS, Part
 from forerun.models import kernels
 from forerun.models.priors import Distribution, Tensor, prior
 from forerun.models.tasks import locality, terms
+from forerun.models.tasks.distribution import read_localities
 from forerun.models.tasks.marginal import KNOTLESS, READS, Layers, pooled_events
 from forerun.models.tasks.observations import (
     TaskObservations,
@@ -96,7 +97,7 @@ def explicit_model(observed: TaskObservations) -> pm.Model:
 
         run = _data("event_run", events["run"], "event")
         read = _data("read_event", np.flatnonzero(is_read), "read")
-        local = _locality(
+        local = read_localities(
             _p_local(model, observed)[run[read]], model["colocation"], events[is_read]
         )
         part = _data("event_part", events["part"].mask(is_read, Part.local_read), "event")
@@ -274,54 +275,6 @@ def _noise(model: pm.Model) -> EventNoise:
 def _load(model: pm.Model, rows: pd.DataFrame, dim: str) -> Tensor:
     pool = _data("core_pool", terms.core_pool(rows["part"], rows["machines"]), dim)
     return _data("load", rows["load"], dim) * pool ** model["core_sharing"]
-
-
-def _locality(p_local: Tensor, colocation: Tensor, reads: pd.DataFrame) -> Tensor:
-    """`local` for each read: observed if all have a label, and otherwise free.
-
-    A free `local` must agree with any labels, which are observed as `label`.
-    """
-    is_labelled = (reads["part"] != UNLABELLED).to_numpy()
-    label = (reads["part"] == Part.local_read).to_numpy(np.int64)
-    previous = locality.previous_reads(reads)
-    observed = label if is_labelled.all() else None
-    if (previous < 0).all():
-        local = pm.Bernoulli("local", p_local, observed=observed, dims="read")
-    else:
-        local = pm.CustomDist(
-            "local",
-            p_local,
-            colocation,
-            _data("previous_read", previous, "read"),
-            _data("read_order", np.lexsort([reads["position"], reads["task"]]), "read"),
-            dist=_draw_chain,
-            logp=_chain_logp,
-            support_point=lambda *_: pt.as_tensor((reads["log_odds"] > 0).to_numpy(np.int64)),
-            observed=observed,
-            dims="read",
-        )
-    if observed is None and is_labelled.any():
-        labelled = np.flatnonzero(is_labelled)
-        pm.modelcontext(None).add_coord("labelled_read", labelled)
-        pm.Bernoulli("label", local[labelled], observed=label[labelled], dims="labelled_read")
-    return local
-
-
-def _draw_chain(
-    p: Tensor, colocation: Tensor, previous: Tensor, order: Tensor, _: Tensor
-) -> Tensor:
-    """Each read joins the group of the one before or starts one, and a group has one locality."""
-    joins = pm.Bernoulli.dist(pt.where(previous < 0, 0, colocation))[order]
-    group = pt.zeros_like(order)[order].set(pt.cumsum(1 - joins) - 1)
-    return pt.cast(pm.Uniform.dist(size=p.shape)[group] < p, "int64")
-
-
-def _chain_logp(
-    local: Tensor, p: Tensor, colocation: Tensor, previous: Tensor, _: Tensor
-) -> Tensor:
-    """Of each read, given the one before."""
-    before = pt.where(previous < 0, p, local[previous])
-    return pm.logp(pm.Bernoulli.dist(locality.chance_after(before, p, colocation)), local)
 
 
 def _log_scale(

@@ -7,6 +7,7 @@ function behind a PyTensor function. They are used here alone, and pyproject.tom
 libraries' versions for their sake.
 """
 
+import ctypes
 import hashlib
 import pickle
 import warnings
@@ -148,6 +149,9 @@ def for_nutpie(model: pm.Model, initial: Mapping[str, float]) -> Any:
     def for_chain() -> Any:
         # nutpie calls this in the chain's thread. OpenMP and MKL keep a limit for each thread.
         thread_pools.limit(limits=1)
+        # Python would make and free a state for this thread at every gradient, which takes longer
+        # than a small model's gradient does. This keeps one.
+        ctypes.pythonapi.PyGILState_Ensure()
         return log_density
 
     def expand(point: Floats) -> dict[str, Floats]:

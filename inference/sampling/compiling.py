@@ -1,46 +1,45 @@
 """A PyMC model in the form that nutpie samples, compiled once for each structure of graph.
 
-`nutpie.compile_pymc_model` wraps the graph in code that it compiles anew in every process, which
-takes longer than most fits. PyTensor's own compiled functions are kept on disk, so nutpie is
-handed those. That needs two things which are not public: nutpie's `from_pyfunc`, and the Numba
-function behind a PyTensor function. They are used here alone, and pyproject.toml bounds both
-libraries' versions for their sake.
+`nutpie.compile_pymc_model` does this job, but compiles anew in every process, which takes longer
+than most fits. Here the data and the priors' numbers are arguments of the compiled code, and the
+code is kept on disk. That needs two things which are not public: the fields of nutpie's compiled
+model, and PyTensor's way of naming an entry in Numba's cache. They are used here alone, and
+pyproject.toml bounds both libraries' versions for their sake.
 """
 
 import ctypes
 import hashlib
-import pickle
 import warnings
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-import cloudpickle
+import numba
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from nutpie.compiled_pyfunc import from_pyfunc
-from pymc.initial_point import make_initial_point_fn
+from numba import types
+from nutpie.compile_pymc import CompiledPyMCModel
+from pymc.initial_point import make_initial_point_expression
 from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import get_mode
 from pytensor.graph import Constant, ancestors, graph_replace
+from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.tensor import TensorConstant
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from threadpoolctl import ThreadpoolController
 
 import forerun.models
-from forerun.data.arrays import Floats
-from forerun.data.errors import InputError
-from forerun.data.files import write_atomically
+from forerun.data.arrays import Floats, Ints
 from forerun.models.caches import tolerate_full_disk
-from forerun.models.priors import Tensor
+from forerun.models.priors import Tensor, numpy_value
 
 tolerate_full_disk()
 
@@ -49,134 +48,179 @@ tolerate_full_disk()
 MODE = get_mode("NUMBA").including("local_remove_all_assert")
 MODE = MODE.excluding("inv_to_solve", "transpose_of_inv")
 
+# nutpie calls this as a C function, so that its chains never wait for Python's lock. `data` has
+# the address of each array, and then that of their shapes. A result of 1 counts as a divergence.
+DENSITY = """
+def log_density(size, point, gradient, value, data):
+    shape = carray(data[{count}], ({count}, {ndim}), np.int64)
+    arguments = carray(point, size), {arrays}
+    try:
+        logp, slopes = graph(*arguments)
+    except Exception:  # a step so wild that a matrix overflowed
+        return 1
+    value[0] = logp.item()
+    for i in range(size):
+        gradient[i] = slopes[i]
+    return 0 if np.isfinite(value[0] + slopes.sum()) else 1
+"""
+DENSITY_TYPE = types.int64(
+    types.int64, *[types.CPointer(types.double)] * 3, types.CPointer(types.voidptr)
+)
+VALUES = "def values(arguments): return graph(*arguments)"
+RECORD_TYPE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 2, *[ctypes.c_void_p] * 3)
 
-class _Compiled:
-    """The functions of one structure of graph. They take its `_arguments`, and any shapes."""
 
-    def __init__(self, original: pm.Model):
-        graph, _ = fgraph_from_model(original)
-        numbers = [v for v in ancestors(graph.outputs) if isinstance(v, TensorConstant) and v.name]
-        graph.replace_all(
-            [(v, pytensor.shared(v.data, v.name, shape=v.type.shape)) for v in numbers],
-            import_missing=True,
-        )
-        model = model_from_fgraph(graph, mutate_fgraph=True)
-        self.arguments = _arguments(model)
-        self.start = make_initial_point_fn(model=model, return_transformed=True)
-        self.order = [value.name for value in model.value_vars]
-        self.names = [variable.name for variable in model.free_RVs + model.deterministics]
+def for_nutpie(model: pm.Model, initial: Mapping[str, float]) -> CompiledPyMCModel:
+    """The model, compiled unless one has been that differs from it only in `_arguments`.
 
-        # NUTS sees one vector, and the variables are its pieces.
-        point, layout = pt.dvector("point"), pt.lmatrix("layout")
-        pieces = {}
-        for i, value in enumerate(model.value_vars):
-            start, end, *shape = (layout[i, j] for j in range(2 + value.ndim))
-            piece = point[start:end].reshape(shape) if value.ndim else point[start]
-            pieces[value] = value.type.filter_variable(piece)
-        logp = rewrite_pregrad(model.logp())
-        gradient = pt.concatenate([g.ravel() for g in pytensor.grad(logp, model.value_vars)])
-        values = model.replace_rvs_by_values([model[name] for name in self.names])
-        self.density, self.values = (
-            pm.compile(
-                [point, layout],
-                graph_replace(outputs, pieces, strict=False),
-                mode=MODE,
-                on_unused_input="ignore",
-            )
-            for outputs in ([logp, gradient], values)
-        )
-        for variable in self.arguments.values():  # so that the cache holds nobody's data
-            variable.set_value(np.zeros([n or 0 for n in variable.type.shape], variable.dtype))
+    Chains start around PyMC's initial point, but for the value variables named in `initial`.
+    """
+    centre, layout = _start(model, initial)
+    arrays = [layout, *map(_value, _arguments(model).values())]
+    # With fast maths, freshly compiled code can round differently from the copy kept on disk.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        pytensor.config.change_flags(numba__fastmath=False),
+    ):
+        compiled = _compile(model, (centre, *arrays))
+        first = compiled.values((centre, *arrays))
+    names = [variable.name for variable in model.free_RVs + model.deterministics]
+    shapes = _shapes(arrays)
+
+    @RECORD_TYPE
+    def record(size: int, count: int, point: int, draw: int, _: int) -> int:
+        values = compiled.values((_vector_at(point, size), *arrays))
+        np.concatenate(values, axis=None, out=_vector_at(draw, count))
+        return 0
+
+    thread_pools = ThreadpoolController()
+
+    def start_chain(seed: int) -> Floats:
+        # nutpie calls this in the chain's thread. OpenMP and MKL keep a limit for each thread.
+        thread_pools.limit(limits=1)
+        return centre + np.random.default_rng(seed).uniform(-1, 1, len(centre))
+
+    dims = {name: list(model.named_vars_to_dims.get(name, ())) for name in names}
+    return CompiledPyMCModel(
+        compiled_logp_func=compiled.density,
+        compiled_expand_func=SimpleNamespace(address=ctypes.cast(record, ctypes.c_void_p).value),
+        initial_point_func=start_chain,
+        user_data=np.array([array.ctypes.data for array in [*arrays, shapes]], np.uintp),
+        shared_data={"kept alive": (arrays, shapes, record)},
+        _n_dim=len(centre),
+        n_expanded=sum(value.size for value in first),
+        shape_info=(names, None, [value.shape for value in first]),
+        dims={name: its_dims for name, its_dims in dims.items() if its_dims},
+        _coords={dim: pd.Index(model.coords[dim]) for name in names for dim in dims[name]},
+        **dict.fromkeys(["shared_var_keys", "logp_func", "expand_func", "_shapes"]),
+    )
+
+
+def _vector_at(address: int, size: int) -> Floats:
+    return np.frombuffer((ctypes.c_double * size).from_address(address))
+
+
+def _start(model: pm.Model, initial: Mapping[str, float]) -> tuple[Floats, Ints]:
+    """The initial point as one vector, and each variable's start, end and shape within it."""
+    expressions = make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies=model.rvs_to_initial_values,
+        return_transformed=True,
+    )
+    pieces = [
+        np.full_like(piece, initial[value.name]) if value.name in initial else piece
+        for value, piece in zip(model.value_vars, numpy_value(expressions), strict=True)
+    ]
+    ends = np.cumsum([0, *(piece.size for piece in pieces)])
+    layout = np.column_stack([ends[:-1], ends[1:], _shapes(pieces)])
+    return np.concatenate(pieces, axis=None, dtype=float), layout
+
+
+def _shapes(arrays: list[Any]) -> Ints:
+    """A row for each array, padded with zeros."""
+    ndim = max(array.ndim for array in arrays)
+    return np.array([array.shape + (0,) * (ndim - array.ndim) for array in arrays], np.int64)
+
+
+class _Compiled(NamedTuple):
+    density: Any  # the log density and its gradient
+    values: Any  # those of the free variables and the Deterministics
 
 
 # A learning loop or a cross-validation fits one graph many times.
 _compiled: dict[str, _Compiled] = {}
 
 
-def _compile(model: pm.Model) -> _Compiled:
-    if any(getattr(variable.tag, "is_opaque", False) for variable in model.free_RVs):
-        return _Compiled(model)
-    structure = _structure(model)
+def _compile(model: pm.Model, arguments: tuple[Any, ...]) -> _Compiled:
+    """`arguments` are a point, its layout and the values of the model's `_arguments`."""
+    is_opaque = any(getattr(variable.tag, "is_opaque", False) for variable in model.free_RVs)
+    structure = None if is_opaque else _structure(model)
     if structure in _compiled:
         return _compiled[structure]
-    # PyTensor keeps machine code on disk, but not the rewritten graph, which takes seconds too.
-    path = Path(pytensor.config.compiledir) / "forerun" / f"{structure}.pkl"
-    try:
-        _compiled[structure] = pickle.loads(path.read_bytes())
-    except Exception:  # whatever is wrong with a cache, compiling mends it
-        content = cloudpickle.dumps(_Compiled(model))
-        with suppress(InputError):
-            write_atomically(path, content)
-        # A loaded graph runs in another order, for which Numba would compile a second time.
-        _compiled[structure] = pickle.loads(content)
-    return _compiled[structure]
+    graphs = cache(lambda: _graphs(model))
 
-
-def for_nutpie(model: pm.Model, initial: Mapping[str, float]) -> Any:
-    """The model, compiled unless one has been that differs from it only in `_arguments`.
-
-    Chains start around PyMC's initial point, but for the value variables named in `initial`.
-    """
-    # With fast maths, freshly compiled code can round differently from the copy kept on disk.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        pytensor.config.change_flags(numba__fastmath=False),
-    ):
-        compiled = _compile(model)
-    compiled.density.vm.jit_fn.targetoptions["nogil"] = True  # so that chains run side by side
-    for name, variable in _arguments(model).items():
-        value = variable.data if isinstance(variable, Constant) else variable.get_value()
-        compiled.arguments[name].set_value(np.array(value, order="C"))
-
-    start = compiled.start(0)
-    start |= {name: np.full_like(start[name], initial[name]) for name in start.keys() & initial}
-    pieces = [start[name] for name in compiled.order]
-    centre = np.concatenate([np.ravel(piece) for piece in pieces])
-    layout = np.zeros((len(pieces), 2 + max(np.ndim(piece) for piece in pieces)), np.int64)
-    for row, piece, end in zip(layout, pieces, np.cumsum([p.size for p in pieces]), strict=True):
-        row[: 2 + piece.ndim] = end - piece.size, end, *piece.shape
-    density, values = _bind(compiled.density, layout), _bind(compiled.values, layout)
-
-    def log_density(point: Floats) -> tuple[float, Floats]:
+    def load_or_compile(source: str, name: str, jit: Callable[..., Any], signature: Any) -> Any:
+        scope = {"__name__": __name__, "carray": numba.carray, "np": np}
+        function = compile_numba_function_src(source, name, scope, cache_key=structure)
+        jitted = jit(signature, cache=bool(structure) and pytensor.config.numba__cache)
         try:
-            value, gradient = density(point)
-        except np.linalg.LinAlgError:  # a step so wild that a matrix overflowed is a divergence
-            return -np.inf, np.zeros_like(point)
-        return float(value), gradient
+            return jitted(function)
+        except numba.TypingError:  # it is not on disk, so `graph` is needed, which takes seconds
+            from pytensor.link.numba.dispatch import numba_funcify
 
-    thread_pools = ThreadpoolController()
+            rewritten = pm.compile(*graphs()[name], mode=MODE, on_unused_input="ignore")
+            scope["graph"] = numba_funcify(rewritten.maker.fgraph)
+            return jitted(function)
 
-    def for_chain() -> Any:
-        # nutpie calls this in the chain's thread. OpenMP and MKL keep a limit for each thread.
-        thread_pools.limit(limits=1)
-        # Python would make and free a state for this thread at every gradient, which takes longer
-        # than a small model's gradient does. This keeps one.
-        ctypes.pythonapi.PyGILState_Ensure()
-        return log_density
-
-    def expand(point: Floats) -> dict[str, Floats]:
-        return {
-            name: np.array(value, float)
-            for name, value in zip(compiled.names, values(point), strict=True)
-        }
-
-    with warnings.catch_warnings(action="ignore"):
-        log_density(centre)
-        shapes = [value.shape for value in expand(centre).values()]
-    dims = {name: list(model.named_vars_to_dims.get(name, ())) for name in compiled.names}
-    return from_pyfunc(
-        len(centre),
-        for_chain,
-        lambda *seeds: expand,
-        [np.dtype(float)] * len(shapes),
-        shapes,
-        compiled.names,
-        coords={dim: pd.Index(model.coords[dim]) for names in dims.values() for dim in names},
-        dims={name: names for name, names in dims.items() if names},
-        make_initial_point_fn=lambda seed: (
-            centre + np.random.default_rng(seed).uniform(-1, 1, len(centre))
-        ),
+    arrays = list(arguments[1:])
+    views = [
+        f"carray(data[{i}], ({''.join(f'shape[{i}, {j}],' for j in range(a.ndim))}), np.{a.dtype})"
+        for i, a in enumerate(arrays)
+    ]
+    count, ndim = _shapes(arrays).shape
+    density = DENSITY.format(count=count, ndim=ndim, arrays=", ".join(views))
+    compiled = _Compiled(
+        load_or_compile(density, "log_density", numba.cfunc, DENSITY_TYPE),
+        load_or_compile(VALUES, "values", numba.njit, (numba.typeof(arguments),)),
     )
+    return _compiled.setdefault(structure, compiled) if structure else compiled
+
+
+def _graphs(original: pm.Model) -> dict[str, tuple[list[Tensor], list[Tensor]]]:
+    """The inputs and outputs of the two functions."""
+    graph, _ = fgraph_from_model(original)
+    numbers = [v for v in ancestors(graph.outputs) if isinstance(v, TensorConstant) and v.name]
+    graph.replace_all(
+        [(v, pytensor.shared(v.data, v.name, shape=v.type.shape)) for v in numbers],
+        import_missing=True,
+    )
+    model = model_from_fgraph(graph, mutate_fgraph=True)
+    shared = _arguments(model)
+    arguments = {shared[name]: shared[name].type(name) for name in _arguments(original)}
+
+    # NUTS sees one vector, and the variables are its pieces.
+    point, layout = pt.dvector("point"), pt.lmatrix("layout")
+    pieces = {}
+    for i, variable in enumerate(original.free_RVs):
+        value = model.rvs_to_values[model[variable.name]]
+        start, end, *shape = (layout[i, j] for j in range(2 + value.ndim))
+        piece = point[start:end].reshape(shape) if value.ndim else point[start]
+        pieces[value] = value.type.filter_variable(piece)
+    logp = rewrite_pregrad(model.logp())
+    gradient = pt.concatenate([g.ravel() for g in pytensor.grad(logp, list(pieces))])
+    recorded = [model[variable.name] for variable in original.free_RVs + original.deterministics]
+    outputs = {"log_density": [logp, gradient], "values": model.replace_rvs_by_values(recorded)}
+    inputs = [point, layout, *arguments.values()]
+    return {
+        name: (inputs, graph_replace(tensors, pieces | arguments, strict=False))
+        for name, tensors in outputs.items()
+    }
+
+
+def _value(argument: Tensor) -> Any:
+    value = argument.data if isinstance(argument, Constant) else argument.get_value(borrow=True)
+    return np.array(value, argument.dtype, order="C")
 
 
 def _variables(model: pm.Model) -> list[Tensor]:
@@ -215,9 +259,3 @@ def _code() -> object:
     sources = [Path(__file__), *sorted(Path(forerun.models.__file__).parent.rglob("*.py"))]
     versions = [version(name) for name in ("pymc", "pytensor", "numba")]
     return [zlib.crc32(source.read_bytes()) for source in sources], versions
-
-
-def _bind(function: Any, layout: Any) -> Any:
-    """The compiled code behind a PyTensor function, with its present arguments."""
-    code, data = function.vm.jit_fn, [shared.get_value() for shared in function.get_shared()]
-    return lambda point: code(np.array(point), layout, *data)

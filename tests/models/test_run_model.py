@@ -269,16 +269,12 @@ def test_a_long_table_keeps_whole_blocks_of_the_log_likelihood_at_every_draw(qui
 
 
 def test_no_table_needs_compiling_after_the_first(run_fit, quick_run_fit, run_table):
-    def compilations():
-        functions = [f for c in compiling._compiled.values() for f in (c.density, c.values)]
-        return sum(len(function.vm.jit_fn.signatures) for function in functions)
-
-    before, short = compilations(), {"draws": 10, "tune": 10, "chains": 1}
+    before, short = len(compiling._compiled), {"draws": 10, "tune": 10, "chains": 1}
     for columns in (["machines"], ["colour"], ["machines", "size"], []):
         quick_run_fit(run_table[[*columns, "took"]], **short)
     quick_run_fit(run_table.drop_duplicates("machines"), **short, priors={"length_spread": 0.5})
     quick_run_fit(simulated(150), "seconds", timeout=33, **short, priors={"slope": 1})
-    assert compilations() == before
+    assert len(compiling._compiled) == before
 
 
 def test_identical_repeats_shrink_the_noise(quick_run_fit, run_table):

@@ -7,7 +7,7 @@ import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import expit
+from scipy.special import expit, ndtr
 from scipy.stats import ks_2samp, kstwobign
 
 from forerun.data.arrays import Floats
@@ -239,8 +239,9 @@ def _held_out_compute(fitted: FittedTrace) -> Check:
     if len(fitted.posterior.runs) < 3:
         return HELD_OUT.not_applicable("There are too few runs to leave one out.")
     error, sd = compute_errors(fitted)
-    coverage = np.mean(np.abs(error) < 1.645 * sd)
-    typical = float(np.expm1(np.abs(error).mean()))
+    pit = ndtr(error / sd).mean(axis=0)
+    coverage = np.mean((pit > 0.05) & (pit < 0.95))
+    typical = float(np.expm1(np.abs(error.mean(axis=0)).mean()))
     found = (
         f"Leaving out one run at a time, its compute speed is forecast {typical:.0%} off "
         f"on average, and inside the 90% interval for {coverage:.0%} of runs"
@@ -273,7 +274,8 @@ def _typical_tasks(fitted: FittedTrace) -> xr.DataArray:
 def compute_errors(fitted: FittedTrace) -> tuple[Floats, Floats]:
     """Each run's log compute rate less its forecast from the other runs, and that forecast's sd.
 
-    Given the sampled parameters the runs are jointly Normal, so this has a closed form.
+    Both are draw × run. Given a draw's parameters the runs are jointly Normal, so this has a closed
+    form.
     """
     model, part = fitted.model.thinned(HELD_OUT_DRAWS), Part.compute
     events = fitted.events[fitted.events["part"] == part]
@@ -304,4 +306,4 @@ def compute_errors(fitted: FittedTrace) -> tuple[Floats, Floats]:
         errors.append(precision @ (measured - measured.mean()) / precision.diagonal())
         # The forecast cannot use the left-out run's noise scale, so that is taken as 1.
         variances.append(1 / precision.diagonal() + p.run_sd[part] ** 2 * (1 - scale**2))
-    return np.mean(errors, axis=0), np.sqrt(np.mean(variances, axis=0) + np.var(errors, axis=0))
+    return np.array(errors), np.sqrt(variances)

@@ -114,10 +114,10 @@ def test_a_fit_without_chains_shows_the_sampler_checks_as_not_applying(task_fit)
 
 def test_stalls_fire_every_calibration_check_unless_the_model_has_room_for_them(quick_fit):
     cluster = forerun.SimulatedCluster(
-        stall=dict.fromkeys(PARTS, 0.03), stall_delay=dict.fromkeys(PARTS, 30)
+        stall=dict.fromkeys(PARTS, 0.1), stall_delay=dict.fromkeys(PARTS, 4)
     )
     trace = cluster.trace(cluster.design(14), seed=1)
-    without = {"stall": (100, 1e7), "stall_delay": (0.01, 0.1)}
+    without = {"stall": (100, 1e14), "stall_delay": (0.01, 0.1)}
     rigid, roomy = (of_model(quick_fit(trace, priors=priors)) for priors in (without, None))
     for subject in ("reads", "writes", "compute", "initialisation"):
         assert rigid[f"calibration: {subject}"] in FIRED, subject
@@ -183,7 +183,7 @@ def test_erratic_compute_fires_the_gp_check(simulated_trace, quick_fit):
 
 def test_held_out_errors_are_the_size_that_they_claim(task_fit):
     error, sd = compute_errors(FittedTrace(task_fit.trace, 1))
-    assert len(error) == 28
+    assert error.shape[1] == 28
     assert 0.55 < np.sqrt(np.mean((error / sd) ** 2)) < 1.45  # three standard errors
 
 

@@ -34,6 +34,7 @@ from forerun.inference.forecasts import outside_range, run_name
 from forerun.inference.parallel import batches, in_threads
 from forerun.inference.seeds import stream
 from forerun.inference.simulate import Durations, Machines, simulate
+from forerun.inference.tasks.idle_slots import IdleSlotSpeedup
 
 # Task times are computed in batches of about this many values, counted as draws × task shapes.
 BATCH_VALUES = 30_000
@@ -49,48 +50,6 @@ SPLIT_STEPS = (1.1, 1.2, 1.4, 1.7, 2, 3)
 TARGET_PLANS = 8_000
 MAX_CLUSTERS = 2_000
 MAX_SEARCHED_TASKS = 300_000_000
-
-
-class IdleSlotSpeedup(NamedTuple):
-    """How idle slots speed up a stage's last task.
-
-    A slot that falls idle shortens only what is still to come: the task's writes first, then its
-    compute, and its reads only if the slot was idle for that long. Each array is draw × phase, with
-    a task's last phase first. The final phase also takes whatever the task has over the usual.
-
-    The last task tends to be on one of the more crowded machines, so the first slots to fall idle
-    help it least: with a share b of the others that had work still busy, it keeps b^`power` of its
-    slow-down.
-    """
-
-    seconds: Floats  # of the phase, with every slot busy
-    event: Floats  # the seconds before a change of load is felt, such as those of one event
-    share: Floats  # of the phase's time that each idle slot saves, on average
-    power: float = 1.0
-
-    @classmethod
-    def none(cls, draws: int) -> "IdleSlotSpeedup":
-        return cls(np.ones((draws, 1)), np.ones((draws, 1)), np.zeros((draws, 1)))
-
-    def finish(self, draws: slice, idle_from: Floats, slots: int) -> Floats:
-        """When the last task ends. `idle_from` is when each used slot would end at full load."""
-        seconds, event, share = self.seconds[draws], self.event[draws], self.share[draws]
-        idle_from = np.sort(idle_from, axis=1)
-        end, never_used = idle_from[:, -1], slots - idle_from.shape[1]
-        kept = np.linspace(1, 0, slots)  # of the slow-down, as more and more slots are idle
-        if at_first := kept[never_used]:
-            kept[never_used:] = at_first * (kept[never_used:] / at_first) ** self.power
-        weight = -np.diff(kept, append=0) * (slots - 1)  # of each slot, as they fall idle
-        so_far = seconds.cumsum(axis=1)
-        # For how long each slot was idle in each phase, as draw × phase × slot.
-        idle = (end[:, None] - so_far + seconds - event)[:, :, None] - idle_from[:, None]
-        np.maximum(idle, 0, out=idle)
-        # The last task may be a long one, and its first phase takes up the difference.
-        np.minimum(idle[:, :-1], seconds[:, :-1, None], out=idle[:, :-1])
-        saved = np.vecdot(idle @ weight[never_used:], share)
-        if never_used:
-            saved += weight[:never_used].sum() * end * np.vecdot(seconds, share) / so_far[:, -1]
-        return np.asarray(end - saved)
 
 
 class StageTimes(Protocol):

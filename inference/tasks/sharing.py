@@ -4,9 +4,15 @@
 other tasks' use of the links and cores depends on how much the load slows those tasks. So the loads
 are found as a fixed point, as in the mean value analysis of a closed queueing network.
 
-A task prepares (it reads, computes and initialises) and then writes. The tasks of the first wave
-start together, so they prepare together and write together. Later tasks are taken to be out of
-step, so that another task is writing for the share of its time that its writes take.
+A task prepares (it reads, computes and initialises) and then writes. At any moment it uses either
+a core or its machine's link. The tasks of the first wave start together, so they prepare together
+and write together. Later tasks are taken to be out of step. With N machines (at most as many as
+were measured), and `others` other slots for each of them:
+
+    load on a read  = others · P(another task is on a link | this one is preparing)
+    load on a write = others · copies sent · P(another task is on a link | this one is writing)
+    load on compute = others · N^core_sharing · P(another task is on a core | this one is preparing)
+    seconds         = seconds alone · (1 + contention · load), from which those chances follow
 """
 
 from collections.abc import Mapping
@@ -43,14 +49,20 @@ def full_loads(posterior: TaskPosterior, stages: Mapping[str, Any], alone: Float
     delay = alone * posterior.parameters.contention[:count, :, None]
     on_links = others * copies_sent(stages)
     for _ in range(ROUNDS):
-        seconds = alone + delay * loads
-        total, writing = seconds.sum(axis=1), seconds[:, WRITES].sum(axis=1)
-        # The chance that another task has a core: if it is preparing, at a random moment, and
-        # while this task prepares. While this task writes, one that is in step has none.
-        on_core = seconds[:, Part.compute :].sum(axis=1)
-        if_preparing, at_random = on_core / (total - writing), on_core / total
-        meanwhile = if_preparing + out_of_step * (at_random - if_preparing)
-        loads[:, READS] = (others * (1 - meanwhile))[:, None]
-        loads[:, WRITES] = (on_links * (1 - out_of_step * at_random))[:, None]
-        loads[:, Part.compute] = on_cores * meanwhile
+        while_preparing, while_writing = _chances_on_core(alone + delay * loads, out_of_step)
+        loads[:, READS] = (others * (1 - while_preparing))[:, None]
+        loads[:, WRITES] = (on_links * (1 - while_writing))[:, None]
+        loads[:, Part.compute] = on_cores * while_preparing
     return loads
+
+
+def _chances_on_core(seconds: Floats, out_of_step: Floats) -> tuple[Floats, Floats]:
+    """The chance that another task has a core while this one prepares, and while it writes.
+
+    A task that is out of step is at a random moment of its time. One that is in step is preparing
+    too, or else is writing, which needs no core.
+    """
+    total, writing = seconds.sum(axis=1), seconds[:, WRITES].sum(axis=1)
+    on_core = seconds[:, Part.compute :].sum(axis=1)
+    at_random, if_preparing = on_core / total, on_core / (total - writing)
+    return (1 - out_of_step) * if_preparing + out_of_step * at_random, out_of_step * at_random

@@ -23,7 +23,7 @@ from forerun.data.tasks.sparsity import SPARSITY
 from forerun.inference.seeds import stream
 from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.tasks.events import PHASE_NAMES, FittedTrace
-from forerun.inference.tasks.forecast import IdleSlotSpeedup
+from forerun.inference.tasks.idle_slots import IdleSlotSpeedup
 from forerun.inference.tasks.posterior import TaskPosterior
 from forerun.inference.tasks.task_times import task_times
 from forerun.models.tasks import terms

@@ -18,7 +18,7 @@ from forerun.data.tasks.jobs import Job, Stage
 from forerun.data.tasks.parts import Part
 from forerun.data.tasks.reader import BLOCK, CLUSTER
 from forerun.inference.fits.draws import select
-from forerun.inference.tasks.forecast import IdleSlotSpeedup
+from forerun.inference.tasks.idle_slots import IdleSlotSpeedup
 from forerun.inference.tasks.posterior import TaskPosterior
 from forerun.inference.tasks.sharing import full_loads
 from forerun.models.tasks import locality, terms

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from forerun.data.job_graph import JobGraph
 from forerun.inference import parallel
 from forerun.inference.simulate import Durations, Machines, simulate
-from forerun.inference.tasks.forecast import IdleSlotSpeedup
+from forerun.inference.tasks.idle_slots import IdleSlotSpeedup
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 durations = st.lists(st.floats(0, 1e4) | st.sampled_from([0.0, 1.0, 2.0]), min_size=1, max_size=80)

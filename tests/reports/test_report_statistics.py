@@ -10,7 +10,7 @@ from forerun.data.tasks.simulator import CONTENTION, RATE
 from forerun.inference.simulate import Durations, Machines, simulate
 from forerun.inference.tasks import summaries
 from forerun.inference.tasks.events import FittedTrace
-from forerun.inference.tasks.forecast import IdleSlotSpeedup
+from forerun.inference.tasks.idle_slots import IdleSlotSpeedup
 from forerun.inference.tasks.summaries import schedule, time_by_part
 from forerun.models.tasks import terms
 from forerun.reports.style import aligned, duration, number

@@ -14,7 +14,7 @@ from forerun.data.tasks.jobs import Job, Stage, Transfer
 from forerun.data.tasks.reader import BLOCK
 from forerun.inference.baselines.thesis.posterior import ThesisPosterior
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.forecast import IdleSlotSpeedup
+from forerun.inference.tasks.idle_slots import IdleSlotSpeedup
 from forerun.models.thesis import terms
 
 type Moments = tuple[Floats, Floats]  # the mean and the variance, each draw × shape

@@ -126,18 +126,29 @@ class Twin:
         return stats.bernoulli.logpmf(reads["local"], chance).sum()
 
     def mixture(self, theta):
-        """The log likelihood of the reads and their labels, given the θ of both kinds of read."""
-        reads = self.events[self.events["phase"] == "read"]
-        chance = self.chance_local(reads)
+        """The log likelihood of the reads and their labels, given the θ of both kinds of read.
+
+        The forward algorithm sums over each task's chain of localities.
+        """
+        reads = self.events[self.events["phase"] == "read"].sort_values(["task", "start"])
         local, remote = (
             np.where(
                 reads["part"].isin([part, UNLABELLED]),
-                np.log(prior) + self.log_density(part, reads, theta[part][reads["run"]]),
+                self.log_density(part, reads, theta[part][reads["run"]]),
                 -np.inf,
             )
-            for part, prior in zip(READS, [chance, 1 - chance], strict=True)
+            for part in READS
         )
-        return np.logaddexp(local, remote).sum()
+        is_first, together = ~reads["task"].duplicated(), self.p["colocation"]
+        total, was_local = 0, np.nan
+        for first, p, if_local, if_remote in zip(
+            is_first, self.chance_local(reads), local, remote, strict=True
+        ):
+            chance = p if first else together * was_local + (1 - together) * p
+            joint = np.log(chance) + if_local, np.log1p(-chance) + if_remote
+            evidence = np.logaddexp(*joint)
+            total, was_local = total + evidence, np.exp(joint[0] - evidence)
+        return total
 
 
 def log_normal(value, mean, covariance):
@@ -160,11 +171,6 @@ def observations(unlabelled_share, stall=0.0):
 @pytest.fixture(scope="module")
 def labelled():
     return observations(0)
-
-
-@pytest.fixture(scope="module")
-def partly_labelled():
-    return observations(0.6)
 
 
 def points(model, count, stall=1e-8):
@@ -245,8 +251,18 @@ def test_the_marginal_likelihood_matches_the_dense_twin(labelled):
     assert_same_but_for_a_constant(labelled, dense_marginal, tolerance=0.01)
 
 
-def test_with_unlabelled_reads_it_is_an_importance_weight(partly_labelled):
-    """However the reads' θ is proposed, its weight must be prior × likelihood / proposal."""
+@pytest.mark.parametrize(
+    ("stall", "fixed", "tolerance"),
+    [(1e-8, {"colocation": np.array(0.0)}, 0.2), (0.03, {}, 2)],
+    ids=["plain", "with stalls and colocation"],
+)
+def test_with_unlabelled_reads_it_is_an_importance_weight(stall, fixed, tolerance):
+    """However the reads' θ is proposed, its weight must be prior × likelihood / proposal.
+
+    Reads that are nearly alike are pooled. Stalls, and the pairs that stand for the chain of
+    localities, are two further approximations, which are each allowed about one log unit.
+    """
+    partly_labelled = observations(0.6, stall)
 
     def value(twin):
         # θ is linear in the noise, so unit vectors give the proposal's moments exactly.
@@ -263,8 +279,7 @@ def test_with_unlabelled_reads_it_is_an_importance_weight(partly_labelled):
         others = [logsumexp(twin.marginals(part)) for part in Part if part not in READS]
         return twin.mixture(theta) + sum(weights) + sum(others)
 
-    # Unlabelled reads that are nearly alike are pooled.
-    assert_same_but_for_a_constant(partly_labelled, value, tolerance=0.2, colocation=np.array(0.0))
+    assert_same_but_for_a_constant(partly_labelled, value, tolerance, stall, **fixed)
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,15 @@
 """One simulated cluster, one table of runs, and a fit of each, shared by all tests."""
 
+import gc
 import io
+import os
 import re
 import runpy
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,12 +18,26 @@ from spark_logs import write_log
 
 import forerun
 from forerun.cli.main import main
+from forerun.inference.sampling.nuts import Sampler, sample, sample_stats
 
 # Files with these words in their names run in one process, and the rest in another. Each process
 # then compiles and fits only its own model families.
 SECOND_PROCESS = re.compile(
     "credit|evaluat|run_|runs]|learn|nimo|profile|local_commands|tables|spark|exact|writing|pipeline"
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--plain-pymc", action="store_true", help="let pm.sample compile in every example"
+    )
+
+
+def pytest_configure():
+    # Otherwise much of the time goes to scanning compiled graphs for garbage, and to recording
+    # pytest's deep stack in each of their nodes.
+    gc.set_threshold(200_000)
+    os.environ["PYTENSOR_FLAGS"] = f"traceback__limit=0,{os.environ.get('PYTENSOR_FLAGS', '')}"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -49,9 +66,34 @@ def cli():
     return run
 
 
+@pytest.fixture(scope="session")
+def quick_pymc(pytestconfig):
+    """A context in which `pm.sample` does not compile a builder's model again, for minutes.
+
+    PyMC takes one step with the graph in NumPy, and makes its usual groups. The draws then come
+    from the code that the fits have compiled. `pytest --plain-pymc` leaves `pm.sample` as it is.
+    """
+    import pymc as pm
+    from pytensor.compile import Mode
+
+    plain = pm.sample
+    one_step = {"draws": 1, "tune": 0, "chains": 1, "max_treedepth": 1, "nuts_sampler": "pymc"}
+    one_step["compile_kwargs"] = {"mode": Mode("py", "fast_compile")}
+
+    def quick(draws, *, tune, chains, random_seed, model=None, progressbar=False, **options):
+        if model is None:  # the tutorial's own small model
+            return plain(draws, tune=tune, chains=chains, random_seed=random_seed, **options)
+        idata = plain(model=model, random_seed=random_seed, progressbar=False, **one_step)
+        sampled = sample(model, Sampler(draws, tune, chains), random_seed, **options)
+        idata["posterior"], idata["sample_stats"] = sampled["posterior"], sample_stats(sampled)
+        return idata
+
+    return lambda: patch.object(pm, "sample", plain if pytestconfig.option.plain_pymc else quick)
+
+
 @pytest.fixture
 def run_example(capsys):
-    """The lines that a script in examples/ prints, with short chains of the real `pm.sample`."""
+    """The lines that a script in examples/ prints, with short chains of `pm.sample`."""
 
     def run(name, *arguments):
         script = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))

@@ -36,14 +36,14 @@ def existing(tmp_path):
     ],
 )
 def test_a_failed_save_leaves_the_old_file_and_no_other(
-    task_fit, existing, monkeypatch, failure, raised
+    run_fit, existing, monkeypatch, failure, raised
 ):
     def fail(_):
         raise failure
 
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(raised):
-        task_fit.save(existing)
+        run_fit.save(existing)
     assert existing.read_bytes() == b"old"
     assert list(existing.parent.iterdir()) == [existing]
 

@@ -145,7 +145,7 @@ def test_a_format_1_fit_keeps_its_forecasts_and_columns_and_has_the_new_sections
 
 def test_the_sampler_matches_importance_sampling_from_the_prior():
     table = people(7, 3)[0].assign(band=[0, 0, 0, 1, 2, 2, 2])
-    rng, count = np.random.default_rng(0), 300_000
+    rng, count = np.random.default_rng(0), 400_000
     model = forerun.credit_model(table, band="band")
     fit = forerun.from_draws(model, sample(model, Sampler(1000, 300, 2), 1), seed=1)
 

@@ -16,9 +16,9 @@ PAGE = Path(__file__).parents[2] / "docs" / "pymc.md"
 
 
 @pytest.fixture(scope="module")
-def tutorial():
+def tutorial(quick_pymc):
     names = {}
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), quick_pymc():
         for block in re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL):
             exec(block, names)
     return names

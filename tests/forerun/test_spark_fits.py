@@ -46,7 +46,7 @@ def truth(executors, **options):
 
 @pytest.fixture(scope="module")
 def one_log(quick_spark_fit):
-    return quick_spark_fit(simulate(4, 1))
+    return quick_spark_fit(simulate(4, 1), draws=600)  # with fewer, it can fail its checks
 
 
 @pytest.fixture(scope="module")
@@ -183,7 +183,8 @@ def test_the_stage_that_holds_the_slots_costs_the_time(quick_spark_fit):
     """The short stage ends last, so a path through the graph would pass the long one by."""
     stages = [Stage([10.0] * 40), Stage([1.0] * 8), Stage([2.0] * 4, (0, 1))]
     timeline = Review(NewRuns(quick_spark_fit(application([stages], 4)).trace, 1)).timeline()
-    np.testing.assert_allclose(timeline["cost"], [100, 2, 2], rtol=0.2)
+    # It is one simulated run, in which a short stage's tasks may overlap more or less.
+    np.testing.assert_allclose(timeline["cost"], [100, 2, 2], atol=1, rtol=0.05)
 
 
 def test_the_example(run_example):

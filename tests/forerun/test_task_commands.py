@@ -91,7 +91,8 @@ def test_the_demo_forecasts_the_real_jobs(cli, tmp_path):
     assert forerun.load(tmp_path / "fit.nc").family == "tasks"
 
 
-def test_the_example(run_example):
-    jobs = READERS["table"]("\n".join(run_example("tasks")[-4:]))
+def test_the_example(run_example, quick_pymc):
+    with quick_pymc():
+        jobs = READERS["table"]("\n".join(run_example("tasks")[-4:]))
     assert list(jobs["machines"]) == [4, 6, 8]
     assert jobs["median"].between(8, 30).all()

@@ -210,7 +210,8 @@ def test_the_demo(cli, tmp_path, monkeypatch):
     assert "posterior and prior" in (tmp_path / "report.html").read_text()
 
 
-def test_the_example(run_example):
-    lines = run_example("credit", 400)
+def test_the_example(run_example, quick_pymc):
+    with quick_pymc():
+        lines = run_example("credit", 400)
     assert any("elpd_loo" in line for line in lines)
     assert [line.split()[0] for line in lines[-5:]] == ["simulated"] * 5

@@ -13,10 +13,12 @@ import numpy as np
 import pandas as pd
 from common import clusters, figure, in_processes, panels_in_row, save_figure, show
 from scores import LEVELS, coverage_band, scores, summary
-from truth import DrawnCluster, ThesisCluster, random_jobs, short_fit
+from truth import DrawnCluster, ThesisCluster, forecast_only_fit, random_jobs
 
 import forerun
+from forerun.data.tasks.reader import read_trace
 from forerun.inference.seeds import stream
+from forerun.models.tasks.observations import observe
 
 SIZES, TRACES, JOBS, SUBSETS = (6, 12, 28), 50, 6, 8
 METHODS = {
@@ -24,7 +26,9 @@ METHODS = {
     "joint, thesis's likelihood": lambda trace, seed: forerun.fit_tasks(
         trace, likelihood="thesis", seed=seed, chains=1, tune=200, draws=400, progress=False
     ),
-    "joint": lambda trace, seed: short_fit(trace, seed, forerun.TaskPriors(), draws=400),
+    "joint": lambda trace, seed: forecast_only_fit(
+        observe(read_trace(trace), forerun.TaskPriors()), seed, draws=400
+    ),
 }
 WORLDS = {"the full model's priors": DrawnCluster, "the thesis's assumptions": ThesisCluster}
 

@@ -11,12 +11,13 @@ import warnings
 import numpy as np
 import pandas as pd
 from common import figure, in_processes, show
-from truth import PRIORS, DrawnCluster, short_fit
+from truth import PRIORS, DrawnCluster, forecast_only_fit
 
 import forerun
 from forerun.data.prices import HOUR, Prices
 from forerun.data.settings import as_table
 from forerun.data.tasks.noise import STALL_SHAPE
+from forerun.data.tasks.reader import read_trace
 from forerun.data.tasks.sparsity import DENSE
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
@@ -26,9 +27,10 @@ from forerun.inference.tasks.forecast import TaskForecaster
 from forerun.inference.tasks.posterior import TaskParameters
 from forerun.inference.tasks.task_times import task_times
 from forerun.models.tasks import terms
+from forerun.models.tasks.observations import observe
 
 RUNS_OF_A_PLAN = 15
-STUDIES = {"usual": (28, 100), "long": (112, 20)}  # the runs in a trace, and the clusters
+STUDIES = {"usual": (28, 50), "long": (112, 10)}  # the runs in a trace, and the clusters
 SEARCH = {
     **dict.fromkeys(["m", "l", "n"], 3072),
     "fm": [2, 3, 4, 6],
@@ -75,7 +77,8 @@ def study(case):
     runs, seed = case
     design = forerun.SimulatedCluster().design(runs)
     cluster = DrawnCluster.draw(seed, design, PRIORS)
-    fit = short_fit(cluster.trace(design, seed=seed), seed, draws=500)
+    observed = observe(read_trace(cluster.trace(design, seed=seed)), PRIORS)
+    fit = forecast_only_fit(observed, seed, draws=500)
     oracle = TaskForecaster({"": TrueTasks(cluster, design)}, seed)
     oracle_plans = FitCandidates.of(oracle, as_table(SEARCH, oracle.names), Prices(1), None, "")
 

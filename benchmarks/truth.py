@@ -16,10 +16,9 @@ from forerun.data.tasks.sparsity import DENSE
 from forerun.inference.fits.record import Record
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
-from forerun.inference.tasks.fitting import FAMILY, TaskGraphs, forecast_groups, task_record
+from forerun.inference.tasks.fitting import FAMILY, TaskGraphs, forecast_groups
 from forerun.models.tasks import terms
 from forerun.models.tasks.model import explicit_model, marginal_model
-from forerun.models.tasks.observations import observe
 from forerun.models.tasks.priors import term_means, term_sds
 
 # Without labels, a fit takes the faster reads for the local ones. Under the default priors for
@@ -149,17 +148,8 @@ class ThesisCluster(forerun.SimulatedCluster):
         return log_rate
 
 
-def short_fit(trace, seed, priors=PRIORS, draws=240):
-    """What `fit_tasks` gives with one short chain, but for the checks, which take as long again."""
-    read, sampler = read_trace(trace), Sampler(draws, tune=150, chains=1)
-    observed = observe(read, priors)
-    model = marginal_model(observed)
-    sampled = model, sample(model, sampler, seed)
-    return forerun.Fit(task_record(read, {"": observed}, {"": sampled}, {}, seed))
-
-
 def forecast_only_fit(observed, seed, draws):
-    """The posterior and forecasts of `short_fit`, without the costly groups for checks."""
+    """What `fit_tasks` gives with one short chain, without the costly groups for checks."""
     model = marginal_model(observed)
     sampled = sample(model, Sampler(draws, tune=150, chains=1), seed)
     graphs = TaskGraphs(model, explicit_model(observed), model)

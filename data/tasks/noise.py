@@ -10,7 +10,7 @@ Gammas matches the data's mean whatever their true skew, and the mean is what ad
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammainc, gammaln
+import scipy  # which loads `special` on first use. It is slow to import, and forecasts do without
 
 from forerun.data.arrays import Floats
 from forerun.data.tasks.parts import Part
@@ -49,7 +49,7 @@ class EventNoise(NamedTuple):
         log_ratio = np.log(ratio)
         with np.errstate(divide="ignore"):
             return [
-                (np.log(weight) + shape * np.log(shape / mean) - gammaln(shape))
+                (np.log(weight) + shape * np.log(shape / mean) - scipy.special.gammaln(shape))
                 + shape * (log_ratio - ratio / mean)
                 for weight, shape, mean in self.components()
             ]
@@ -59,7 +59,10 @@ class EventNoise(NamedTuple):
         return np.asarray(np.logaddexp(*self.log_densities(ratio)))
 
     def cdf(self, ratio: Floats) -> Floats:
-        each = (c.weight * gammainc(c.shape, c.shape * ratio / c.mean) for c in self.components())
+        each = (
+            c.weight * scipy.special.gammainc(c.shape, c.shape * ratio / c.mean)
+            for c in self.components()
+        )
         return np.asarray(sum(each))
 
     def variance(self) -> Floats:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
 from forerun.data.arrays import Bools, Floats, Ints
 from forerun.data.tasks.parts import Part
@@ -58,6 +57,8 @@ def smooth(
     `log_ratio` is the log likelihood of local over remote, which a label makes infinite. It is
     draw × read, as are `p` and the results. The method is forward filtering and backward sampling.
     """
+    from scipy.special import expit, logit  # slow to import, and forecasts have no use for it
+
     previous = previous_reads(reads)
     steps = [rows for _, rows in sorted(reads.groupby("position").indices.items())]
     predicted, filtered = p.copy(), np.empty_like(p)

@@ -78,7 +78,8 @@ def test_light_commands_import_neither_pymc_nor_arviz(
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not [name for name in imported if name.startswith(("pymc", "pytensor", "arviz"))]
+    slow = ("pymc", "pytensor", "arviz", "scipy.special")
+    assert not [name for name in imported if name.startswith(slow)]
 
 
 def test_the_demo_forecasts_the_real_jobs(cli, tmp_path):

@@ -44,7 +44,7 @@ def tasks():
         )
         for method in ("joint", "conditional")
     }
-    data = f"{len(found['joint'])} matrix products on three clusters, from their benchmarks"
+    data = f"{len(found['joint'])} timings of matrix products on three clusters, from benchmarks"
     rivals = {"the thesis's method": found["conditional"]["median"]}
     yield from_forecasts("Tasks", data, "yes", found["joint"], rivals)
 

@@ -40,8 +40,8 @@ def accuracy_section(accuracy: Accuracy) -> Section:
     bias = jobs["error"].median()
     width = ((jobs["upper"] - jobs["lower"]) / jobs["median"]).median()
     text = [
-        f"{finding} The largest error was {jobs['error'].abs().max():.1%}, and the "
-        f"forecasts were typically {abs(bias):.1%} too {'long' if bias > 0 else 'short'}. "
+        f"{finding} The largest error was {jobs['error'].abs().max():.1%} of the measured time, "
+        f"and the forecasts were typically {abs(bias):.1%} too {'long' if bias > 0 else 'short'}. "
         f"A typical interval reaches {width / 2:.0%} to each side of its forecast."
     ]
     if outside := int(jobs["outside"].sum()):

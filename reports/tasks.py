@@ -215,17 +215,20 @@ def _predictive_section(fitted: FittedTrace) -> Section:
 def _loo_pit_chart(fitted: FittedTrace) -> Chart:
     figure, pits, outside = style.blank(COMPUTE_HEIGHT), loo_pit(fitted.idata), []
     panels = figure.subplots(2, 2, sharex=True, sharey=True).ravel()
-    grid = np.linspace(0, 1, 101)
+    grid, extent = np.linspace(0, 1, 101), 0.0
     for axes, (phase, pit) in zip(panels, pits.items(), strict=True):
         gap = (pit[:, None] <= grid).mean(axis=0) - grid
         limit = stats.kstwo.ppf(0.95, len(pit))
         axes.axhspan(-100 * limit, 100 * limit, color=style.PALE, linewidth=0)
+        axes.axhline(0, color="white", linewidth=1)
         axes.plot(grid, 100 * gap, color=style.BLUE)
+        extent = max(extent, 1.5 * limit, 1.1 * np.abs(gap).max())
         axes.set_title(SUBJECTS[phase], fontsize="medium")
         if np.abs(gap).max() > limit:
             outside.append(SUBJECTS[phase])
+    panels[0].set_ylim(-100 * extent, 100 * extent)
     figure.supxlabel("Forecast chance of a shorter time (LOO-PIT)", fontsize="medium")
-    figure.supylabel("Share of events, less that chance (points)", fontsize="medium")
+    figure.supylabel("Actual share − forecast chance (points)", fontsize="medium")
     found = f"The band is left by {', '.join(outside)}." if outside else "All four stay inside."
     return Chart(
         "loo_pit",

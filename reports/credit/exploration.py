@@ -110,7 +110,7 @@ def _scores(score: Floats, cuts: Sequence[float] | None, classes: Classes, share
             axes.text(
                 middle, 1.01, shortened(name, 10), ha="center", transform=axes.get_xaxis_transform()
             )
-        caption += f" Dashed lines are the cuts, at {cuts_in_words(cuts)}."
+        caption += f" A dashed line marks each cut: {cuts_in_words(cuts)}."
     return Chart("outcome", "The score", figure, caption, f"A histogram of the score: {shares}.")
 
 

@@ -20,12 +20,8 @@ import forerun
 from forerun.data import example
 
 RELEASE = "fceb7ff"
-NEW_MODELS = (
-    "tasks",
-    "unlabelled",
-    "runs",
-    "spark",
-)  # whose posteriors are not meant to be the release's
+# The posteriors of these are not meant to be the release's.
+NEW_MODELS = ("tasks", "unlabelled", "runs", "spark")
 ROOT = Path(__file__).resolve().parents[1]
 REFIT = """
 import numpy as np, time, warnings

@@ -4,6 +4,7 @@ Each fit has a process of its own. Its time leaves out importing and compiling, 
 flatter the ratio.
 """
 
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,7 +31,8 @@ def lengthened(copies):
 def measure(copies, labelled, **sampler):
     """The seconds, the peak bytes of memory and the bytes of the file."""
     trace = lengthened(copies).drop(columns=[] if labelled else ["local"])
-    forerun.fit_tasks(trace, seed=1, draws=2, tune=2, chains=1)
+    with warnings.catch_warnings(action="ignore"):  # two draws fail every check
+        forerun.fit_tasks(trace, seed=1, draws=2, tune=2, chains=1)
     seconds, fit = timed(forerun.fit_tasks, trace, seed=1, **sampler)
     with TemporaryDirectory() as folder:
         fit.save(path := Path(folder, "fit.nc"))

@@ -56,7 +56,7 @@ NUISANCE = (
     *("disturbed", "cluster_gp", "compute_gp", "setting_effect", "run_effect"),
     *("run_rate", "slope", "read_noise"),
 )
-# Caps that keep the fit file small however long the trace and the chains are.
+# Caps on the groups that are not the posterior, however long the trace and the chains are.
 MAX_EFFECT_DRAWS, MAX_EFFECT_VALUES = 2_000, 3_000_000
 MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES = 100, 10_000_000
 LOCALITY_BATCH = 10_000  # reads, in whole tasks

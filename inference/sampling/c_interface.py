@@ -73,7 +73,6 @@ def nutpie_model(
     chain's first point for a seed.
     """
 
-    @RECORD_TYPE
     def record(size: int, count: int, point: int, draw: int, _: int) -> int:
         try:
             np.concatenate(values(_vector_at(point, size)), axis=None, out=_vector_at(draw, count))
@@ -81,13 +80,13 @@ def nutpie_model(
             return -1
         return 0
 
-    shapes, at_centre = padded_shapes(arrays), values(centre)
+    callback, shapes, at_centre = RECORD_TYPE(record), padded_shapes(arrays), values(centre)
     return CompiledPyMCModel(
         compiled_logp_func=density,
-        compiled_expand_func=SimpleNamespace(address=ctypes.cast(record, c_void_p).value),
+        compiled_expand_func=SimpleNamespace(address=ctypes.cast(callback, c_void_p).value),
         initial_point_func=start,
         user_data=np.array([array.ctypes.data for array in [*arrays, shapes]], np.uintp),
-        shared_data={"what the addresses point to": (arrays, shapes, record)},
+        shared_data={"what the addresses point to": (arrays, shapes, callback)},
         n_expanded=sum(value.size for value in at_centre),
         shape_info=(list(dims), None, [value.shape for value in at_centre]),
         dims={name: names for name, names in dims.items() if names},

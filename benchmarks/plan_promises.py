@@ -8,25 +8,19 @@ forces a safety margin, which costs money, so a second study gives the fit a lon
 import sys
 import warnings
 
-import numpy as np
 import pandas as pd
 from common import figure, in_processes, show
-from truth import PRIORS, DrawnCluster, forecast_only_fit
+from truth import PRIORS, DrawnCluster, TrueTasks, forecast_only_fit
 
 import forerun
 from forerun.data.prices import HOUR, Prices
 from forerun.data.settings import as_table
-from forerun.data.tasks.noise import STALL_SHAPE
 from forerun.data.tasks.reader import read_trace
-from forerun.data.tasks.sparsity import DENSE
 from forerun.inference.planning.candidates import FitCandidates
 from forerun.inference.planning.goal import Goal
 from forerun.inference.planning.ranking import rank
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.forecast import TaskForecaster
-from forerun.inference.tasks.posterior import TaskParameters
-from forerun.inference.tasks.task_times import task_times
-from forerun.models.tasks import terms
 from forerun.models.tasks.observations import observe
 
 RUNS_OF_A_PLAN = 15
@@ -41,36 +35,6 @@ SEARCH = {
 }
 # Deadlines, on a log scale from the fastest plan's forecast (0) to the cheapest one's (1).
 TIGHTNESS = (0.25, 0.75)
-
-
-class TrueTasks:
-    """A `TaskSource` with the cluster's true parameters."""
-
-    size = 1_000
-
-    def __init__(self, cluster, design):
-        self.cluster, self.runs = cluster, design.assign(**DENSE)
-        truth = cluster.truth
-        slope = [truth["coefficient"][terms.ALL.index(term)] for term in terms.SLOPES]
-        values = dict.fromkeys(TaskParameters._fields, np.nan) | {
-            name: truth[name] for name in TaskParameters._fields if name in truth
-        }
-        values |= {"slope": slope, "run_sd": np.ones(len(truth["shape"]))}
-        values["stall_shape"] = STALL_SHAPE
-        self.parameters = TaskParameters(
-            **{k: np.tile(v, (self.size, 1)) for k, v in values.items()}
-        )
-        self.task_spread, self.tail_power = np.ones(self.size), 1.0
-        self.load_measured = self.load_by_resource = True
-        rng = stream(cluster.surface_seed, "oracle")
-        self.noise = np.array([cluster._run_noise(rng) for _ in range(self.size)])
-
-    def log_rate(self, settings, count, main):
-        rows = pd.DataFrame(settings).to_dict("records")
-        return np.array([self.cluster._log_rates(row)[0] for row in rows]).T[None]
-
-    def task_times(self, work, count, run):
-        return task_times(self, work, self.noise[:count])
 
 
 def study(case):

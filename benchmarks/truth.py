@@ -9,6 +9,7 @@ from scipy import stats
 
 import forerun
 from forerun.data.tasks.load import loads
+from forerun.data.tasks.noise import STALL_SHAPE
 from forerun.data.tasks.parts import PARTS, Part, split_into_parts
 from forerun.data.tasks.reader import SIZES, read_trace
 from forerun.data.tasks.simulator import RATE
@@ -17,6 +18,8 @@ from forerun.inference.fits.record import Record
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.seeds import stream
 from forerun.inference.tasks.fitting import FAMILY, TaskGraphs, forecast_groups
+from forerun.inference.tasks.posterior import TaskParameters
+from forerun.inference.tasks.task_times import task_times
 from forerun.models.tasks import terms
 from forerun.models.tasks.model import explicit_model, marginal_model
 from forerun.models.tasks.priors import term_means, term_sds
@@ -121,6 +124,36 @@ class DrawnCluster(forerun.SimulatedCluster):
         run_sd = self.truth["scatter"] * np.sqrt(1 - self.truth["misfit_share"])
         disturbed = rng.normal(0, self.truth["disturbance"])
         return rng.normal(0, run_sd * np.exp(terms.log_run_scale(disturbed)))
+
+
+class TrueTasks:
+    """A `TaskSource` with the cluster's true parameters."""
+
+    size = 1_000
+
+    def __init__(self, cluster, design):
+        self.cluster, self.runs = cluster, design.assign(**DENSE)
+        truth = cluster.truth
+        slope = [truth["coefficient"][terms.ALL.index(term)] for term in terms.SLOPES]
+        values = dict.fromkeys(TaskParameters._fields, np.nan) | {
+            name: truth[name] for name in TaskParameters._fields if name in truth
+        }
+        values |= {"slope": slope, "run_sd": np.ones(len(truth["shape"]))}
+        values["stall_shape"] = STALL_SHAPE
+        self.parameters = TaskParameters(
+            **{k: np.tile(v, (self.size, 1)) for k, v in values.items()}
+        )
+        self.task_spread, self.tail_power = np.ones(self.size), 1.0
+        self.load_measured = self.load_by_resource = True
+        rng = stream(cluster.surface_seed, "oracle")
+        self.noise = np.array([cluster._run_noise(rng) for _ in range(self.size)])
+
+    def log_rate(self, settings, count, main):
+        rows = pd.DataFrame(settings).to_dict("records")
+        return np.array([self.cluster._log_rates(row)[0] for row in rows]).T[None]
+
+    def task_times(self, work, count, run):
+        return task_times(self, work, self.noise[:count])
 
 
 class ThesisCluster(forerun.SimulatedCluster):

@@ -166,7 +166,8 @@ def with_label_before(events: pd.DataFrame) -> pd.DataFrame:
 def whole_log_likelihood(idata: xr.DataTree) -> xr.Dataset:
     """The pointwise log likelihood of every event.
 
-    A fit of format 1 has its run rates only for the draws in `effects`, so only those are used.
+    A long trace's fit has its run rates only for the draws in `effects`, and so has any fit of
+    format 1. Then only those draws are used.
     """
     posterior, events = idata["posterior"].to_dataset(), with_label_before(stored_events(idata))
     if "run_rate" not in posterior:

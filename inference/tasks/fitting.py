@@ -56,6 +56,8 @@ NUISANCE = (
     *("disturbed", "cluster_gp", "compute_gp", "setting_effect", "run_effect"),
     *("run_rate", "slope", "read_noise"),
 )
+# A long trace's fit leaves these out of its posterior, since they would fill the file.
+BY_PART_AND_RUN = ("run_effect", "run_rate", "read_noise")
 # Caps on the groups that are not the posterior, however long the trace and the chains are.
 MAX_EFFECT_DRAWS, MAX_EFFECT_VALUES = 2_000, 3_000_000
 MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES = 100, 10_000_000
@@ -122,6 +124,8 @@ def _tree(
     groups |= _subsample_groups(observed, graphs, posterior, events, rng)
     groups["locality"] = _locality(observed, posterior, events, rng)
     groups["events"] = store_events(observed.events)
+    if posterior["run_rate"].size > MAX_EFFECT_VALUES:
+        groups["posterior"] = posterior.drop_vars(BY_PART_AND_RUN, errors="ignore")
     return xr.DataTree.from_dict(groups)
 
 

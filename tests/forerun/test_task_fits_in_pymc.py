@@ -9,6 +9,7 @@ import xarray as xr
 import forerun
 from forerun.inference.sampling.nuts import Sampler, sample
 from forerun.inference.sampling.predictive import constant_data
+from forerun.inference.tasks import fitting
 from forerun.models.tasks import terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::forerun.ForerunWarning")
@@ -106,6 +107,22 @@ def test_arviz_gives_the_same_answers_as_with_the_whole_likelihood(quick_fit, sm
         (sensitivity(t) - sensitivity(whole)).abs().mean() for t in (stored, exact)
     )
     assert with_rest < 0.02 < without
+
+
+def test_a_long_traces_fit_keeps_its_run_rates_for_some_draws(quick_fit, small_trace, monkeypatch):
+    whole = quick_fit(small_trace, draws=400)
+    monkeypatch.setattr(fitting, "MAX_EFFECT_VALUES", 1_000)
+    long = quick_fit(small_trace, draws=400)
+    left_out = set(whole.trace["posterior"]) - set(long.trace["posterior"])
+    assert left_out == {"run_effect", "run_rate"}
+    every_other = whole.log_likelihood().isel(draw=slice(0, None, 2))
+    xr.testing.assert_equal(long.log_likelihood(), every_other)
+
+    model = forerun.task_model(small_trace, marginalize=False)
+    few = long.trace.isel(draw=slice(0, 10))
+    drawn = pm.sample_posterior_predictive(few, model=model, random_seed=1, **QUIET)
+    found, measured = drawn.posterior_predictive["seconds"], drawn.observed_data["seconds"]
+    assert float(found.mean()) == pytest.approx(float(measured.mean()), rel=0.05)
 
 
 def test_a_term_that_a_fit_was_made_without_counts_as_zero(task_fit, job, tmp_path):

@@ -1,4 +1,4 @@
-"""The worst convergence statistics of default fits to both traces, over five seeds."""
+"""The worst convergence statistics of default fits to each measured trace, over five seeds."""
 
 import pandas as pd
 from common import clusters, figure, show

@@ -2,7 +2,6 @@
 
 import warnings
 
-import pandas as pd
 import pytest
 
 import forerun
@@ -78,8 +77,3 @@ def test_another_pipeline_is_refused(fit):
     trace = simulated_trace(3, 4)
     with pytest.raises(forerun.InputError, match="trace of another pipeline"):
         fit.check(trace.assign(process="OTHER" + trace["process"]))
-
-
-def test_a_task_fit_cannot_check(task_fit):
-    with pytest.raises(forerun.InputError, match="This is a tasks fit"):
-        task_fit.check(pd.DataFrame())

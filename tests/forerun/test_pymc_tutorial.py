@@ -1,4 +1,4 @@
-"""The tutorial for PyMC users runs as written, with the real `pm.sample`."""
+"""The tutorial for PyMC users runs as written."""
 
 import re
 import warnings

@@ -158,8 +158,9 @@ def test_inspecting_forecasting_and_planning_import_neither_pymc_nor_arviz(run_f
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-def test_the_example(run_example):
-    lines = run_example("runs")
+def test_the_example(run_example, quick_pymc):
+    with quick_pymc():
+        lines = run_example("runs")
     assert any("elpd_loo" in line for line in lines)
     found = pd.read_csv(io.StringIO("\n".join(lines[-6:])), sep=r"\s+")
     assert (found["median"] / found["seconds"] - 1).abs().mean() < 0.2

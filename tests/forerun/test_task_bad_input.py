@@ -187,3 +187,8 @@ def test_damage_is_reported_even_when_its_cause_has_no_words():
 def test_bad_priors_are_refused(small_trace, priors, message):
     with pytest.raises(forerun.InputError, match=message):
         forerun.fit_tasks(small_trace, priors=priors)
+
+
+def test_a_task_fit_cannot_check(task_fit):
+    with pytest.raises(forerun.InputError, match="This is a tasks fit"):
+        task_fit.check(pd.DataFrame())

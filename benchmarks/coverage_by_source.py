@@ -16,10 +16,11 @@ import forerun
 from forerun.data.tables import read_table
 from forerun.data.tasks.reader import read_trace
 from forerun.inference.seeds import stream
+from forerun.inference.tasks.fitting import TAIL_POWER
 from forerun.inference.tasks.forecast import TaskForecaster
 from forerun.models.tasks.observations import observe
 
-CLUSTERS, JOBS, RUNS_OF_A_JOB = 60, 12, 6
+CLUSTERS, JOBS, RUNS_OF_A_JOB = 100, 12, 6
 
 
 def held(draws, seconds):
@@ -35,7 +36,7 @@ def study(seed):
     with warnings.catch_warnings(action="ignore", category=forerun.ForerunWarning):
         fit = forecast_only_fit(observed, seed, draws=400)
         fitted = fit.predict_draws(jobs, sum_stage=False).to_numpy()
-    oracle = TaskForecaster({"": TrueTasks(cluster, design)}, seed, sum_stage=False)
+    oracle = TaskForecaster({"": TrueTasks(cluster, design, TAIL_POWER)}, seed, sum_stage=False)
     true = oracle.draws(oracle.settings(read_table(jobs)), oracle.size)
     repeated = jobs.loc[jobs.index.repeat(RUNS_OF_A_JOB)]
     runs = cluster.time_jobs(repeated, sum_stage=False, seed=stream(seed, "timing"))
@@ -49,25 +50,21 @@ def study(seed):
         "the true parameters, of the runs": held(true, runs),
         "bias": error.mean(),
         "squared error": (error**2 - by_chance).mean(),
-        "contention": cluster.contention["write"],
     }
 
 
 def main():
     table = pd.DataFrame(in_processes(study, range(CLUSTERS)))
-    contended = table["contention"] > 1
-    groups = {"in all": table, "whose writes have a contention above 1": table[contended]}
-    for name, group in groups.items():
-        mean, error = group.mean(), group.sem()
-        coverages = [
-            figure(f"90% interval of {pair} (± {error[pair]:.1%})", mean[pair], "{:.1%}")
-            for pair in table.columns[:3]
-        ]
-        errors = [
-            figure("bias of the true parameters' forecast", mean["bias"], "{:+.1%}"),
-            figure("its root mean square error", np.sqrt(mean["squared error"]), "{:.1%}"),
-        ]
-        show(f"{len(group)} clusters {name}", coverages + errors)
+    mean, error = table.mean(), table.sem()
+    coverages = [
+        figure(f"90% interval of {pair} (± {error[pair]:.1%})", mean[pair], "{:.1%}")
+        for pair in table.columns[:3]
+    ]
+    errors = [
+        figure("bias of the true parameters' forecast", mean["bias"], "{:+.1%}"),
+        figure("its root mean square error", np.sqrt(mean["squared error"]), "{:.1%}"),
+    ]
+    show(f"{CLUSTERS} clusters", coverages + errors)
 
 
 if __name__ == "__main__":

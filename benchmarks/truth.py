@@ -131,7 +131,7 @@ class TrueTasks:
 
     size = 1_000
 
-    def __init__(self, cluster, design):
+    def __init__(self, cluster, design, tail_power=1.0):
         self.cluster, self.runs = cluster, design.assign(**DENSE)
         truth = cluster.truth
         slope = [truth["coefficient"][terms.ALL.index(term)] for term in terms.SLOPES]
@@ -143,7 +143,7 @@ class TrueTasks:
         self.parameters = TaskParameters(
             **{k: np.tile(v, (self.size, 1)) for k, v in values.items()}
         )
-        self.task_spread, self.tail_power = np.ones(self.size), 1.0
+        self.task_spread, self.tail_power = np.ones(self.size), tail_power
         self.load_measured = self.load_by_resource = True
         rng = stream(cluster.surface_seed, "oracle")
         self.noise = np.array([cluster._run_noise(rng) for _ in range(self.size)])

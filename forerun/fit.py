@@ -60,7 +60,8 @@ class Fit:
     def log_likelihood(self) -> xr.Dataset:
         """The log likelihood of every observation, where `trace` keeps a subsample of them.
 
-        For ArviZ, assign it to the `log_likelihood` of a copy of `trace`.
+        For ArviZ, assign it to the `log_likelihood` of `trace.sel(draw=result["draw"])`, since
+        a long trace's fit gives it for only some of the draws.
         """
         if len(self._record.idatas) > 1:
             raise InputError(

@@ -178,7 +178,8 @@ def _check_model(model: "pm.Model", data: Mapping[str, Any], origin: _Origin) ->
 def _check_posterior(model: "pm.Model", posterior: xr.Dataset) -> None:
     if missing := [variable.name for variable in model.free_RVs if variable.name not in posterior]:
         raise InputError(
-            f"The draws are not from this model: their 'posterior' lacks {', '.join(missing)}."
+            "The draws are not from this model, or are not complete: their 'posterior' lacks "
+            f"{', '.join(missing)}."
         )
     if not posterior.sizes.get("chain") or not posterior.sizes.get("draw"):
         raise InputError("The draws' 'posterior' needs the dimensions 'chain' and 'draw'.")

@@ -1,8 +1,8 @@
 """From draws of the task model, in either form, to the groups that a fit stores.
 
-`recover_marginals` draws what the marginal form integrates out, so that the stored posterior holds
-the variables of both forms. `forecast_groups` are all that a forecast reads, and the other groups
-serve the checks, the report and ArviZ.
+`recover_marginals` draws what the marginal form integrates out, so that the posterior holds the
+variables of both forms. `forecast_groups` are all that a forecast reads, and the other groups serve
+the checks, the report and ArviZ.
 """
 
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ NUISANCE = (
     *("run_rate", "slope", "read_noise"),
 )
 # A long trace's fit leaves these out of its posterior, since they would fill the file.
-BY_PART_AND_RUN = ("run_effect", "run_rate", "read_noise")
+LEFT_OUT_IF_LONG = ("setting_effect", "run_effect", "run_rate", "read_noise")
 # Caps on the groups that are not the posterior, however long the trace and the chains are.
 MAX_EFFECT_DRAWS, MAX_EFFECT_VALUES = 2_000, 3_000_000
 MAX_LOCALITY_DRAWS, MAX_LOCALITY_VALUES = 100, 10_000_000
@@ -125,7 +125,7 @@ def _tree(
     groups["locality"] = _locality(observed, posterior, events, rng)
     groups["events"] = store_events(observed.events)
     if posterior["run_rate"].size > MAX_EFFECT_VALUES:
-        groups["posterior"] = posterior.drop_vars(BY_PART_AND_RUN, errors="ignore")
+        groups["posterior"] = posterior.drop_vars(LEFT_OUT_IF_LONG, errors="ignore")
     return xr.DataTree.from_dict(groups)
 
 

@@ -109,16 +109,22 @@ def test_arviz_gives_the_same_answers_as_with_the_whole_likelihood(quick_fit, sm
     assert with_rest < 0.02 < without
 
 
-def test_a_long_traces_fit_keeps_its_run_rates_for_some_draws(quick_fit, small_trace, monkeypatch):
-    whole = quick_fit(small_trace, draws=400)
+def test_a_long_traces_fit_keeps_its_effects_for_some_draws(
+    quick_fit, small_trace, monkeypatch, tmp_path
+):
+    trace = small_trace.drop(columns="local")
+    whole = quick_fit(trace, draws=400)
     monkeypatch.setattr(fitting, "MAX_EFFECT_VALUES", 1_000)
-    long = quick_fit(small_trace, draws=400)
+    quick_fit(trace, draws=400).save(tmp_path / "fit.nc")
+    long = forerun.load(tmp_path / "fit.nc")
     left_out = set(whole.trace["posterior"]) - set(long.trace["posterior"])
-    assert left_out == {"run_effect", "run_rate"}
+    assert left_out == {"setting_effect", "run_effect", "run_rate", "read_noise"}
     every_other = whole.log_likelihood().isel(draw=slice(0, None, 2))
     xr.testing.assert_equal(long.log_likelihood(), every_other)
+    with pytest.raises(forerun.InputError, match=r"not complete.*lacks read_noise"):
+        forerun.from_draws(forerun.task_model(trace), long.trace)
 
-    model = forerun.task_model(small_trace, marginalize=False)
+    model = forerun.task_model(trace, marginalize=False)
     few = long.trace.isel(draw=slice(0, 10))
     drawn = pm.sample_posterior_predictive(few, model=model, random_seed=1, **QUIET)
     found, measured = drawn.posterior_predictive["seconds"], drawn.observed_data["seconds"]

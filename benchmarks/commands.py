@@ -9,9 +9,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from common import figure, shared, show, timed
+from common import fastest, figure, shared, show, timed
 
 import forerun
 from forerun.data import example
@@ -49,7 +50,8 @@ def main(folder):
             finished.check_returncode()
         return took
 
-    imports = min(seconds("-c", "import pymc, arviz") for _ in range(2))
+    importing = partial(seconds, "-c", "import pymc, arviz")
+    (imports,) = fastest([importing], 2)
     figures = [figure("importing PyMC and ArviZ", imports, "{:.1f} s")]
     fit = folder / "fit.nc"
     for family, (given, asked, searched) in commands(folder).items():
@@ -69,10 +71,8 @@ def main(folder):
             took = seconds("-m", "forerun", *words)
             figures.append((f"{family}: {name}", f"{took:.1f} s", f"{took / imports:.1f}×", ""))
     (table := folder / "six.csv").write_text(SIX_RUNS)
-    small = min(
-        seconds("-m", "forerun", "fit", "runs", table, "--time=seconds", "-o", fit)
-        for _ in range(2)
-    )
+    small_fit = partial(seconds, "-m", "forerun", "fit", "runs", table, "--time=seconds", "-o", fit)
+    imports, small = fastest([importing, small_fit], 3)
     figures.append(
         figure("a fit of six runs, over the imports", small / imports, "{:.1f}×", at_most=2.5)
     )

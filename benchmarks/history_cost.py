@@ -61,10 +61,11 @@ def main(scratch):
             "step": table["step"] != 0,
             "trend": table["trend"] != 0,
             "spike": table["unusual"] > 0,
-            "oversized": table["saving_share"] > 0.25,
+            "oversized": table["saving_share"] > 0,
         }
     )
     planted = pd.get_dummies(kind)[found.columns]
+    savings = table["saving_share"][planted["oversized"]]
     show(
         f"history on {JOBS * DAYS} logs of {JOBS} jobs",
         [
@@ -77,6 +78,8 @@ def main(scratch):
             figure("jobs found", len(table), "{}", within=(JOBS, JOBS)),
             figure("planted causes found, of 20", (found & planted).sum().sum(), "{}"),
             figure("causes found and not planted", (found & ~planted).sum().sum(), "{}"),
+            figure("the least saving of an oversized job", savings.min(), "{:.0%}"),
+            figure("the greatest", savings.max(), "{:.0%}"),
         ],
     )
     command(*history, "--report", scratch / "history.html")

@@ -36,7 +36,7 @@ def seconds(folder, stages, tasks):
 
 def main(folder):
     warnings.simplefilter("ignore", forerun.ForerunWarning)
-    seconds(folder, STAGES, 2)  # compiles
+    seconds(folder, STAGES, TASKS)  # compiles
     usual = seconds(folder, STAGES, TASKS)
     show(f"{STAGES * TASKS:,} tasks", [figure(*step, "{:.0f} s") for step in usual.items()])
     for name, size in LARGER.items():

@@ -11,6 +11,7 @@ from common import figure, show
 
 import forerun
 from forerun.data import example
+from forerun.data.pipeline.simulator import simulated_trace
 
 
 def models():
@@ -28,6 +29,7 @@ def models():
     yield "thesis", forerun.task_model(trace, likelihood="thesis")
     yield "thesis, unlabelled", forerun.task_model(unlabelled, likelihood="thesis")
     yield "spark", forerun.spark_model(example.SPARK_LOGS)
+    yield "pipeline", forerun.pipeline_model(simulated_trace(4, seed=1), machines=4)
     yield "runs", forerun.run_model(runs, "seconds")
     yield "credit", forerun.credit_model(survey, score="score", cuts=(620, 800))
 

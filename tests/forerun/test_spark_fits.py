@@ -187,10 +187,8 @@ def test_the_stage_that_holds_the_slots_costs_the_time(quick_spark_fit):
     np.testing.assert_allclose(timeline["cost"], [100, 2, 2], atol=1, rtol=0.05)
 
 
-def test_the_example(run_example, quick_pymc):
-    with quick_pymc():
-        lines = run_example("spark")
-    plans = pd.read_csv(io.StringIO("\n".join(lines[-4:])), sep=r"\s+")
+def test_the_example(run_example):
+    plans = pd.read_csv(io.StringIO("\n".join(run_example("spark")[-4:])), sep=r"\s+")
     assert list(plans["machines"]) == list(plans["executors"] + 1)
     assert plans["p_on_time"][0] >= 0.95
 

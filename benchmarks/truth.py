@@ -127,7 +127,10 @@ class DrawnCluster(forerun.SimulatedCluster):
 
 
 class TrueTasks:
-    """A `TaskSource` with the cluster's true parameters."""
+    """A `TaskSource` with the cluster's true parameters.
+
+    A `tail_power` of 1 is true of the simulator, where no machine is more crowded than another.
+    """
 
     size = 1_000
 

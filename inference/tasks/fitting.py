@@ -56,7 +56,7 @@ NUISANCE = (
     *("disturbed", "cluster_gp", "compute_gp", "setting_effect", "run_effect"),
     *("run_rate", "slope", "read_noise"),
 )
-# A long trace's fit leaves these out of its posterior, since they would fill the file.
+# These would fill the file once `run_rate` has more than MAX_EFFECT_VALUES values.
 LEFT_OUT_IF_LONG = ("setting_effect", "run_effect", "run_rate", "read_noise")
 # Caps on the groups that are not the posterior, however long the trace and the chains are.
 MAX_EFFECT_DRAWS, MAX_EFFECT_VALUES = 2_000, 3_000_000
